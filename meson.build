@@ -1,0 +1,15 @@
+project('kerf', 'c', version: files('VERSION'), license: 'Apache-2.0', meson_version: '>=1.0',
+  default_options: ['c_std=gnu17', 'warning_level=2', 'werror=true', 'buildtype=debugoptimized',
+                    'b_pie=true'])
+
+cc = meson.get_compiler('c')
+add_project_arguments('-D_GNU_SOURCE', '-fstack-protector-strong', '-Wshadow', '-Wformat=2',
+  '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wvla', '-Wundef', '-Wwrite-strings',
+  '-Wpointer-arith', '-Wimplicit-fallthrough', language: 'c')
+add_project_link_arguments('-Wl,-z,relro,-z,now', language: 'c')
+
+# The sanitized build (clang) also holds the unit tests and the fuzz targets.
+sanitized = get_option('b_sanitize') != 'none'
+if sanitized
+  add_project_arguments('-fno-sanitize-recover=all', language: 'c')
+endif
