@@ -1,6 +1,11 @@
 # A short front for Meson and scripts/.
 
-.PHONY: all sanitized clean
+IMAGE ?= kerf.local/kerf:$(shell cat VERSION)
+CLUSTER ?= build/cluster
+CARDS ?= a100-40gb:2 t4:2
+
+.PHONY: all sanitized setup image demo cluster cluster-down test bench clean
+MAKEFLAGS += --no-print-directory
 
 all: build/build.ninja
 	ninja -C build
@@ -14,5 +19,34 @@ build/build.ninja:
 build/asan/build.ninja:
 	CC=clang meson setup build/asan -Db_sanitize=address,undefined -Db_lundef=false -Doptimization=1
 
+setup:
+	scripts/setup
+
+image: all
+	scripts/image kerf build/kerf-image.tar --name $(IMAGE)
+
+demo:
+	@scripts/demo
+
+cluster:
+	scripts/setup build cluster
+	$(MAKE) all
+	scripts/cluster up $(CLUSTER) $(CARDS)
+	scripts/cluster install $(CLUSTER)
+	@echo "Try:  scripts/cluster exec $(CLUSTER) kubectl apply -f examples/"
+	@echo "End:  make cluster-down"
+
+cluster-down:
+	scripts/cluster down $(CLUSTER)
+
+test: setup
+	$(MAKE) all sanitized
+	@/usr/bin/python3 -m pytest $(TESTS)
+
+bench: setup
+	$(MAKE) all
+	@set -e; for bench in bench/*.py; do if [ -x $$bench ]; then echo "==> $$bench"; $$bench; fi; done
+
 clean:
+	if [ -e $(CLUSTER) ]; then $(MAKE) cluster-down; fi
 	rm -rf build
