@@ -1,0 +1,38 @@
+{{/* What each component may do: in the cluster (ClusterRole), and in its namespace (Role). */}}
+
+{{- define "kerf.rules.control.ClusterRole" }}
+- {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
+- {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations]
+  resourceNames: [kerf]
+  verbs: [list, watch, patch]
+{{- end }}
+
+{{- define "kerf.rules.control.Role" }}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [kerf-scheduler]
+  verbs: [get, update]
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [kerf-webhook-tls]
+  verbs: [list, watch, update]
+{{- end }}
+
+{{- define "kerf.rules.agent.ClusterRole" }}
+- {apiGroups: [""], resources: [nodes], verbs: [list, watch, patch]}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+- {apiGroups: [""], resources: [events], verbs: [create]}
+- {apiGroups: [""], resources: [nodes/pods], verbs: [get]}
+{{- if semverCompare "<1.33.0-0" .Capabilities.KubeVersion.Version }}
+# These kubelets have no narrower right for their list of pods.
+- {apiGroups: [""], resources: [nodes/proxy], verbs: [get]}
+{{- end }}
+{{- end }}
+
+{{- define "kerf.rules.agent.Role" }}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch]}
+{{- end }}

@@ -1,0 +1,82 @@
+{{- $agent := list . "agent" }}
+{{- $cdi := contains "cdi-" (toJson (.Values.settings.nvidia | default dict).deviceListStrategy) }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: kerf-agent
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "kerf.labels" $agent | nindent 4 }}
+spec:
+  # Kubelet fails any GPU pod that it admits with no agent. So the new agent starts first, and
+  # waits as a standby until the old one stops.
+  updateStrategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels:
+      {{- include "kerf.selector" $agent | nindent 6 }}
+  template:
+    metadata:
+      {{- include "kerf.podMetadata" $agent | nindent 6 }}
+    spec:
+      {{- include "kerf.podSpec" $agent | nindent 6 }}
+        - name: device-plugins
+          hostPath: {path: {{ print .Values.kubeletDir "/device-plugins" | quote }}, type: Directory}
+        - name: kubelet-pki
+          hostPath: {path: {{ print .Values.kubeletDir "/pki" | quote }}, type: DirectoryOrCreate}
+        - name: state
+          hostPath: {path: {{ quote .Values.stateDir }}, type: DirectoryOrCreate}
+        - name: driver
+          hostPath: {path: {{ quote .Values.driverRoot }}, type: DirectoryOrCreate}
+        {{- if $cdi }}
+        - name: cdi
+          hostPath: {path: {{ quote .Values.cdi.dir }}, type: DirectoryOrCreate}
+        - name: cdi-static
+          hostPath: {path: {{ quote .Values.cdi.staticDir }}, type: DirectoryOrCreate}
+        {{- end }}
+      # NVML reports the host's process ids.
+      hostPID: true
+      {{- with .Values.runtimeClassName }}
+      runtimeClassName: {{ quote . }}
+      {{- end }}
+      containers:
+        - name: agent
+          args:
+            - agent
+            - --config=/etc/kerf/settings.yaml
+            - --log-level={{ .Values.logLevel }}
+            - --state-dir={{ .Values.stateDir }}
+            - --driver-root={{ .Values.driverRoot }}
+            - --driver-mount=/driver-root
+            {{- range .Values.agent.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+            {{- if .Values.runtimeClassName }}
+            - {name: NVIDIA_VISIBLE_DEVICES, value: all}
+            - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
+            {{- end }}
+            {{- range .Values.agent.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
+          ports:
+            - {name: metrics, containerPort: 9394}
+          securityContext:
+            privileged: true
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+          {{- include "kerf.probes" . | nindent 10 }}
+          {{- include "kerf.container" $agent | nindent 10 }}
+            - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
+            - {name: kubelet-pki, mountPath: /var/lib/kubelet/pki, readOnly: true}
+            # Kubelet is handed paths in here, so they must be the host's.
+            - {name: state, mountPath: {{ quote .Values.stateDir }}}
+            # The GPU Operator can mount its driver after the agent has started.
+            - {name: driver, mountPath: /driver-root, readOnly: true, mountPropagation: HostToContainer}
+            {{- if $cdi }}
+            - {name: cdi, mountPath: /var/run/cdi}
+            - {name: cdi-static, mountPath: /etc/cdi, readOnly: true}
+            {{- end }}

@@ -1,0 +1,116 @@
+{{- $control := list . "control" }}
+{{- /* A provider's suffix, as in v1.34.1-eks-3025e55, is not part of the upstream image's tag. */}}
+{{- $version := regexFind "^v[0-9]+[.][0-9]+[.][0-9]+" .Capabilities.KubeVersion.Version }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: kerf-control
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "kerf.labels" $control | nindent 4 }}
+spec:
+  replicas: {{ .Values.control.replicas }}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels:
+      {{- include "kerf.selector" $control | nindent 6 }}
+  template:
+    metadata:
+      {{- include "kerf.podMetadata" $control | nindent 6 }}
+    spec:
+      {{- include "kerf.podSpec" $control | nindent 6 }}
+        - name: scheduler-config
+          emptyDir: {}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "kerf.selector" $control | nindent 14 }}
+      initContainers:
+        - name: scheduler-config
+          args:
+            - scheduler-config
+            - --namespace={{ .Release.Namespace }}
+            - --config=/etc/kerf/settings.yaml
+            - --output=/etc/kube-scheduler/config.yaml
+          env: {{ toJson .Values.control.extraEnv }}
+          {{- include "kerf.unprivileged" . | nindent 10 }}
+          {{- include "kerf.container" $control | nindent 10 }}
+            - {name: scheduler-config, mountPath: /etc/kube-scheduler}
+      containers:
+        - name: control
+          args:
+            - control
+            - --config=/etc/kerf/settings.yaml
+            - --log-level={{ .Values.logLevel }}
+            {{- with .Values.webhook.certificateLifetime }}
+            - --certificate-lifetime={{ int64 . }}
+            {{- end }}
+            {{- range .Values.control.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env: {{ toJson .Values.control.extraEnv }}
+          ports:
+            - {name: webhook, containerPort: 9443}
+            - {name: metrics, containerPort: 9395}
+          # Serves webhook calls until the API server has dropped this pod's address.
+          lifecycle:
+            preStop:
+              sleep: {seconds: 2}
+          {{- include "kerf.probes" . | nindent 10 }}
+          {{- include "kerf.unprivileged" . | nindent 10 }}
+          {{- include "kerf.container" $control | nindent 10 }}
+        - name: kube-scheduler
+          image: {{ .Values.kubeScheduler.image | default (print "registry.k8s.io/kube-scheduler:" $version) }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command:
+            - kube-scheduler
+            - --config=/etc/kube-scheduler/config.yaml
+            # Spares the pod a role in kube-system. Probes need no authentication.
+            - --authentication-skip-lookup
+          # No readiness probe: the pod's readiness says whether the webhook can be called.
+          livenessProbe:
+            httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources: {{ toJson .Values.kubeScheduler.resources }}
+          {{- include "kerf.unprivileged" . | nindent 10 }}
+          volumeMounts:
+            - {name: scheduler-config, mountPath: /etc/kube-scheduler, readOnly: true}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: kerf-control
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "kerf.labels" $control | nindent 4 }}
+spec:
+  selector:
+    {{- include "kerf.selector" $control | nindent 4 }}
+  ports:
+    - {name: webhook, port: 443, targetPort: webhook}
+    - {name: metrics, port: 9395, targetPort: metrics}
+{{- if gt (int .Values.control.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: kerf-control
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "kerf.labels" $control | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      {{- include "kerf.selector" $control | nindent 6 }}
+{{- end }}

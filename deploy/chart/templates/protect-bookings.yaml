@@ -1,0 +1,40 @@
+{{- if .Values.protectBookings.enabled }}
+# A booking reaches a pod only with its Binding, which this policy does not match.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: kerf-bookings
+  labels:
+    {{- include "kerf.labels" (list . "control") | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods, pods/status]
+        operations: [CREATE, UPDATE]
+  {{- with .Values.protectBookings.exemptUsers }}
+  matchConditions:
+    - name: not-exempt
+      expression: {{ printf "!(request.userInfo.username in %s)" (toJson .) | quote }}
+  {{- end }}
+  validations:
+    {{- range list "hami.io/vgpu-devices-allocated" "hami.io/vgpu-node" }}
+    - expression: >-
+        object.metadata.?annotations[?'{{ . }}'] ==
+        (oldObject == null ? optional.none() : oldObject.metadata.?annotations[?'{{ . }}'])
+      message: the annotation {{ . }} is written by kerf, and cannot be supplied or changed
+      reason: Forbidden
+    {{- end }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: kerf-bookings
+  labels:
+    {{- include "kerf.labels" (list . "control") | nindent 4 }}
+spec:
+  policyName: kerf-bookings
+  validationActions: [Deny]
+{{- end }}

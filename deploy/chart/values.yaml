@@ -1,0 +1,73 @@
+image:
+  # Build it with `make image`, and push it where your nodes can pull it.
+  repository: kerf.local/kerf
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# kerf's settings, under the keys `nvidia` and `nodeconfig`. A change restarts kerf's pods.
+settings: {}
+# debug, info, warn or error.
+logLevel: info
+
+# Where the node has NVIDIA's driver. With the GPU Operator's driver: /run/nvidia/driver.
+driverRoot: /
+# The RuntimeClass of NVIDIA's runtime, if it is not the default. For the agent and for GPU pods.
+runtimeClassName: ""
+kubeletDir: /var/lib/kubelet
+# Holds the limiter and each container's accounting file.
+stateDir: /var/lib/kerf
+# Mounted only when a CDI device list strategy is set.
+cdi:
+  dir: /var/run/cdi
+  staticDir: /etc/cdi
+
+webhook:
+  # Pods here that ask for no GPU are never sent to the webhook. kerf's own namespace is added.
+  exemptNamespaces: [kube-system, gpu-operator, nvidia-gpu-operator]
+  # In seconds; 0 is kerf's default. The certificate is renewed after two thirds of it.
+  certificateLifetime: 0
+
+# Refuses any pod that is created with a booking, and any edit of one.
+protectBookings:
+  enabled: true
+  # Users who may write bookings, such as HAMi's scheduler while both run.
+  exemptUsers: []
+
+kubeScheduler:
+  # Default: registry.k8s.io/kube-scheduler at the cluster's version.
+  image: ""
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+
+control:
+  replicas: 1
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+  priorityClassName: system-cluster-critical
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
+  affinity: {}
+  podAnnotations: {}
+  extraArgs: []
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+
+agent:
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+  priorityClassName: system-node-critical
+  # On a node with no driver the agent waits. Add your GPU nodes' label to keep it off the others.
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations:
+    - {key: nvidia.com/gpu, operator: Exists}
+  affinity: {}
+  podAnnotations: {}
+  extraArgs: []
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
