@@ -1,0 +1,86 @@
+"""A small client for the API server of a throwaway cluster, and a way to wait."""
+
+import ctypes
+import http.client
+import json
+import ssl
+import time
+from contextlib import closing, contextmanager
+
+CLONE_NEWNET = 0x40000000
+libc = ctypes.CDLL(None, use_errno=True)
+
+
+class ApiError(Exception):
+    """The API server refused a request. The text is its message."""
+
+
+def wait_for(probe, what, timeout=60, period=0.1):
+    """Return the first true result of probe()."""
+    deadline = time.monotonic() + timeout
+    while not (result := probe()):
+        assert time.monotonic() < deadline, f"waited {timeout} s for {what}"
+        time.sleep(period)
+    return result
+
+
+def enter_network(file):
+    if libc.setns(file.fileno(), CLONE_NEWNET) != 0:
+        raise OSError(ctypes.get_errno(), "cannot enter a network namespace")
+
+
+class Api:
+    def __init__(self, directory):
+        self.network_path = f"/proc/{int((directory / 'pid').read_text())}/ns/net"
+        self.tls = ssl.create_default_context(cafile=directory / "server.crt")
+        self.tls.load_cert_chain(directory / "admin.crt", directory / "admin.key")
+
+    @contextmanager
+    def network(self):
+        """Sockets that this thread opens in the block are in the cluster's network."""
+        with open("/proc/thread-self/ns/net") as outside, open(self.network_path) as inside:
+            enter_network(inside)
+            try:
+                yield
+            finally:
+                enter_network(outside)
+
+    @contextmanager
+    def open(self, method, path, body=None, timeout=60):
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        connection = http.client.HTTPSConnection("127.0.0.1", context=self.tls, timeout=timeout)
+        with closing(connection):
+            with self.network():
+                connection.connect()
+            connection.request(method, path, body and json.dumps(body), {"Content-Type": kind})
+            response = connection.getresponse()
+            if response.status >= 400:
+                text = response.read().decode()
+                raise ApiError(json.loads(text)["message"] if text.startswith("{") else text)
+            yield response
+
+    def call(self, method, path, body=None):
+        with self.open(method, path, body) as response:
+            return json.load(response)
+
+    def get(self, path):
+        return self.call("GET", path)
+
+    def items(self, path):
+        return self.get(path)["items"]
+
+    def create(self, path, body):
+        return self.call("POST", path, body)
+
+    def patch(self, path, body):
+        return self.call("PATCH", path, body)
+
+    def delete(self, path):
+        return self.call("DELETE", path)
+
+    def accepts(self, method, path, body=None):
+        try:
+            with self.open(method, path, body):
+                return True
+        except (ApiError, OSError):
+            return False

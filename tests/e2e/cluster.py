@@ -1,0 +1,281 @@
+"""A throwaway cluster with kerf installed, and the means to disturb it and look inside it."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import tempfile
+import urllib.request
+from collections import Counter
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from e2e.api import Api, wait_for
+from e2e.pods import has_condition, held, name_of, node_of, statuses_of
+from e2e.watch import PodWatch
+
+ROOT = Path(__file__).resolve().parents[2]
+REGISTER = "hami.io/node-nvidia-register"
+SCHEDULER_LEASE = "/apis/coordination.k8s.io/v1/namespaces/kerf/leases/kerf-scheduler"
+
+
+def merge(base, changes):
+    """Merge nested dictionaries, as helm merges values."""
+    if not isinstance(base, dict) or not isinstance(changes, dict):
+        return changes
+    return base | {key: merge(base.get(key), value) for key, value in changes.items()}
+
+
+def read_log(path):
+    """What a container printed, from the file that containerd keeps."""
+    return re.sub(r"(?m)^\S+ std(out|err) [FP] ", "", path.read_text(errors="replace"))
+
+
+class Cluster:
+    """A context manager. Each of `cards` makes a node, named node1, node2 and so on."""
+
+    def __init__(self, cards, binary, values):
+        self.node_cards, self.binary, self.base_values = cards, binary, values
+        self.nodes = [f"node{n + 1}" for n in range(len(cards))]
+        self.values = None
+        self.capacity = {}
+        self.problems = set()  # What went wrong in the background; the fixtures report it.
+        self.killed = set()  # Ids of the containers that a test has sent a signal.
+
+    def __enter__(self):
+        self.dir = Path(tempfile.mkdtemp(prefix="kerf-")) / "cluster"
+        self.kept_logs = self.dir / "kerf-logs"
+        self.watch = None
+        try:
+            self.script("up", *self.node_cards)
+            self.kept_logs.mkdir()
+            self.api = Api(self.dir)
+            self.watch = PodWatch(self.api, self.observe)
+            self.watch.thread.start()
+            self.configure()
+        except BaseException as error:
+            error.add_note("".join(map(read_log, self.kept_logs.glob("*")))[-4000:])
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        if self.watch:
+            self.watch.stopped = True
+        if self.dir.exists():
+            self.script("down")
+        self.dir.parent.rmdir()
+
+    def script(self, verb, *args):
+        command = [ROOT / "scripts/cluster", verb, self.dir, *map(str, args)]
+        environment = os.environ | {"KERF_BINARY": str(self.binary)}
+        result = subprocess.run(command, capture_output=True, text=True, env=environment)
+        assert result.returncode == 0, f"cluster {verb} {args}: {result.stdout}{result.stderr}"
+        return result.stdout
+
+    def on_node(self, node, *command):
+        return self.script("node", node.removeprefix("node"), *command)
+
+    # kerf's installation
+
+    def configure(self, settle=True, **changes):
+        """Have the chart installed with these changes to the cluster's base values."""
+        values = merge(self.base_values, changes)
+        if values != self.values:
+            file = self.dir / "values.json"
+            file.write_text(json.dumps(values))
+            if self.values is None:
+                self.script("install", "--values", file)
+            else:
+                defaults = ROOT / "scripts/cluster-values.yaml"
+                chart = ROOT / "deploy/chart"
+                self.helm("upgrade", "kerf", chart, "--values", defaults, "--values", file)
+            self.values = values
+        if settle:
+            self.settle()
+
+    def helm(self, *args):
+        return self.script("exec", "helm", "--namespace=kerf", *args)
+
+    def settle(self):
+        """Wait until kerf is whole. Restarted pods are replaced, to reset kubelet's back-off."""
+        for pod in self.watch.select("kerf"):
+            if any(status["restartCount"] for status in statuses_of(pod)):
+                self.api.accepts("DELETE", f"/api/v1/namespaces/kerf/pods/{name_of(pod)}")
+                self.wait_gone(pod)
+        wait_for(self.rolled_out, "kerf's pods to be ready", timeout=120)
+        wait_for(lambda: self.values["control"]["replicas"] == 0 or self.leader(), "a leader")
+        for node in self.nodes:
+            wait_for(lambda node=node: self.serves_all_cards(node), f"the cards of {node}")
+            for card in self.cards(node):
+                self.capacity |= {(card["id"], f): card[f] for f in ("devmem", "devcore", "count")}
+
+    def wait_gone(self, pod):
+        uid = pod["metadata"]["uid"]
+        wait_for(lambda: uid not in self.watch.by_uid, f"{name_of(pod)} to go")
+
+    def rolled_out(self):
+        pods = self.watch.select("kerf")
+        if len(pods) != len(self.nodes) + self.values["control"]["replicas"]:
+            return False
+        if any("deletionTimestamp" in p["metadata"] or not has_condition(p, "Ready") for p in pods):
+            return False
+        apps = "/apis/apps/v1/namespaces/kerf"
+        control = self.api.get(f"{apps}/deployments/kerf-control")
+        agents = self.api.get(f"{apps}/daemonsets/kerf-agent")
+        updated = control["status"].get("updatedReplicas", 0)
+        updated += agents["status"].get("updatedNumberScheduled", 0)
+        return updated == len(pods) and all(
+            owner["status"].get("observedGeneration") == owner["metadata"]["generation"]
+            for owner in (control, agents)
+        )
+
+    def serves_all_cards(self, node):
+        cards = self.cards(node)
+        healthy = cards and all(card.get("health") for card in cards)
+        return healthy and self.allocatable(node) == sum(card["count"] for card in cards)
+
+    def kerf_pods(self, component):
+        label = "app.kubernetes.io/component"
+        return [p for p in self.watch.select("kerf") if p["metadata"]["labels"][label] == component]
+
+    def agent(self, node):
+        return next(pod for pod in self.kerf_pods("agent") if node_of(pod) == node)
+
+    def leader(self):
+        """The control pod whose kube-scheduler holds the Lease, if any."""
+        leases = self.api.items(SCHEDULER_LEASE.replace("/kerf-scheduler", ""))
+        holders = [item["spec"].get("holderIdentity", "").partition("_")[0] for item in leases]
+        return next((pod for pod in self.kerf_pods("control") if name_of(pod) in holders), None)
+
+    # Looking inside
+
+    def cards(self, node):
+        annotations = self.api.get(f"/api/v1/nodes/{node}")["metadata"].get("annotations", {})
+        return sorted(json.loads(annotations.get(REGISTER, "[]")), key=lambda c: c.get("index", 0))
+
+    def card(self, node, model):
+        return next(card for card in self.cards(node) if model in re.split("[ -]", card["type"]))
+
+    def allocatable(self, node):
+        status = self.api.get(f"/api/v1/nodes/{node}")["status"]
+        return int(status["allocatable"].get("nvidia.com/gpu", 0))
+
+    def events(self, thing, reason):
+        """The messages of the events with this reason on a pod or a node."""
+        selector = f"reason={reason},involvedObject.name={name_of(thing)}"
+        if namespace := thing["metadata"].get("namespace"):
+            selector += f",involvedObject.namespace={namespace}"
+        return [e["message"] for e in self.api.items(f"/api/v1/events?fieldSelector={selector}")]
+
+    def log_dir(self, pod):
+        name = "{namespace}_{name}_{uid}".format(**pod["metadata"])
+        return self.dir / str(node_of(pod)) / "log/pods" / name
+
+    def log(self, pod, container):
+        """What the container's latest run has printed."""
+        runs = sorted(self.log_dir(pod).glob(f"{container}/*.log"), key=lambda f: int(f.stem))
+        return read_log(runs[-1]) if runs else ""
+
+    def checkpoint(self, node):
+        """Kubelet's record of the devices that it has handed out."""
+        file = self.dir / node / "kubelet/device-plugins/kubelet_internal_checkpoint"
+        return json.loads(file.read_text())["Data"]["PodDeviceEntries"] or []
+
+    def audit(self, start=0):
+        """Every request by a service account, from this byte of the audit log on."""
+        with open(self.dir / "audit.log") as log:
+            log.seek(start)
+            return [json.loads(line) for line in log if line[0] == "{" and line[-1] == "\n"]
+
+    def metrics(self, pod):
+        ports = pod["spec"]["containers"][0]["ports"]
+        port = next(port["containerPort"] for port in ports if port["name"] == "metrics")
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        url = f"http://{pod['status']['podIP']}:{port}/metrics"
+        with self.api.network(), direct.open(url, timeout=10) as response:
+            return response.read().decode()
+
+    def container_id(self, pod, container):
+        pod = self.watch.by_uid[pod["metadata"]["uid"]]
+        status = next(status for status in statuses_of(pod) if status["name"] == container)
+        return status["containerID"].removeprefix("containerd://")
+
+    def pid(self, pod, container):
+        """The container's first process, as numbered outside the cluster."""
+        identity, parents = self.container_id(pod, container), {}
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                if identity in (process / "cgroup").read_text():
+                    status = (process / "status").read_text()
+                    parents[int(process.name)] = int(re.search(r"PPid:\s*(\d+)", status)[1])
+        return next(pid for pid, parent in parents.items() if parent not in parents)
+
+    # Disturbing
+
+    def signaller(self, pod, container):
+        """A function that sends the container a signal with no delay."""
+        self.killed.add(self.container_id(pod, container))
+        pid = self.pid(pod, container)
+        return lambda number: os.kill(pid, number)
+
+    def kill(self, pod, container, number=signal.SIGKILL):
+        self.signaller(pod, container)(number)
+
+    @contextmanager
+    def paused(self, pod, container):
+        send = self.signaller(pod, container)
+        send(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            send(signal.SIGCONT)
+
+    def kill_daemon(self, name, how="KILL"):
+        """Signal `apiserver` or `nodeN/kubelet`. The cluster restarts one that dies."""
+        self.script("exec", "kill", f"-{how}", int((self.dir / f"{name}.pid").read_text()))
+
+    @contextmanager
+    def kubelet_down(self, node):
+        """Kubelet sees nothing of the block, and then starts afresh."""
+        self.kill_daemon(f"{node}/kubelet", "STOP")
+        try:
+            yield
+        finally:
+            self.kill_daemon(f"{node}/kubelet")
+
+    # Checks on every change to a pod
+
+    def observe(self, pod):
+        if pod["metadata"]["namespace"] == "kerf":
+            self.observe_kerf(pod)
+        elif node_of(pod):
+            self.observe_bookings()
+
+    def observe_kerf(self, pod):
+        # Kubelet deletes a pod's logs with it, and a leak is reported only at exit.
+        with suppress(OSError):
+            for log in self.log_dir(pod).glob("*/*.log"):
+                kept = self.kept_logs / f"{name_of(pod)}.{log.parent.name}.{log.name}"
+                if not kept.exists():
+                    kept.hardlink_to(log)
+        for status in statuses_of(pod):
+            for state in status["state"], status["lastState"]:
+                end = state.get("terminated", {})
+                identity = end.get("containerID", "").removeprefix("containerd://")
+                # kube-scheduler exits by design when it loses its Lease.
+                ours = (
+                    identity and identity not in self.killed and status["name"] != "kube-scheduler"
+                )
+                if ours and end["exitCode"] != 0:
+                    self.problems.add(f"{name_of(pod)} exited with {end['exitCode']}")
+
+    def observe_bookings(self):
+        total = Counter()
+        for pod in self.watch.select():
+            if pod["spec"]["schedulerName"] == "kerf-scheduler":
+                total.update(held(pod))
+        for key, amount in total.items():
+            if amount > self.capacity.get(key, amount):
+                self.problems.add(f"{key} is overbooked: {amount} of {self.capacity[key]}")

@@ -1,0 +1,136 @@
+"""One cluster serves the whole run. Each test finds kerf whole, and gets a namespace of its own."""
+
+import itertools
+import os
+import re
+import subprocess
+
+import pytest
+
+pytest.register_assert_rewrite("e2e.namespace")
+
+from e2e.api import wait_for  # noqa: E402
+from e2e.cluster import REGISTER, ROOT, Cluster, read_log  # noqa: E402
+from e2e.namespace import Namespace  # noqa: E402
+
+BINARY = ROOT / "build/asan/kerf"
+CARDS = ["a10,t4,a100-40gb:2", "h200-141gb:8"]
+VALUES = {
+    "control": {"replicas": 1},
+    "settings": {
+        "nvidia": {"overwriteEnv": True, "overwriteEnvExemptNamespaces": ["monitoring"]},
+        "nodeconfig": [{"name": "node2", "devicesplitcount": 16}],
+    },
+}
+numbers = itertools.count(1)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "chart(**values): chart values that the test needs")
+    config.addinivalue_line("markers", "restarts_api: the API server starts with no RBAC rules")
+
+
+def symbolize(report):
+    """kerf's image has no symbolizer, so a sanitizer's frames are only offsets."""
+
+    def locate(frame):
+        command = ["addr2line", "--functions", "--pretty-print", "--exe", BINARY, frame[1]]
+        return subprocess.check_output(command, text=True).strip()
+
+    return re.sub(r"\(/usr/bin/kerf\+(0x\w+)\).*", locate, report)
+
+
+def check_kerf_was_sound(cluster):
+    for file in sorted(cluster.kept_logs.iterdir()):
+        if report := re.search(r"(?ms)^[^\n]*(Sanitizer|runtime error:).*", read_log(file)):
+            cluster.problems.add(f"{file.name}: {symbolize(report[0])}")
+    problems, cluster.problems = cluster.problems - cluster.reported, set()
+    cluster.reported |= problems
+    assert not problems, "\n".join(problems)
+
+
+@pytest.fixture(scope="session")
+def shared_cluster():
+    if os.geteuid() != 0:
+        pytest.skip("a cluster needs root")
+    trial = subprocess.run(["unshare", "--net", "--mount", "--pid", "true"], capture_output=True)
+    if trial.returncode != 0:
+        pytest.skip(f"a cluster needs namespaces: {trial.stderr.decode().strip()}")
+    with Cluster(CARDS, BINARY, VALUES) as cluster:
+        cluster.reported = set()
+        yield cluster
+        cluster.helm("uninstall", "kerf")
+        wait_for(lambda: not cluster.watch.select("kerf"), "kerf's pods to stop")
+        check_kerf_was_sound(cluster)
+
+
+@pytest.fixture
+def cluster(shared_cluster, request):
+    """Fails the test if kerf crashes, trips a sanitizer, lacks a right or overbooks a card."""
+    cluster = shared_cluster
+    marker = request.node.get_closest_marker("chart")
+    cluster.configure(**(marker.kwargs if marker else {}))
+    cluster.audit_start = (cluster.dir / "audit.log").stat().st_size
+    printed = {file: len(read_log(file)) for file in cluster.kept_logs.iterdir()}
+    yield cluster
+    for file in sorted(cluster.kept_logs.iterdir()):
+        if news := read_log(file)[printed.get(file, 0) :]:
+            print(f"--- {file.name}\n{news[-3000:]}")
+    if not request.node.get_closest_marker("restarts_api"):
+        for call in cluster.audit(cluster.audit_start):
+            if call.get("annotations", {}).get("authorization.k8s.io/decision") == "forbid":
+                user, uri = call["user"]["username"], call["requestURI"].partition("?")[0]
+                cluster.problems.add(f"{user} may not {call['verb']} {uri}")
+    check_kerf_was_sound(cluster)
+
+
+@pytest.fixture
+def make_namespace(cluster):
+    made = []
+
+    def make(name=None, labels=()):
+        made.append(Namespace(cluster, name or f"test-{next(numbers)}", labels))
+        return made[-1]
+
+    yield make
+    for namespace in made:
+        print(namespace.describe())
+        namespace.empty()
+
+
+@pytest.fixture
+def ns(make_namespace):
+    return make_namespace()
+
+
+@pytest.fixture
+def create_object(cluster):
+    """Creates an object that is deleted after the test."""
+    paths = []
+
+    def create(collection, body):
+        created = cluster.api.create(collection, body)
+        paths.append(f"{collection}/{body['metadata']['name']}")
+        return created
+
+    yield create
+    for path in paths:
+        cluster.api.delete(path)
+
+
+@pytest.fixture
+def make_node(cluster, create_object):
+    """Creates a Node with no kubelet, from the text of its card annotation."""
+
+    def make(name, cards):
+        room = {"cpu": "8", "memory": "8Gi", "pods": "100", "nvidia.com/gpu": "80"}
+        metadata = {
+            "name": name,
+            "labels": {"kubernetes.io/hostname": name},
+            "annotations": {REGISTER: cards, "kerf.io/agent": "0.1.0"},
+        }
+        status = {"capacity": room, "allocatable": room}
+        create_object("/api/v1/nodes", {"metadata": metadata, "status": status})
+        return cluster.api.patch(f"/api/v1/nodes/{name}", {"spec": {"taints": None}})
+
+    return make

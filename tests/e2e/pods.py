@@ -1,0 +1,109 @@
+"""Pod manifests for tests, and what can be read from a Pod object."""
+
+import re
+from collections import Counter, defaultdict, namedtuple
+
+ALLOCATED = "hami.io/vgpu-devices-allocated"
+# Prints what the container was given. Its last line marks the report as complete.
+REPORT = "trap 'exit 0' TERM; env; gpu-probe; echo reported"
+STAY = "sleep 3600 & wait $!"
+
+Share = namedtuple("Share", "uuid mib cores")
+
+
+def container(name="main", then=STAY, **limits):
+    """A container that reports, then runs a shell command. gpumem=3 is nvidia.com/gpumem: 3."""
+    limits = {f"nvidia.com/{key.replace('_', '-')}": value for key, value in limits.items()}
+    return {
+        "name": name,
+        "image": "kerf.local/gpu-probe:dev",
+        "command": ["sh", "-c", f"{REPORT}; {then}"],
+        "resources": {"limits": limits},
+    }
+
+
+def sidecar(name, **limits):
+    return container(name, **limits) | {"restartPolicy": "Always"}
+
+
+def pod(name, *containers, init=(), on=None, card=None, annotations=(), labels=(), **spec):
+    """`on` is a node's name, and `card` a UUID. Other keywords go into the pod's spec."""
+    annotations = dict(annotations) | ({"nvidia.com/use-gpuuuid": card} if card else {})
+    return {
+        "metadata": {"name": name, "annotations": annotations, "labels": dict(labels)},
+        "spec": {
+            "containers": list(containers),
+            "initContainers": list(init),
+            "nodeSelector": {"kubernetes.io/hostname": on} if on else {},
+            "restartPolicy": "Never",
+            "terminationGracePeriodSeconds": 2,
+            # These two halve the cost of starting a pod.
+            "hostNetwork": True,
+            "automountServiceAccountToken": False,
+            **spec,
+        },
+    }
+
+
+def varied(prefix, count, containers=1, **options):
+    """Pods in which no two containers ask for the same memory, so that any mix-up shows."""
+
+    def nth(i, j):
+        return container(f"c{j}", gpu=1, gpumem=1000 + 10 * i + j, gpucores=1 + i % 4)
+
+    return [
+        pod(f"{prefix}-{i}", *(nth(i, j) for j in range(containers)), **options)
+        for i in range(count)
+    ]
+
+
+def name_of(thing):
+    return thing["metadata"]["name"]
+
+
+def node_of(pod):
+    return pod["spec"].get("nodeName")
+
+
+def phase(pod):
+    return pod["status"]["phase"]
+
+
+def has_condition(pod, kind):
+    conditions = pod["status"].get("conditions", [])
+    return any(c["type"] == kind and c["status"] == "True" for c in conditions)
+
+
+def containers_of(pod):
+    return pod["spec"].get("initContainers", []) + pod["spec"]["containers"]
+
+
+def statuses_of(pod):
+    status = pod["status"]
+    return status.get("initContainerStatuses", []) + status.get("containerStatuses", [])
+
+
+def booking(pod):
+    """The shares booked for each container, by its name."""
+    entries = pod["metadata"].get("annotations", {}).get(ALLOCATED, "").split(";")
+    shares = defaultdict(list)
+    for spec, entry in zip(containers_of(pod), entries, strict=False):
+        for uuid, mib, cores in re.findall(r"([^,:]+),NVIDIA,(\d+),(\d+):", entry):
+            shares[spec["name"]].append(Share(uuid, int(mib), int(cores)))
+    return shares
+
+
+def held(pod):
+    """What the pod holds now, by (UUID, field of the node's card record)."""
+    if phase(pod) in ("Succeeded", "Failed"):
+        return Counter()
+    shares, lasting, peak = booking(pod), Counter(), Counter()
+    for spec in containers_of(pod):
+        own = Counter()
+        for uuid, mib, cores in shares[spec["name"]]:
+            own.update({(uuid, "devmem"): mib, (uuid, "devcore"): cores, (uuid, "count"): 1})
+        if spec in pod["spec"]["containers"] or spec.get("restartPolicy") == "Always":
+            lasting += own
+        elif not has_condition(pod, "Initialized"):
+            peak |= lasting + own
+    return peak | lasting
