@@ -18,7 +18,11 @@ CARDS = ["a10,t4,a100-40gb:2", "h200-141gb:8"]
 VALUES = {
     "control": {"replicas": 1},
     "settings": {
-        "nvidia": {"overwriteEnv": True, "overwriteEnvExemptNamespaces": ["monitoring"]},
+        "nvidia": {
+            "xidRecoverySeconds": 6,
+            "overwriteEnv": True,
+            "overwriteEnvExemptNamespaces": ["monitoring"],
+        },
         "nodeconfig": [{"name": "node2", "devicesplitcount": 16}],
     },
 }

@@ -37,6 +37,9 @@ class Namespace:
         """The pod as admission would store it."""
         return self.api.create(f"{self.path}/pods?dryRun=All", pod)
 
+    def admits(self, pod):
+        return self.api.accepts("POST", f"{self.path}/pods?dryRun=All", pod)
+
     def bind(self, pod, node, allocated=None):
         """Create and bind a pod as another scheduler would, with any text as its booking."""
         pod = self.create(pod | {"spec": pod["spec"] | {"schedulerName": "by-hand"}})

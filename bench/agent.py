@@ -1,0 +1,59 @@
+#!/usr/bin/python3
+"""The release agent in its pod, on 8 simulated cards: memory when idle, and a burst of 40 pods."""
+
+import os
+import re
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+sys.path.insert(0, str(ROOT / "tests"))
+
+from e2e.cluster import Cluster  # noqa: E402
+from e2e.namespace import Namespace  # noqa: E402
+from e2e.pods import varied  # noqa: E402
+
+TARGET_MIB = 16
+IDLE_SECONDS = 20  # Several rounds of health checks and Lease renewals.
+
+
+def mebibytes(pid: int, field: str) -> float:
+    [kibibytes] = re.findall(rf"{field}:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
+    return int(kibibytes) / 1024
+
+
+def main() -> None:
+    if os.geteuid() != 0:
+        sys.exit("agent.py: root is needed to run a cluster; run this again with sudo")
+    with Cluster(["a100-80gb:8"], ROOT / "build/kerf", {"control": {"replicas": 1}}) as cluster:
+        agent = cluster.pid(cluster.agent("node1"), "agent")
+        time.sleep(IDLE_SECONDS)
+        idle = mebibytes(agent, "VmRSS")
+        verdict = "met" if idle < TARGET_MIB else "MISSED"
+        print(
+            f"idle agent, 8 cards: {idle:.1f} MiB resident, {mebibytes(agent, 'RssAnon'):.1f} MiB"
+            f" of it anonymous (target: under {TARGET_MIB} MiB, {verdict})"
+        )
+
+        namespace = Namespace(cluster, "bench")
+        start = time.monotonic()
+        pods = namespace.create_all(varied("p", 40))
+        namespace.wait_bound(pods)
+        bound = time.monotonic() - start
+        namespace.wait_admitted(pods)
+        running = time.monotonic() - start
+        namespace.wait_granted(pods)
+        print(
+            f"40 pods at once, {os.cpu_count()} cores: all bound in {bound:.1f} s,"
+            f" all running in {running:.1f} s"
+        )
+        control = cluster.pid(cluster.leader(), "control")
+        print(
+            f"peak resident: agent {mebibytes(agent, 'VmHWM'):.1f} MiB,"
+            f" control {mebibytes(control, 'VmHWM'):.1f} MiB"
+        )
+
+
+if __name__ == "__main__":
+    main()

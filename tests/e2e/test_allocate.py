@@ -1,0 +1,202 @@
+"""Kubelet does not say which container it is admitting. These are the hard cases for the agent."""
+
+import random
+import signal
+import time
+
+import pytest
+
+from e2e.api import wait_for
+from e2e.pods import container, node_of, phase, pod, sidecar, statuses_of, varied
+
+NODE = "node2"
+
+
+@pytest.fixture
+def card(cluster):
+    return cluster.cards(NODE)[0]["id"]
+
+
+def more_pods_get_their_own_grants(ns, count=3):
+    ns.run(*varied("later", count, on=NODE))
+
+
+def failed_or_granted(ns, pods):
+    """Kubelet may fail a pod while the agent is away, but none may start with a wrong grant."""
+    pods = ns.wait_admitted(pods)
+    ns.wait_granted([one for one in pods if phase(one) != "Failed"])
+    return [one for one in pods if phase(one) == "Failed"]
+
+
+def test_a_hundred_pods_bound_at_once_in_random_order(ns):
+    manifests = varied("p", 100, on=NODE)
+    random.Random(1).shuffle(manifests)
+    ns.run(*manifests)
+
+
+def test_pods_that_reach_kubelet_in_the_reverse_of_bind_order(cluster, ns):
+    # A kubelet that has just started admits pods by creation time, which counts whole seconds.
+    pods = []
+    for manifest in varied("p", 10, on=NODE, schedulingGates=[{"name": "example.com/gate"}]):
+        time.sleep(1.02 - time.time() % 1)
+        pods.append(ns.create(manifest))
+    with cluster.kubelet_down(NODE):
+        for one in reversed(pods):
+            cluster.api.patch(ns.pod_path(one), {"spec": {"schedulingGates": None}})
+            ns.wait_bound([one])
+    ns.wait_granted(pods)
+
+
+def test_several_containers_after_an_init_container(ns):
+    manifests = varied("p", 4, containers=3, on=NODE)
+    for i, manifest in enumerate(manifests[:2]):
+        manifest["spec"]["initContainers"] = [container("init", "true", gpu=1, gpumem=3001 + i)]
+    ns.run(*manifests)
+
+
+def test_a_running_init_container_is_not_taken_for_the_next_pod(ns):
+    for i in range(2):
+        init = container("init", gpu=1, gpumem=3001 + i)
+        ns.check_grant(ns.create(pod(f"p{i}", container(), init=[init], on=NODE)), "init")
+    more_pods_get_their_own_grants(ns)
+
+
+def test_sidecars_with_and_without_an_init_container(ns):
+    manifests = varied("p", 4, on=NODE)
+    for i, manifest in enumerate(manifests):
+        init = [container("init", "true", gpu=1, gpumem=3001 + i)] * (i % 2)
+        manifest["spec"]["initContainers"] = [*init, sidecar("side", gpu=1, gpumem=4001 + i)]
+    ns.run(*manifests)
+
+
+def test_beside_pods_that_kubelet_rejects_after_allocating(ns, card):
+    greedy = container(gpu=1, gpumem=2001)
+    greedy["resources"]["requests"] = {"cpu": 10000}
+    rejected = [ns.bind(pod(f"p{i}", greedy), NODE, f"{card},NVIDIA,2001,0:;") for i in range(6)]
+    more_pods_get_their_own_grants(ns)
+    assert {one["status"]["reason"] for one in ns.wait_failed(rejected)} == {"OutOfcpu"}
+
+
+@pytest.mark.parametrize("count", [6, 40])
+def test_beside_pods_that_kubelet_rejects_before_allocating(ns, count):
+    forbidden = {"sysctls": [{"name": "kernel.msgmax", "value": "65536"}]}
+    rejected = ns.create_all(varied("p", count, on=NODE, securityContext=forbidden))
+    more_pods_get_their_own_grants(ns)
+    assert {one["status"]["reason"] for one in ns.wait_failed(rejected)} == {"SysctlForbidden"}
+
+
+def test_beside_pods_that_fail_at_their_first_or_second_container(ns, card):
+    good, unknown = f"{card},NVIDIA,2001,0:;", "GPU-not-here,NVIDIA,2001,0:;"
+    two = [container(name, gpu=1, gpumem=2001) for name in "ab"]
+    bookings = [unknown + good, good + unknown] * 3
+    failed = [ns.bind(pod(f"p{i}", *two), NODE, text) for i, text in enumerate(bookings)]
+    more_pods_get_their_own_grants(ns)
+    for one in ns.wait_failed(failed):
+        assert one["status"]["reason"] == "UnexpectedAdmissionError"
+    assert "GPU-not-here" in ns.wait_event(failed[0], "AllocateFailed")
+
+
+def test_beside_finished_pods(ns):
+    jobs = [pod(f"p{i}", container(then="true", gpu=1, gpumem=2001 + i), on=NODE) for i in range(4)]
+    ns.wait(ns.run(*jobs), lambda one: phase(one) == "Succeeded", "the jobs to finish")
+    more_pods_get_their_own_grants(ns)
+
+
+def test_pods_with_no_booking_are_refused(ns):
+    unbooked = ns.create_all(varied("p", 3, nodeName=NODE, labels={"hami.io/webhook": "ignore"}))
+    more_pods_get_their_own_grants(ns)
+    for one in ns.wait_failed(unbooked):
+        assert one["status"]["reason"] == "UnexpectedAdmissionError"
+
+
+def test_a_booking_that_overfills_a_card_is_refused(ns, card):
+    [owner] = ns.run(pod("owner", container(gpu=1, gpumem=100_001), card=card))
+    extra = pod("extra", container(gpu=1, gpumem=100_001))
+    [extra] = ns.wait_failed([ns.bind(extra, NODE, f"{card},NVIDIA,100001,0:;")])
+    assert card in extra["status"]["message"]
+    assert phase(ns.latest(owner)) == "Running"
+
+
+def test_names_that_are_deleted_and_reused_at_once(ns):
+    def generation(n):
+        mib = 2001 + 10 * n
+        return [pod(f"p{i}", container(gpu=1, gpumem=mib + i), on=NODE) for i in range(4)]
+
+    for n in range(2):
+        for one in ns.wait_bound(ns.create_all(generation(n))):
+            ns.delete(one, force=True)
+    ns.run(*generation(2))
+
+
+def test_the_agent_killed_in_a_burst(cluster, ns):
+    send = cluster.signaller(cluster.agent(NODE), "agent")
+    pods = ns.create_all(varied("p", 12, on=NODE))
+    wait_for(lambda: any(map(node_of, ns.pods())), "the first bind", period=0.005)
+    send(signal.SIGKILL)
+    failed_or_granted(ns, pods)
+    more_pods_get_their_own_grants(ns, 4)
+
+
+def test_the_agent_killed_between_two_containers(cluster, ns):
+    send = cluster.signaller(cluster.agent(NODE), "agent")
+    # So many containers that the kill cannot miss the gap between the first and the last.
+    wide = ns.create(
+        pod("wide", *(container(f"c{i}", gpu=1, gpumem=1001) for i in range(60)), on=NODE)
+    )
+
+    def first_is_served():
+        return any(entry["PodUID"] == wide["metadata"]["uid"] for entry in cluster.checkpoint(NODE))
+
+    wait_for(first_is_served, "the first container's grant", period=0.001)
+    send(signal.SIGKILL)
+    ns.wait_failed([wide])
+    more_pods_get_their_own_grants(ns)
+
+
+def test_kubelet_killed_in_a_burst(cluster, ns):
+    pods = ns.create_all(varied("p", 12, containers=2, on=NODE, restartPolicy="Always"))
+    uids = {one["metadata"]["uid"] for one in pods}
+    wait_for(
+        lambda: uids & {e["PodUID"] for e in cluster.checkpoint(NODE)}, "a grant", period=0.005
+    )
+    cluster.kill_daemon(f"{NODE}/kubelet")
+    ns.wait_granted(pods)
+
+
+def test_pods_bound_while_kubelet_is_down(cluster, ns):
+    with cluster.kubelet_down(NODE):
+        pods = ns.wait_bound(ns.create_all(varied("p", 12, on=NODE)))
+    ns.wait_granted(pods)
+
+
+def check_never_restarted(ns, pods):
+    for one in map(ns.latest, pods):
+        assert phase(one) == "Running"
+        assert [status["restartCount"] for status in statuses_of(one)] == [0]
+
+
+def test_pods_bound_while_kubelet_is_down_beside_running_finished_and_failed_ones(cluster, ns):
+    running = ns.run(*varied("running", 2, on=NODE))
+    ended = [
+        pod(end, container(then=end, gpu=1, gpumem=2001), on=NODE) for end in ("true", "false")
+    ]
+    ns.wait(ns.create_all(ended), lambda one: phase(one) in ("Succeeded", "Failed"), "two to end")
+    ns.wait_failed([ns.bind(pod("unbooked", container(gpu=1)), NODE)])
+    with cluster.kubelet_down(NODE):
+        pods = ns.wait_bound(ns.create_all(varied("p", 4, on=NODE)))
+    ns.wait_granted(pods)
+    check_never_restarted(ns, running)
+
+
+def test_an_agent_that_registers_late_costs_only_the_pods_that_were_waiting(cluster, ns):
+    running = ns.run(*varied("running", 2, on=NODE))
+    send = cluster.signaller(cluster.agent(NODE), "agent")
+    with cluster.kubelet_down(NODE):
+        waiting = ns.wait_bound(ns.create_all(varied("p", 4, on=NODE)))
+        send(signal.SIGSTOP)
+    try:
+        ns.wait_failed(waiting)
+    finally:
+        send(signal.SIGCONT)
+    more_pods_get_their_own_grants(ns)
+    check_never_restarted(ns, running)

@@ -1,0 +1,80 @@
+"""Chart values that the throwaway cluster cannot show."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+ROOT = Path(__file__).resolve().parent.parent
+pytestmark = pytest.mark.skipif(not shutil.which("helm"), reason="helm is not installed")
+
+
+def render(*values, version="1.34.3"):
+    """The chart's objects, by "Kind/name"."""
+    command = ["helm", "template", "kerf", ROOT / "deploy/chart", f"--kube-version={version}"]
+    text = subprocess.check_output([*command, *(f"--set={value}" for value in values)])
+    return {f"{o['kind']}/{o['metadata']['name']}": o for o in yaml.safe_load_all(text) if o}
+
+
+def template(objects, component):
+    kind = "DaemonSet" if component == "agent" else "Deployment"
+    return objects[f"{kind}/kerf-{component}"]["spec"]["template"]
+
+
+def host_paths(objects):
+    volumes = template(objects, "agent")["spec"]["volumes"]
+    return {volume["hostPath"]["path"] for volume in volumes if "hostPath" in volume}
+
+
+def test_the_chart_has_the_programs_version():
+    chart = yaml.safe_load((ROOT / "deploy/chart/Chart.yaml").read_text())
+    assert chart["version"] == chart["appVersion"] == (ROOT / "VERSION").read_text().strip()
+
+
+@pytest.mark.parametrize("version, needed", [("1.30.0", True), ("1.32.9", True), ("1.33.0", False)])
+def test_only_old_kubelets_get_the_wide_proxy_right(version, needed):
+    rules = render(version=version)["ClusterRole/kerf-agent"]["rules"]
+    assert any("nodes/proxy" in rule["resources"] for rule in rules) == needed
+
+
+def test_kube_scheduler_has_the_clusters_version_without_a_providers_suffix():
+    containers = template(render(version="v1.33.5-eks-3025e55"), "control")["spec"]["containers"]
+    assert containers[1]["image"].endswith("/kube-scheduler:v1.33.5")
+
+
+def test_the_runtime_class_applies_to_the_agent_and_to_gpu_pods():
+    objects = render("runtimeClassName=nvidia", "settings.nvidia.deviceSplitCount=4")
+    assert template(objects, "agent")["spec"]["runtimeClassName"] == "nvidia"
+    settings = yaml.safe_load(objects["ConfigMap/kerf-settings"]["data"]["settings.yaml"])
+    assert settings == {"nvidia": {"runtimeClassName": "nvidia", "deviceSplitCount": 4}}
+
+
+def test_large_numbers_in_settings_stay_integers():
+    objects = render("settings.nvidia.defaultMemory=2000000")
+    assert "defaultMemory: 2000000\n" in objects["ConfigMap/kerf-settings"]["data"]["settings.yaml"]
+
+
+def test_the_agent_mounts_only_the_host_paths_that_it_is_given():
+    assert host_paths(render("kubeletDir=/k", "stateDir=/s", "driverRoot=/d")) == {
+        "/k/device-plugins",
+        "/k/pki",
+        "/s",
+        "/d",
+    }
+    with_cdi = host_paths(render("settings.nvidia.deviceListStrategy={envvar,cdi-cri}"))
+    assert with_cdi - host_paths(render()) == {"/var/run/cdi", "/etc/cdi"}
+
+
+def test_by_default_no_webhook_sees_a_plain_pod():
+    [hook] = render()["MutatingWebhookConfiguration/kerf"]["webhooks"]
+    assert hook["matchConditions"][0]["name"] == "asks-for-gpu"
+
+
+def test_booking_protection_can_be_switched_off():
+    removed = render().keys() - render("protectBookings.enabled=false").keys()
+    assert removed == {
+        "ValidatingAdmissionPolicy/kerf-bookings",
+        "ValidatingAdmissionPolicyBinding/kerf-bookings",
+    }
