@@ -13,3 +13,6 @@ sanitized = get_option('b_sanitize') != 'none'
 if sanitized
   add_project_arguments('-fno-sanitize-recover=all', language: 'c')
 endif
+
+nvidia_include = include_directories('include')
+subdir('sim')

@@ -1,0 +1,251 @@
+/* Devices and contexts. */
+#include <stdio.h>
+
+#include "core.h"
+
+#define CONTEXT_BYTES (32 * MIB)
+
+enum { STACK_DEPTH = 16 };
+
+static __thread struct object *stack[STACK_DEPTH];
+static __thread unsigned depth;
+
+static const struct card *card_of(const struct device *device)
+{
+    return &core_machine()->cards[device->card];
+}
+
+CUresult cuDeviceGetCount(int *count)
+{
+    CALL(NEED_INIT, count);
+    if (call.error)
+        return call.error;
+    for (*count = 0; device_get(*count);)
+        ++*count;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal)
+{
+    DEVICE_CALL(ordinal, device);
+    if (!call.error)
+        *device = ordinal;
+    return call.error;
+}
+
+CUresult cuDeviceGetName(char *name, int length, CUdevice device)
+{
+    DEVICE_CALL(device, name && length > 0);
+    if (!call.error)
+        snprintf(name, (size_t)length, "%s", card_of(call.device)->model.name);
+    return call.error;
+}
+
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device)
+{
+    DEVICE_CALL(device, uuid);
+    if (!call.error)
+        *uuid = card_of(call.device)->uuid;
+    return call.error;
+}
+
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device)
+{
+    return cuDeviceGetUuid(uuid, device); /* The two differ only under MIG. */
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
+{
+    DEVICE_CALL(device, value && attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    if (!call.error)
+        *value = (int)card_of(call.device)->model.multiprocessors;
+    return call.error;
+}
+
+CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device)
+{
+    DEVICE_CALL(device, bytes);
+    if (!call.error)
+        *bytes = card_of(call.device)->model.mib * MIB;
+    return call.error;
+}
+
+struct object *context_current(void)
+{
+    return depth ? stack[depth - 1] : NULL;
+}
+
+/* A context's object is never reused, since other threads may still have it current. */
+static CUresult context_start(struct object **context, struct device *device)
+{
+    if (!card_answers(card_of(device)))
+        return CUDA_ERROR_UNKNOWN;
+    if (!*context)
+        *context = object_new(KIND_CONTEXT, device, NULL);
+    (*context)->destroyed = !object_hold(*context, CONTEXT_BYTES);
+    return (*context)->destroyed ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+}
+
+static void context_stop(struct object *context)
+{
+    object_destroy_owned(context);
+    object_hold(context, 0);
+    context->destroyed = true;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
+{
+    DEVICE_CALL(device, context);
+    CUresult result = call.error ? call.error : context_start(&call.device->primary, call.device);
+    if (result)
+        return result;
+    call.device->primary_users++;
+    *context = object_pointer(call.device->primary);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned int *flags, int *active)
+{
+    DEVICE_CALL(device, flags && active);
+    if (call.error)
+        return call.error;
+    *flags = 0;
+    *active = call.device->primary && !call.device->primary->destroyed;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device)
+{
+    DEVICE_CALL(device, true);
+    if (call.error)
+        return call.error;
+    if (call.device->primary_users == 0)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    if (--call.device->primary_users == 0)
+        context_stop(call.device->primary);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxReset_v2(CUdevice device)
+{
+    DEVICE_CALL(device, true);
+    if (!call.error && call.device->primary)
+        context_stop(call.device->primary);
+    return call.error;
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice device)
+{
+    return cuDevicePrimaryCtxRelease_v2(device);
+}
+
+CUresult cuDevicePrimaryCtxReset(CUdevice device)
+{
+    return cuDevicePrimaryCtxReset_v2(device);
+}
+
+CUresult cuCtxCreate_v2(CUcontext *context, unsigned int flags, CUdevice device)
+{
+    DEVICE_CALL(device, context && flags <= 0xff && depth < STACK_DEPTH);
+    struct object *object = NULL;
+    CUresult result = call.error ? call.error : context_start(&object, call.device);
+    if (!result)
+        *context = object_pointer(stack[depth++] = object);
+    return result;
+}
+
+CUresult cuCtxCreate_v3(CUcontext *context, CUexecAffinityParam *params, int n_params,
+                        unsigned int flags, CUdevice device)
+{
+    return params && n_params ? CUDA_ERROR_NOT_SUPPORTED : cuCtxCreate_v2(context, flags, device);
+}
+
+CUresult cuCtxCreate_v4(CUcontext *context, CUctxCreateParams *params, unsigned int flags,
+                        CUdevice device)
+{
+    (void)params;
+    return cuCtxCreate_v2(context, flags, device);
+}
+
+CUresult cuCtxDestroy_v2(CUcontext context)
+{
+    CALL(NEED_INIT, context);
+    if (call.error)
+        return call.error;
+    struct object *object = object_find((uintptr_t)context, KIND_CONTEXT);
+    if (!object || object->destroyed || object == object->device->primary)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    context_stop(object);
+    depth -= context_current() == object;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext *context)
+{
+    CALL(NEED_INIT, context);
+    if (!call.error)
+        *context = object_pointer(context_current());
+    return call.error;
+}
+
+static CUresult push(CUcontext context, bool replace)
+{
+    CALL(NEED_INIT, replace || (context && depth < STACK_DEPTH));
+    if (call.error)
+        return call.error;
+    struct object *object = object_find((uintptr_t)context, KIND_CONTEXT);
+    if (context && !object)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    depth -= replace && depth > 0;
+    if (object)
+        stack[depth++] = object;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetCurrent(CUcontext context)
+{
+    return push(context, true);
+}
+
+CUresult cuCtxPushCurrent_v2(CUcontext context)
+{
+    return push(context, false);
+}
+
+CUresult cuCtxPopCurrent_v2(CUcontext *context)
+{
+    CALL(NEED_INIT, true);
+    if (call.error)
+        return call.error;
+    if (depth == 0)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    if (context)
+        *context = object_pointer(context_current());
+    depth--;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetDevice(CUdevice *device)
+{
+    CALL(NEED_CONTEXT, device);
+    if (!call.error)
+        *device = device_ordinal(call.device);
+    return call.error;
+}
+
+CUresult cuCtxSynchronize_v2(CUcontext context)
+{
+    CALL(context ? NEED_INIT : NEED_CONTEXT, true);
+    if (call.error)
+        return call.error;
+    struct object *object = context ? object_find((uintptr_t)context, KIND_CONTEXT) : call.context;
+    if (!object || object->destroyed)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    CUresult result = capture_break(object->device);
+    return result ? result : device_drain(object->device);
+}
+
+CUresult cuCtxSynchronize(void)
+{
+    return cuCtxSynchronize_v2(NULL);
+}

@@ -1,0 +1,138 @@
+/* Creates a simulated machine, prints its books and injects faults. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "machine.h"
+
+enum { XID_FELL_OFF_BUS = 79 };
+
+struct request {
+    struct machine *machine;
+    unsigned card, number;
+};
+
+static void list(const struct request *request)
+{
+    static const char *const faults[] = {"healthy", "lost", "hung"};
+    for (unsigned i = 0; i < request->machine->n_cards; i++) {
+        const struct card *card = &request->machine->cards[i];
+        char uuid[GPU_UUID_SIZE];
+        gpu_uuid_format(&card->uuid, uuid);
+        printf("%u %s %s %s minor=%u mib=%u used=%" PRIu64 " peak=%" PRIu64 "\n", i, uuid,
+               card->model.key, faults[card->fault], card->minor, card->model.mib, card->used,
+               card->peak);
+    }
+}
+
+static void processes(const struct request *request)
+{
+    for (unsigned i = 0; i < request->machine->n_channels; i++) {
+        const struct channel *channel = &request->machine->channels[i];
+        if (channel->open)
+            printf("card=%u pid=%u used=%" PRIu64 " busy_ns=%" PRIu64 " at_ns=%" PRIu64 "\n",
+                   channel->card, channel_pid(i), channel->bytes, channel->busy_ns,
+                   request->machine->cards[channel->card].clock);
+    }
+}
+
+static void xid(const struct request *request)
+{
+    machine_raise_xid(request->machine, request->card, request->number);
+}
+
+static void lose(const struct request *request)
+{
+    request->machine->cards[request->card].fault = FAULT_LOST;
+    machine_raise_xid(request->machine, request->card, XID_FELL_OFF_BUS);
+}
+
+static void hang(const struct request *request)
+{
+    request->machine->cards[request->card].fault = FAULT_HUNG;
+}
+
+static void heal(const struct request *request)
+{
+    request->machine->cards[request->card].fault = FAULT_NONE;
+}
+
+static void no_samples(const struct request *request)
+{
+    request->machine->no_process_samples = true;
+}
+
+static const struct command {
+    const char *name, *arguments;
+    int n_arguments;
+    void (*run)(const struct request *request);
+    const char *help;
+} commands[] = {
+    {"init", "", 0, list, "create the machine from KERF_SIM_GPUS and KERF_SIM_SEED, and list it"},
+    {"list", "", 0, list, "print each card, with the bytes in use now and at most"},
+    {"processes", "", 0, processes, "print each process's memory and GPU time on each card"},
+    {"xid", "INDEX CODE", 2, xid, "raise an Xid"},
+    {"lose", "INDEX", 1, lose, "drop a card off the bus: Xid 79, then every call on it fails"},
+    {"hang", "INDEX", 1, hang, "make every call on a card block"},
+    {"heal", "INDEX", 1, heal, "undo lose or hang"},
+    {"no-samples", "", 0, no_samples, "make NVML stop supporting utilisation by process"},
+};
+
+enum { N_COMMANDS = sizeof commands / sizeof *commands };
+
+static void usage(FILE *out)
+{
+    fputs("Usage: KERF_SIM_STATE=DIR kerf-sim COMMAND\n\n", out);
+    for (size_t i = 0; i < N_COMMANDS; i++)
+        fprintf(out, "  %-10s %-10s  %s\n", commands[i].name, commands[i].arguments,
+                commands[i].help);
+    fputs("\nExample: KERF_SIM_STATE=/tmp/gpus KERF_SIM_GPUS=a100-40gb:2,t4 kerf-sim init\n", out);
+}
+
+static bool parse_below(const char *what, const char *text, unsigned bound, unsigned *value)
+{
+    char *end;
+    unsigned long number = strtoul(text, &end, 10);
+    if (end == text || *end || number >= bound) {
+        fprintf(stderr, "kerf-sim: %s \"%s\": want 0 to %u\n", what, text, bound - 1);
+        return false;
+    }
+    *value = (unsigned)number;
+    return true;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc == 2 && strcmp(argv[1], "--help") == 0) {
+        usage(stdout);
+        return 0;
+    }
+    const struct command *command = NULL;
+    for (size_t i = 0; i < N_COMMANDS; i++)
+        if (argc == commands[i].n_arguments + 2 && strcmp(argv[1], commands[i].name) == 0)
+            command = &commands[i];
+    if (!command || !getenv("KERF_SIM_STATE")) {
+        usage(stderr);
+        return 2;
+    }
+    struct request request = {.machine = machine_open()};
+    if (!request.machine) {
+        fputs("kerf-sim: no machine in KERF_SIM_STATE; `init` makes one from KERF_SIM_GPUS\n",
+              stderr);
+        return 1;
+    }
+    if ((argc > 2 && !parse_below("card", argv[2], request.machine->n_cards, &request.card)) ||
+        (argc > 3 && !parse_below("Xid", argv[3], 1000, &request.number)))
+        return 2;
+
+    /* Buffered to the end, so that a slow reader never holds up the machine. */
+    static char output[MAX_CHANNELS * 128];
+    setvbuf(stdout, output, _IOFBF, sizeof output);
+    machine_lock(request.machine);
+    machine_sweep(request.machine);
+    timeline_advance(request.machine);
+    command->run(&request);
+    machine_unlock(request.machine);
+    return 0;
+}
