@@ -15,4 +15,8 @@ if sanitized
 endif
 
 nvidia_include = include_directories('include')
+subdir('limiter')
+shared_library('kerf-limit', limiter_sources, include_directories: nvidia_include,
+  gnu_symbol_visibility: 'hidden', c_args: limiter_args, link_args: limiter_link_args,
+  link_depends: limiter_libdl)
 subdir('sim')

@@ -1,0 +1,131 @@
+/* A hash table with linear probing, at most half full. */
+#include "blocks.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "budget.h"
+#include "os.h"
+
+enum { FIRST_CAPACITY = 256 };
+
+static struct {
+    pthread_mutex_t lock;
+    struct block *cells;
+    size_t capacity, count; /* The capacity is 0 or a power of two. */
+} table;
+
+void blocks_after_fork(void)
+{
+    memset(&table, 0, sizeof table);
+}
+
+static size_t wrap(size_t index)
+{
+    return index & (table.capacity - 1);
+}
+
+static size_t home(uint64_t handle)
+{
+    return wrap((handle ^ handle >> 32) * 0x9e3779b97f4a7c15 >> 32);
+}
+
+/* The block's cell, or the empty one where it belongs. */
+static struct block *cell_for(enum block_kind kind, uint64_t handle)
+{
+    size_t i = home(handle);
+    while (table.cells[i].kind && (table.cells[i].kind != kind || table.cells[i].handle != handle))
+        i = wrap(i + 1);
+    return &table.cells[i];
+}
+
+static bool grow(void)
+{
+    size_t old_capacity = table.capacity,
+           capacity = old_capacity ? 2 * old_capacity : FIRST_CAPACITY;
+    struct block *old = table.cells, *cells = calloc(capacity, sizeof *cells);
+    if (!cells)
+        return false;
+    table.cells = cells;
+    table.capacity = capacity;
+    for (size_t i = 0; i < old_capacity; i++)
+        if (old[i].kind)
+            *cell_for(old[i].kind, old[i].handle) = old[i];
+    free(old);
+    return true;
+}
+
+/* Closes the gap by moving back each later block that would otherwise be cut off from its home. */
+static void remove_at(size_t gap)
+{
+    for (size_t i = wrap(gap + 1); table.cells[i].kind; i = wrap(i + 1)) {
+        if (wrap(i - home(table.cells[i].handle)) >= wrap(i - gap)) {
+            table.cells[gap] = table.cells[i];
+            gap = i;
+        }
+    }
+    table.cells[gap].kind = BLOCK_NONE;
+    table.count--;
+}
+
+void blocks_put(const struct block *block)
+{
+    LOCK(&table.lock);
+    if (2 * table.count >= table.capacity && !grow())
+        return;
+    struct block *cell = cell_for(block->kind, block->handle);
+    table.count += !cell->kind;
+    *cell = *block;
+}
+
+static bool find(enum block_kind kind, uint64_t handle, struct block *block, bool take)
+{
+    LOCK(&table.lock);
+    struct block *cell = table.count ? cell_for(kind, handle) : NULL;
+    if (!cell || !cell->kind)
+        return false;
+    *block = *cell;
+    if (take)
+        remove_at((size_t)(cell - table.cells));
+    return true;
+}
+
+bool blocks_get(enum block_kind kind, uint64_t handle, struct block *block)
+{
+    return find(kind, handle, block, false);
+}
+
+bool blocks_take(enum block_kind kind, uint64_t handle, struct block *block)
+{
+    return find(kind, handle, block, true);
+}
+
+bool blocks_covering(enum block_kind kind, uint64_t address, struct block *block)
+{
+    LOCK(&table.lock);
+    for (size_t i = 0; i < table.capacity; i++) {
+        if (table.cells[i].kind == kind && address - table.cells[i].handle < table.cells[i].bytes) {
+            *block = table.cells[i];
+            return true;
+        }
+    }
+    return false;
+}
+
+void block_refund(const struct block *block)
+{
+    budget_amend(block->card->usage, block->bytes, 0);
+    if (block->managed)
+        block->card->managed -= block->bytes;
+}
+
+void blocks_drop_context(CUcontext context)
+{
+    LOCK(&table.lock);
+    for (size_t i = 0; context && i < table.capacity; i++) {
+        while (table.cells[i].kind && table.cells[i].context == context) {
+            block_refund(&table.cells[i]);
+            remove_at(i);
+        }
+    }
+}

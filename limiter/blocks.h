@@ -1,0 +1,41 @@
+/* What this process has been charged for, by the handle that will free it. Safe from any thread.
+ *
+ * Take a block out before the driver frees it, and put it back if that fails: the moment it is
+ * freed, another thread may be given the same handle.
+ */
+#pragma once
+
+#include "guest.h"
+
+enum block_kind { BLOCK_NONE, BLOCK_POINTER, BLOCK_ARRAY, BLOCK_PHYSICAL, BLOCK_MAPPING };
+
+struct block {
+    uint64_t handle;
+    uint64_t bytes;
+    struct card *card;
+    CUcontext context; /* Set if the block dies with that context. */
+    union {
+        struct pool *pool;         /* A pointer's pool, which carries its charge; or NULL. */
+        struct physical *physical; /* What a handle or a mapping refers to; see vmm.c. */
+    };
+    enum block_kind kind;
+    bool managed;
+};
+
+/* If the host has no memory for it, the block is forgotten and stays charged until exit. */
+void blocks_put(const struct block *block);
+
+/* Each is false if there is no such block. */
+bool blocks_get(enum block_kind kind, uint64_t handle, struct block *block);
+bool blocks_take(enum block_kind kind, uint64_t handle, struct block *block);
+
+/* Finds the block whose bytes include the address. It searches them all. */
+bool blocks_covering(enum block_kind kind, uint64_t address, struct block *block);
+
+/* Refunds a block that carries its own charge. */
+void block_refund(const struct block *block);
+
+/* Removes and refunds the blocks of a context. */
+void blocks_drop_context(CUcontext context);
+
+void blocks_after_fork(void);

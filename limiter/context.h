@@ -1,0 +1,4 @@
+/* Contexts are all hooks; see context.c. */
+#pragma once
+
+void context_after_fork(void);

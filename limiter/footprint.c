@@ -1,0 +1,129 @@
+#include "footprint.h"
+
+#include <string.h>
+
+#include "budget.h"
+#include "log.h"
+#include "observer.h"
+#include "os.h"
+#include "pool.h"
+
+#define MEASURE_EVERY (250 * MILLISECOND)
+#define ONE_FINISHED ((uint64_t)1 << 32)
+
+static struct {
+    pthread_mutex_t lock;     /* Guards the overhead. */
+    _Atomic uint64_t changes; /* Those finished in the high half, those under way in the low. */
+    _Atomic uint64_t due[N_CARDS];
+} footprint;
+
+void footprint_after_fork(void)
+{
+    memset(&footprint, 0, sizeof footprint);
+}
+
+void footprint_begin_change(void)
+{
+    footprint.changes++;
+}
+
+void footprint_end_change(void)
+{
+    footprint.changes += ONE_FINISHED - 1;
+}
+
+uint64_t footprint_overhead(const struct card *card)
+{
+    return card->usage->overhead[budget_slot()];
+}
+
+static void set_overhead(struct card *card, uint64_t bytes)
+{
+    budget_amend(card->usage, footprint_overhead(card), bytes);
+    card->usage->overhead[budget_slot()] = bytes;
+}
+
+void footprint_add_overhead(struct card *card, uint64_t bytes)
+{
+    LOCK(&footprint.lock);
+    card->usage->overhead[budget_slot()] += bytes;
+}
+
+void footprint_refund_overhead(struct card *card, uint64_t bytes)
+{
+    LOCK(&footprint.lock);
+    set_overhead(card, excess(footprint_overhead(card), bytes));
+}
+
+static uint64_t visible_buffers(const struct card *card)
+{
+    return excess(card->usage->bytes[budget_slot()], footprint_overhead(card) + card->managed);
+}
+
+void footprint_measure(struct card *card)
+{
+    footprint.due[card->index] = os_clock(CLOCK_MONOTONIC_COARSE) + MEASURE_EVERY;
+    pool_settle_all();
+
+    LOCK(&footprint.lock);
+    uint64_t changes = footprint.changes, before = visible_buffers(card), held;
+    if (card->index == UNLISTED || !card->uuid[0] || !observer_memory(card, &held))
+        return;
+    uint64_t overhead = least(excess(held, before), excess(held, visible_buffers(card)));
+    /* During a change, buffers are charged that do not exist, so the figure may be too low. */
+    bool exact = changes == footprint.changes && changes % ONE_FINISHED == 0;
+    if (exact || overhead > footprint_overhead(card))
+        set_overhead(card, overhead);
+}
+
+static void reclaim(struct card *card)
+{
+    budget_sweep();
+    pool_trim_all(card);
+    footprint_measure(card);
+}
+
+static bool try_charge(struct card *card, uint64_t bytes)
+{
+    footprint_begin_change();
+    bool charged = budget_charge(card->usage, bytes, card->limit);
+    if (!charged)
+        footprint_end_change();
+    return charged;
+}
+
+static bool refuse(const struct card *card, uint64_t bytes)
+{
+    log_at(LOG_WARNING, "refused %llu bytes on %s: %llu of %llu are in use",
+           (unsigned long long)bytes, card->uuid,
+           (unsigned long long)budget_total(card->usage->bytes), (unsigned long long)card->limit);
+    return false;
+}
+
+bool footprint_charge(struct card *card, uint64_t bytes)
+{
+    if (bytes == 0) {
+        footprint_begin_change();
+        return true;
+    }
+    if (os_clock(CLOCK_MONOTONIC_COARSE) >= footprint.due[card->index])
+        footprint_measure(card);
+    if (try_charge(card, bytes))
+        return true;
+    reclaim(card);
+    return try_charge(card, bytes) || refuse(card, bytes);
+}
+
+static bool fits(const struct card *card, uint64_t bytes)
+{
+    return sum(budget_total(card->usage->bytes), bytes) <= card->limit;
+}
+
+bool footprint_fits(struct card *card, uint64_t bytes)
+{
+    if (!fits(card, bytes))
+        budget_sweep();
+    if (!fits(card, bytes))
+        reclaim(card);
+    return fits(card, bytes) || refuse(card, bytes);
+}

@@ -1,0 +1,35 @@
+/* Charges a process for all that it holds on a card.
+ *
+ * Buffers are charged before they are made. The rest (contexts, code, stacks, padding) has no size
+ * that can be known beforehand. It is the overhead: what NVML says the process holds, less its
+ * buffers. It is measured when a context comes or goes, on a memory query, before a refusal, and
+ * otherwise a few times a second while the process allocates.
+ */
+#pragma once
+
+#include "guest.h"
+
+/* Charges `bytes` if they fit, if need be after taking back what nobody uses. Call it with no lock
+ * held and outside any change.
+ */
+bool footprint_charge(struct card *card, uint64_t bytes);
+
+/* True if `bytes` more would fit, under the same terms. */
+bool footprint_fits(struct card *card, uint64_t bytes);
+
+/* Brings this process's charge up to date. */
+void footprint_measure(struct card *card);
+
+uint64_t footprint_overhead(const struct card *card);
+
+/* Counts bytes that are already charged as overhead. */
+void footprint_add_overhead(struct card *card, uint64_t bytes);
+void footprint_refund_overhead(struct card *card, uint64_t bytes);
+
+/* Brackets the time in which a charge and the driver's books disagree. A charge that succeeds has
+ * begun such a change.
+ */
+void footprint_begin_change(void);
+void footprint_end_change(void);
+
+void footprint_after_fork(void);

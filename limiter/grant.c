@@ -1,0 +1,199 @@
+#include "grant.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+enum { MAX_WORDS = 4, WORD_SIZE = 48 };
+
+struct line {
+    char words[MAX_WORDS][WORD_SIZE]; /* Empty where absent, "?" where too long. */
+};
+
+/* Splits off the next line, and returns the text after it. */
+static const char *read_line(const char *text, struct line *line)
+{
+    *line = (struct line){0};
+    for (unsigned i = 0; i < MAX_WORDS; i++) {
+        text += strspn(text, " \t\r");
+        size_t length = strcspn(text, " \t\r\n");
+        if (length < WORD_SIZE)
+            memcpy(line->words[i], text, length);
+        else
+            line->words[i][0] = '?';
+        text += length;
+    }
+    text += strcspn(text, "\n");
+    return *text ? text + 1 : text;
+}
+
+/* Returns the text after the digits, or NULL if there are none or they overflow. (The C library's
+ * strtoull would tie the limiter to the glibc that built it.)
+ */
+static const char *read_digits(const char *text, unsigned base, uint64_t *value)
+{
+    static const char digits[] = "0123456789abcdef";
+    const char *start = text;
+    for (*value = 0;; text++) {
+        const char *digit = memchr(digits, *text >= 'A' && *text <= 'F' ? *text + 32 : *text, base);
+        if (!digit)
+            return text > start ? text : NULL;
+        if (__builtin_mul_overflow(*value, base, value) ||
+            __builtin_add_overflow(*value, digit - digits, value))
+            return NULL;
+    }
+}
+
+static bool parse_number(const char *text, uint64_t most, uint64_t *value)
+{
+    const char *end = read_digits(text, 10, value);
+    return end && !*end && *value <= most;
+}
+
+static bool parse_int(const char *text, int *value)
+{
+    uint64_t magnitude;
+    if (!text || !parse_number(text + (*text == '-'), INT_MAX, &magnitude))
+        return false;
+    *value = *text == '-' ? -(int)magnitude : (int)magnitude;
+    return true;
+}
+
+static bool parse_policy(const char *text, enum policy *policy)
+{
+    static const char *const names[] = {"default", "force", "disable"};
+    for (unsigned i = 0; text && i < sizeof names / sizeof *names; i++) {
+        if (strcasecmp(text, names[i]) == 0) {
+            *policy = i;
+            return true;
+        }
+    }
+    return false;
+}
+
+int grant_find(const struct grant *grant, const char *uuid)
+{
+    for (unsigned i = 0; i < grant->n_cards; i++)
+        if (strcmp(grant->cards[i].uuid, uuid) == 0)
+            return (int)i;
+    return -1;
+}
+
+static bool add_card(const struct line *line, struct grant *grant)
+{
+    const char *uuid = line->words[1];
+    uint64_t mib, share;
+    if (grant->n_cards == USAGE_CARDS || strlen(uuid) >= GPU_UUID_SIZE ||
+        grant_find(grant, uuid) >= 0 || !parse_number(line->words[2], UINT32_MAX, &mib) ||
+        !parse_number(line->words[3], INT_MAX, &share))
+        return false;
+    struct grant_card *card = &grant->cards[grant->n_cards++];
+    *card = (struct grant_card){.bytes = mib << 20, .share = (unsigned)share};
+    memcpy(card->uuid, uuid, strlen(uuid) + 1);
+    return true;
+}
+
+static bool apply_line(const struct line *line, struct grant *grant)
+{
+    const char *key = line->words[0], *value = line->words[1];
+    if (strcmp(key, "card") == 0)
+        return add_card(line, grant);
+    if (strcmp(key, "policy") == 0)
+        return parse_policy(value, &grant->policy);
+    if (strcmp(key, "priority") == 0)
+        return parse_int(value, &grant->priority);
+    if (strcmp(key, "log-level") == 0)
+        return parse_int(value, &grant->log_level);
+    return true;
+}
+
+static const char *read_version(const char *text)
+{
+    struct line line;
+    text = read_line(text, &line);
+    return strcmp(line.words[0], "version") == 0 && strcmp(line.words[1], "1") == 0 ? text : NULL;
+}
+
+unsigned grant_parse(const char *text, struct grant *grant)
+{
+    struct grant parsed = {.priority = 1, .log_level = 1};
+    if (!(text = read_version(text)))
+        return 1;
+    for (unsigned number = 2; *text; number++) {
+        struct line line;
+        text = read_line(text, &line);
+        if (!apply_line(&line, &parsed))
+            return number;
+    }
+    *grant = parsed;
+    return 0;
+}
+
+/* A number in C's notation, then perhaps k, m or g. Junk reads as 0, which means unset. */
+static uint64_t parse_amount(const char *text)
+{
+    static const char units[] = "kKmMgG";
+    if (!text)
+        return 0;
+    bool hex = strncasecmp(text, "0x", 2) == 0;
+    uint64_t value;
+    const char *end = read_digits(hex ? text + 2 : text, hex ? 16 : *text == '0' ? 8 : 10, &value);
+    if (!end || !*end)
+        return end ? value : 0;
+    const char *unit = strchr(units, *end);
+    if (!unit || end[1] ||
+        __builtin_mul_overflow(value, 1ULL << 10 * ((unit - units) / 2 + 1), &value))
+        return 0;
+    return value;
+}
+
+static uint64_t card_amount(char *(*lookup)(const char *name), const char *variable, unsigned card)
+{
+    char name[64];
+    snprintf(name, sizeof name, "%s_%u", variable, card);
+    uint64_t amount = parse_amount(lookup(name));
+    return amount ? amount : parse_amount(lookup(variable));
+}
+
+bool grant_from_environment(char *(*lookup)(const char *name), struct grant *grant)
+{
+    bool limited = false;
+    *grant = (struct grant){.n_cards = USAGE_CARDS, .priority = 1, .log_level = 2};
+    for (unsigned i = 0; i < USAGE_CARDS; i++) {
+        uint64_t bytes = card_amount(lookup, "CUDA_DEVICE_MEMORY_LIMIT", i);
+        uint64_t share = card_amount(lookup, "CUDA_DEVICE_SM_LIMIT", i);
+        grant->cards[i].bytes = bytes ? bytes : UNLIMITED;
+        grant->cards[i].share = share < 100 ? (unsigned)share : 0;
+        limited |= bytes || grant->cards[i].share;
+    }
+    parse_policy(lookup("GPU_CORE_UTILIZATION_POLICY"), &grant->policy);
+    parse_int(lookup("LIBCUDA_LOG_LEVEL"), &grant->log_level);
+    return limited;
+}
+
+const char *contention_name(enum contention contention)
+{
+    static const char *const names[] = {"shared", "alone", "outranked"};
+    return names[contention];
+}
+
+void contention_parse(const char *text, const struct grant *grant, uint64_t now,
+                      enum contention cards[USAGE_CARDS])
+{
+    for (unsigned i = 0; i < USAGE_CARDS; i++)
+        cards[i] = CONTENTION_SHARED;
+    bool fresh = false;
+    for (text = read_version(text); text && *text;) {
+        struct line line;
+        uint64_t until;
+        text = read_line(text, &line);
+        if (strcmp(line.words[0], "until") == 0)
+            fresh = parse_number(line.words[1], UINT64_MAX, &until) && now < until;
+        int card =
+            fresh && strcmp(line.words[0], "card") == 0 ? grant_find(grant, line.words[1]) : -1;
+        for (unsigned state = 0; card >= 0 && state <= CONTENTION_OUTRANKED; state++)
+            if (strcmp(line.words[2], contention_name(state)) == 0)
+                cards[card] = state;
+    }
+}

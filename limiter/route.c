@@ -1,0 +1,94 @@
+/* Hands out our hooks to programs that look the driver's functions up at run time. */
+#include <dlfcn.h>
+#include <string.h>
+
+#include "driver.h"
+#include "log.h"
+
+#define AS_HOOK(name, since) {(void *)(name), since},
+static const struct hook {
+    void *function;
+    int since;
+} hooks[] = {HOOKS(AS_HOOK)}; /* Indexed by enum entry. */
+
+enum { N_HOOKS = sizeof hooks / sizeof *hooks };
+
+/* The hook for what cuGetProcAddress means by these arguments, or -1. */
+static int choose(const char *name, int version, uint64_t flags)
+{
+    size_t length = strlen(name);
+    int chosen = -1;
+    for (int i = 0; i < N_HOOKS; i++) {
+        const char *exported = driver_name(i);
+        if (strncmp(exported, name, length) != 0 || (exported[length] && exported[length] != '_'))
+            continue;
+        if (hooks[i].since <= version &&
+            (flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM || !strstr(exported, "_ptsz")))
+            chosen = i;
+    }
+    return chosen;
+}
+
+static CUresult substitute(CUresult result, const char *name, void **function, int version,
+                           uint64_t flags)
+{
+    int hook = result || !function || !*function ? -1 : choose(name, version, flags);
+    if (hook < 0)
+        return result;
+    /* A newer CUDA may have given the name other parameters, which our hook would garble. */
+    void *real = driver_find(hook, true);
+    if (real && (version <= ENTRIES_CUDA_VERSION || *function == real))
+        *function = hooks[hook].function;
+    else
+        log_at(LOG_ERROR, "%s of CUDA %d is unknown to this limiter, and is not limited", name,
+               version);
+    return result;
+}
+
+CUresult cuGetProcAddress(const char *name, void **function, int version, uint64_t flags)
+{
+    return substitute(REAL(cuGetProcAddress)(name, function, version, flags), name, function,
+                      version, flags);
+}
+
+CUresult cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags,
+                             CUdriverProcAddressQueryResult *status)
+{
+    return substitute(REAL(cuGetProcAddress_v2)(name, function, version, flags, status), name,
+                      function, version, flags);
+}
+
+/* AddressSanitizer calls dlsym before instrumented code can run, so that build leaves it alone. */
+#ifndef LIMITER_SANITIZED
+
+static int hook_named(const char *name)
+{
+    if (strncmp(name, "cu", 2) == 0 || strncmp(name, "nvml", 4) == 0)
+        for (int i = 0; i < N_HOOKS; i++)
+            if (strcmp(driver_name(i), name) == 0)
+                return i;
+    return -1;
+}
+
+__attribute__((noinline)) static void *find_hooked(void *handle, const char *name, int hook)
+{
+    void *real = driver_find(hook, false);
+    void *found = driver_dlsym()(handle, name);
+    /* Our export must not make a program believe in a function that the driver lacks. */
+    if (found == hooks[hook].function && !real)
+        return driver_dlsym()(RTLD_NEXT, name);
+    return found && found == real ? hooks[hook].function : found;
+}
+
+/* The C library tells the caller from the return address, and RTLD_NEXT and RTLD_DEFAULT depend on
+ * it. The last call must therefore compile to a jump: this file is always built with -O2.
+ */
+__attribute__((visibility("default"))) void *dlsym(void *restrict handle, const char *restrict name)
+{
+    int hook = handle == RTLD_NEXT ? -1 : hook_named(name); // NOLINT(performance-no-int-to-ptr)
+    if (hook >= 0)
+        return find_hooked(handle, name, hook);
+    return driver_dlsym()(handle, name);
+}
+
+#endif
