@@ -1,0 +1,31 @@
+/* Whole files and folders. Errors name the path. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/error.h"
+#include "base/text.h"
+
+/* Adds a file's bytes to `out`. Fails, with errno set, on a file of more than `most` bytes. */
+int file_read(const char *path, size_t most, struct buf *out, struct error *err);
+
+/* Puts new contents at `path` in one step. Whoever has the old file open keeps the old bytes. */
+int file_replace(const char *path, const void *bytes, size_t length, mode_t mode,
+                 struct error *err);
+
+/* Makes a folder and its parents. */
+int file_make_folder(const char *path, mode_t mode, struct error *err);
+
+/* Removes a tree, following no link. An absent one is no error. */
+int file_remove_tree(const char *path, struct error *err);
+
+/* Adds a folder's names in order, but for those that start with a dot. An absent one has none. */
+void file_list(const char *path, struct strings *out);
+
+bool file_exists(const char *path);
+
+/* Joins two paths with one slash. The caller frees the result. */
+char *path_join(const char *head, const char *tail);
+
+/* All but the last part of a path, or ".". The caller frees the result. */
+char *path_folder(const char *path);

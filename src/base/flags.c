@@ -1,0 +1,51 @@
+#include "base/flags.h"
+
+#include <stdio.h>
+
+static void print_help(const struct usage *usage)
+{
+    printf("Usage: kerf %s [flags]\n\n%s\n\nFlags:\n", usage->command, usage->about);
+    for (const struct flag *flag = usage->flags; flag->name; flag++) {
+        AUTO_FREE char *left = xprintf("--%s %s", flag->name, flag->placeholder);
+        printf("  %-31s %s", left, flag->help);
+        if (flag->value && *flag->value && **flag->value)
+            printf(" [%s]", *flag->value);
+        putchar('\n');
+    }
+    printf("\nExamples:\n%s", usage->examples);
+}
+
+static const struct flag *find(const struct flag *flag, const char *name, size_t length)
+{
+    for (; flag->name; flag++)
+        if (strlen(flag->name) == length && strncmp(flag->name, name, length) == 0)
+            return flag;
+    return NULL;
+}
+
+int flags_parse(const struct usage *usage, int argc, char **argv, struct error *err)
+{
+    for (int i = 1; i < argc; i++) {
+        if (streq(argv[i], "--help") || streq(argv[i], "-h")) {
+            print_help(usage);
+            return 1;
+        }
+    }
+    for (int i = 1; i < argc; i++) {
+        const char *word = argv[i];
+        size_t length = strcspn(word, "=");
+        const struct flag *flag =
+            text_starts(word, "--") ? find(usage->flags, word + 2, length - 2) : NULL;
+        if (!flag)
+            return error_set(err, "unknown argument \"%.64s\"; see kerf %s --help", word,
+                             usage->command);
+        const char *value = word + length + 1;
+        if (!word[length] && (++i == argc || text_starts(value = argv[i], "--")))
+            return error_set(err, "--%s needs a value: %s", flag->name, flag->placeholder);
+        if (flag->list)
+            strings_add(flag->list, value);
+        else
+            *flag->value = value;
+    }
+    return 0;
+}

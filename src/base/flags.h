@@ -1,0 +1,19 @@
+/* Command lines: `--name value` or `--name=value`, described by a table that also gives --help. */
+#pragma once
+
+#include "base/error.h"
+#include "base/text.h"
+
+struct flag {
+    const char *name, *placeholder, *help;
+    const char **value;   /* holds the default beforehand */
+    struct strings *list; /* in place of `value`, for a flag that may be repeated */
+};
+
+struct usage {
+    const char *command, *about, *examples;
+    const struct flag *flags; /* ends with a zeroed row */
+};
+
+/* Reads argv[1...]. Yields 1 after printing the help, which `--help` or `-h` asks for. */
+int flags_parse(const struct usage *usage, int argc, char **argv, struct error *err);

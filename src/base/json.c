@@ -1,0 +1,261 @@
+#include "base/json.h"
+
+#include <yajl/yajl_parse.h>
+
+#include "base/buf.h"
+#include "base/text.h"
+
+struct frame {
+    json_t *container;
+    const struct json_shape *shape;
+    bool streamed;
+};
+
+struct json_reader {
+    yajl_handle parser;
+    json_item_fn *item;
+    void *arg;
+    json_t *root;
+    const char *refusal;
+    size_t values, values_before_item;
+
+    struct frame stack[JSON_MAX_DEPTH];
+    int depth;
+    int skipped_depth; /* open containers within a value that is not kept */
+
+    /* What the last key said about the value that comes next. */
+    struct buf key;
+    struct json_shape next;
+    bool skip_next;
+};
+
+static bool skipping(const struct json_reader *reader)
+{
+    return reader->skipped_depth || reader->skip_next;
+}
+
+static int refuse(struct json_reader *reader, const char *why)
+{
+    reader->refusal = why;
+    return 0;
+}
+
+/* Takes `value` and hangs it in its parent. */
+static int attach(struct json_reader *reader, json_t *value)
+{
+    struct frame *top = reader->depth ? &reader->stack[reader->depth - 1] : NULL;
+    if (!top)
+        reader->root = value;
+    else if (json_is_array(top->container))
+        json_array_append_new(top->container, value);
+    else
+        json_object_setn_new_nocheck(top->container, buf_text(&reader->key), reader->key.length,
+                                     value);
+    return ++reader->values <= JSON_MAX_VALUES || refuse(reader, "made of more than 200000 values");
+}
+
+static int finish_value(struct json_reader *reader)
+{
+    reader->skip_next = false;
+    struct frame *top = reader->depth ? &reader->stack[reader->depth - 1] : NULL;
+    if (top && top->streamed && json_array_size(top->container)) {
+        reader->item(reader->arg, json_array_get(top->container, 0));
+        json_array_clear(top->container);
+        reader->values = reader->values_before_item;
+    }
+    return 1;
+}
+
+static int scalar(struct json_reader *reader, json_t *value)
+{
+    return attach(reader, value) && finish_value(reader);
+}
+
+static int on_null(void *arg)
+{
+    return skipping(arg) ? finish_value(arg) : scalar(arg, json_null());
+}
+
+static int on_boolean(void *arg, int value)
+{
+    return skipping(arg) ? finish_value(arg) : scalar(arg, json_boolean(value));
+}
+
+static int on_number(void *arg, const char *digits, size_t length)
+{
+    if (skipping(arg))
+        return finish_value(arg);
+    AUTO_FREE char *text = xstrndup(digits, length);
+    int64_t whole;
+    if (text_to_int(text, INT64_MIN, INT64_MAX, &whole))
+        return scalar(arg, json_integer(whole));
+    json_t *real = json_real(strtod(text, NULL));
+    return scalar(arg, real ? real : json_null());
+}
+
+static int on_string(void *arg, const unsigned char *bytes, size_t length)
+{
+    if (skipping(arg))
+        return finish_value(arg);
+    json_t *value = memchr(bytes, 0, length) ? NULL : json_stringn((const char *)bytes, length);
+    if (value)
+        return scalar(arg, value);
+    /* A NUL or half a surrogate pair would cut the text short, or fail it when it is written. */
+    AUTO(buf) text = {0};
+    for (size_t i = 0; i < length; i++)
+        buf_add(&text, bytes[i] ? (const char *)&bytes[i] : "?", 1);
+    text_make_printable(text.data);
+    return scalar(arg, json_string(text.data));
+}
+
+static const struct json_shape *find_key(const struct json_shape *row, const char *key,
+                                         size_t length)
+{
+    for (; row->key; row++) {
+        size_t n = strlen(row->key);
+        bool open = n && row->key[n - 1] == '*';
+        if ((open ? length >= n - 1 : length == n) && memcmp(key, row->key, n - open) == 0)
+            return row;
+    }
+    return NULL;
+}
+
+static int on_key(void *arg, const unsigned char *key, size_t length)
+{
+    static const struct json_shape everything = {0};
+    struct json_reader *reader = arg;
+    if (reader->skipped_depth)
+        return 1;
+    const struct json_shape *shape = reader->stack[reader->depth - 1].shape;
+    const struct json_shape *row = shape ? find_key(shape, (const char *)key, length) : &everything;
+    reader->skip_next = !row;
+    if (row) {
+        reader->next = *row;
+        buf_clear(&reader->key);
+        buf_add(&reader->key, key, length);
+    }
+    return 1;
+}
+
+static int open_container(struct json_reader *reader, bool is_array)
+{
+    if (reader->depth + reader->skipped_depth >= JSON_MAX_DEPTH)
+        return refuse(reader, "nested more than 100 deep");
+    if (skipping(reader)) {
+        reader->skipped_depth++;
+        return 1;
+    }
+    struct frame frame = {is_array ? json_array() : json_object(), reader->next.inside,
+                          is_array && reader->next.streamed && reader->item};
+    if (reader->depth && json_is_array(reader->stack[reader->depth - 1].container)) {
+        frame.shape = reader->stack[reader->depth - 1].shape;
+        frame.streamed = false;
+    }
+    if (!attach(reader, frame.container))
+        return 0;
+    if (frame.streamed)
+        reader->values_before_item = reader->values;
+    reader->stack[reader->depth++] = frame;
+    return 1;
+}
+
+static int on_object(void *arg)
+{
+    return open_container(arg, false);
+}
+
+static int on_array(void *arg)
+{
+    return open_container(arg, true);
+}
+
+static int on_close(void *arg)
+{
+    struct json_reader *reader = arg;
+    if (reader->skipped_depth)
+        reader->skipped_depth--;
+    else
+        reader->depth--;
+    return finish_value(reader);
+}
+
+struct json_reader *json_reader_new(const struct json_shape *shape, json_item_fn *item, void *arg)
+{
+    static const yajl_callbacks callbacks = {
+        .yajl_null = on_null,
+        .yajl_boolean = on_boolean,
+        .yajl_number = on_number,
+        .yajl_string = on_string,
+        .yajl_start_map = on_object,
+        .yajl_map_key = on_key,
+        .yajl_end_map = on_close,
+        .yajl_start_array = on_array,
+        .yajl_end_array = on_close,
+    };
+    struct json_reader *reader = NEW(json_reader);
+    reader->parser = yajl_alloc(&callbacks, NULL, reader);
+    /* The strings that are kept are checked in on_string; the rest need not be. */
+    yajl_config(reader->parser, yajl_dont_validate_strings, 1);
+    reader->next.inside = shape;
+    reader->item = item;
+    reader->arg = arg;
+    return reader;
+}
+
+static int check(struct json_reader *reader, yajl_status status, struct error *err)
+{
+    if (status == yajl_status_ok)
+        return 0;
+    if (reader->refusal)
+        return error_set(err, "JSON is %s", reader->refusal);
+    unsigned char *why = yajl_get_error(reader->parser, 0, NULL, 0);
+    error_write(err, "JSON %s", text_trim((char *)why));
+    yajl_free_error(reader->parser, why);
+    return -1;
+}
+
+int json_reader_feed(struct json_reader *reader, const char *bytes, size_t length,
+                     struct error *err)
+{
+    return check(reader, yajl_parse(reader->parser, (const unsigned char *)bytes, length), err);
+}
+
+json_t *json_reader_finish(struct json_reader *reader, struct error *err)
+{
+    if (check(reader, yajl_complete_parse(reader->parser), err) < 0)
+        return NULL;
+    return MOVE(reader->root);
+}
+
+void json_reader_free(struct json_reader *reader)
+{
+    if (!reader)
+        return;
+    yajl_free(reader->parser);
+    json_decref(reader->root);
+    buf_done(&reader->key);
+    free(reader);
+}
+
+json_t *json_read(const char *bytes, size_t length, const struct json_shape *shape,
+                  struct error *err)
+{
+    struct json_reader *reader = json_reader_new(shape, NULL, NULL);
+    json_t *root = NULL;
+    if (json_reader_feed(reader, bytes, length, err) == 0)
+        root = json_reader_finish(reader, err);
+    json_reader_free(reader);
+    return root;
+}
+
+json_t *json_follow(const json_t *root, const char *const *keys)
+{
+    json_t *value = json_object_get(root, *keys);
+    return keys[1] ? json_follow(value, keys + 1) : value;
+}
+
+char *json_write(const json_t *value)
+{
+    char *text = json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY);
+    return text ? text : xstrdup("null");
+}

@@ -1,0 +1,66 @@
+/*
+ * JSON is read as a stream, and only the parts named by a shape become a (jansson) tree. So the
+ * cost of an object does not depend on the fields that nobody reads.
+ */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/error.h"
+
+#define AUTO_JSON json_auto_t
+
+enum {
+    JSON_MAX_DEPTH = 100,
+    JSON_MAX_VALUES = 200000, /* kept at one time; a value that is skipped does not count */
+};
+
+/*
+ * The keys to keep of an object, or of each object in an array. The list ends with a zeroed row.
+ * A NULL shape keeps everything.
+ */
+struct json_shape {
+    const char *key; /* a final '*' matches any rest */
+    const struct json_shape *inside;
+    bool streamed; /* an array whose elements go to the reader's callback one by one */
+};
+
+/* Rows for a shape at file scope: all of a key's value, or only these rows of it. */
+// clang-format off
+#define KEEP(name) {.key = (name)}
+#define SHAPE(name, ...) {.key = (name), .inside = (const struct json_shape[]){__VA_ARGS__, {0}}}
+// clang-format on
+
+/* Lends one element of a streamed array. */
+typedef void json_item_fn(void *arg, json_t *item);
+
+struct json_reader;
+struct json_reader *json_reader_new(const struct json_shape *shape, json_item_fn *item, void *arg);
+int json_reader_feed(struct json_reader *reader, const char *bytes, size_t length,
+                     struct error *err);
+
+/* Ends the input. The caller owns the result. */
+json_t *json_reader_finish(struct json_reader *reader, struct error *err);
+void json_reader_free(struct json_reader *reader);
+
+/* Reads one whole document. The caller owns the result. */
+json_t *json_read(const char *bytes, size_t length, const struct json_shape *shape,
+                  struct error *err);
+
+/* Follow keys down from `root`. They yield NULL, or 0, where the path or the type differs. */
+#define json_at(root, ...) json_follow(root, (const char *const[]){__VA_ARGS__, NULL})
+#define json_text_at(root, ...) json_string_value(json_at(root, __VA_ARGS__))
+#define json_int_at(root, ...) json_integer_value(json_at(root, __VA_ARGS__))
+json_t *json_follow(const json_t *root, const char *const *keys);
+
+/* `for_each_json(item, array)` visits nothing unless `array` is an array. */
+#define for_each_json(item, array)                                                           \
+    for (struct json_cursor item##_at = {array, 0}; item##_at.items; item##_at.items = NULL) \
+        for (json_t * (item); ((item) = json_array_get(item##_at.items, item##_at.next++));)
+struct json_cursor {
+    const json_t *items;
+    size_t next;
+};
+
+/* Compact text, with keys in the order of their insertion. The caller frees it. */
+char *json_write(const json_t *value);

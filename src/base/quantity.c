@@ -1,0 +1,74 @@
+#include "base/quantity.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+
+#include "base/text.h"
+
+static const struct suffix {
+    const char *text;
+    int tens, twos;
+} suffixes[] = {
+    {"", 0, 0},    {"n", -9, 0},  {"u", -6, 0},  {"m", -3, 0},  {"k", 3, 0},   {"M", 6, 0},
+    {"G", 9, 0},   {"T", 12, 0},  {"P", 15, 0},  {"E", 18, 0},  {"Ki", 0, 10}, {"Mi", 0, 20},
+    {"Gi", 0, 30}, {"Ti", 0, 40}, {"Pi", 0, 50}, {"Ei", 0, 60},
+};
+
+static bool read_suffix(const char *text, struct suffix *ret)
+{
+    for (size_t i = 0; i < LENGTH(suffixes); i++) {
+        if (streq(text, suffixes[i].text)) {
+            *ret = suffixes[i];
+            return true;
+        }
+    }
+    int64_t tens;
+    if (tolower((unsigned char)*text) != 'e' ||
+        !text_to_int(text + 1 + (text[1] == '+'), -99, 99, &tens))
+        return false;
+    *ret = (struct suffix){.tens = (int)tens};
+    return true;
+}
+
+int quantity_parse_milli(const char *text, int64_t *ret, struct error *err)
+{
+    bool negative = *text == '-', in_fraction = false;
+    text += *text == '-' || *text == '+';
+    unsigned __int128 value = 0;
+    int tens = 3, digits = 0;
+    for (; isdigit((unsigned char)*text) || (*text == '.' && !in_fraction); text++) {
+        if (*text == '.') {
+            in_fraction = true;
+            continue;
+        }
+        value = value * 10 + (unsigned)(*text - '0');
+        tens -= in_fraction;
+        if (++digits > 40 || value > UINT64_MAX)
+            return error_set(err, "too many digits");
+    }
+    struct suffix suffix;
+    if (!digits)
+        return error_set(err, "not a number");
+    if (!read_suffix(text, &suffix))
+        return error_set(err, "unknown suffix");
+    value <<= suffix.twos;
+    for (tens += suffix.tens; tens < 0; tens++)
+        value = (value + 9) / 10;
+    for (; tens > 0 && value <= INT64_MAX; tens--)
+        value *= 10;
+    if (value > INT64_MAX)
+        return error_set(err, "too large");
+    *ret = negative ? -(int64_t)value : (int64_t)value;
+    return 0;
+}
+
+int quantity_parse_whole(const char *text, int64_t least, int64_t most, int64_t *ret,
+                         struct error *err)
+{
+    int64_t milli;
+    if (quantity_parse_milli(text, &milli, err) < 0 || milli % 1000 || milli / 1000 < least ||
+        milli / 1000 > most)
+        return error_set(err, "must be an integer between %" PRId64 " and %" PRId64, least, most);
+    *ret = milli / 1000;
+    return 0;
+}

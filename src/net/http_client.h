@@ -1,0 +1,40 @@
+/* HTTP and HTTPS requests on the loop. Servers are always verified, unless `insecure` says not. */
+#pragma once
+
+#include "base/buf.h"
+
+struct http_tls {
+    char *ca;         /* PEM; NULL for the system's */
+    char *cert, *key; /* PEM, for a client certificate */
+    bool insecure;
+};
+
+struct http_response {
+    int status;          /* 0 when no whole reply came */
+    const char *failure; /* why, in that case */
+    struct buf body;     /* unless it went to `chunk` */
+    int retry_after;     /* seconds, from the header */
+};
+
+/* Nothing that it points to need outlive http_send(). */
+struct http_request {
+    const char *method, *url, *token, *content_type, *body;
+    const char *connect_to; /* "host:port" to dial in place of the URL's, which TLS still checks */
+    const char *proxy;      /* NULL follows the environment; "" uses none */
+    const struct http_tls *tls;
+    int64_t timeout_ms; /* for the whole exchange */
+    int64_t idle_ms;    /* the longest silence; 0 for no limit */
+
+    /* Takes the body of a 200 reply as it arrives. Yielding -1 ends the call with status 0. */
+    int (*chunk)(void *arg, const char *bytes, size_t length);
+
+    /* Called once, from the loop, unless the call is cancelled. */
+    void (*done)(void *arg, const struct http_response *response);
+    void *arg;
+};
+
+enum { HTTP_MAX_REPLY = 16 << 20 }; /* for a body that is not streamed */
+
+/* The call is valid until `done` starts. Do not cancel a call from within `chunk`. */
+struct http_call *http_send(const struct http_request *request);
+void http_cancel(struct http_call *call);

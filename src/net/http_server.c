@@ -1,0 +1,162 @@
+#include "net/http_server.h"
+
+#include <errno.h>
+#include <event2/buffer.h>
+#include <event2/bufferevent_ssl.h>
+#include <event2/listener.h>
+#include <netinet/tcp.h>
+#include <openssl/ssl.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "net/certificate.h"
+#include "net/loop.h"
+
+struct http_server {
+    struct http_listener config;
+    struct evhttp *http;
+    SSL_CTX *tls;
+};
+
+static void send_body(struct evhttp_request *request, int status, const char *type,
+                      const char *text)
+{
+    evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Type", type);
+    evbuffer_add(evhttp_request_get_output_buffer(request), text, strlen(text));
+    evhttp_send_reply(request, status, NULL, NULL);
+}
+
+void http_reply(struct evhttp_request *request, int status, const char *text)
+{
+    send_body(request, status, "text/plain; charset=utf-8", text);
+}
+
+void http_reply_json(struct evhttp_request *request, json_t *body)
+{
+    AUTO_FREE char *text = json_write(body);
+    json_decref(body);
+    send_body(request, 200, "application/json", text);
+}
+
+json_t *http_read_json(struct evhttp_request *request, const struct json_shape *shape)
+{
+    struct evbuffer *input = evhttp_request_get_input_buffer(request);
+    size_t length = evbuffer_get_length(input);
+    struct error err;
+    json_t *body = json_read(length ? (char *)evbuffer_pullup(input, -1) : "", length, shape, &err);
+    evbuffer_drain(input, length);
+    if (!body)
+        http_reply(request, 400, err.text);
+    return body;
+}
+
+static void route(struct evhttp_request *request, void *arg)
+{
+    const struct http_server *server = arg;
+    const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
+    for (const struct http_route *row = server->config.routes; row->path; row++) {
+        if (!streq(row->path, path))
+            continue;
+        if (row->method == evhttp_request_get_command(request))
+            row->handle(server->config.arg, request);
+        else
+            http_reply(request, 405, "method not allowed\n");
+        return;
+    }
+    http_reply(request, 404, "not found\n");
+}
+
+static struct bufferevent *accept_tls(struct event_base *base, void *arg)
+{
+    const struct http_server *server = arg;
+    return bufferevent_openssl_socket_new(base, -1, SSL_new(server->tls), BUFFEREVENT_SSL_ACCEPTING,
+                                          BEV_OPT_CLOSE_ON_FREE);
+}
+
+static bool is_loopback(const struct sockaddr_storage *address)
+{
+    if (address->ss_family == AF_INET6)
+        return IN6_IS_ADDR_LOOPBACK(&((const struct sockaddr_in6 *)address)->sin6_addr);
+    return ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr) >> 24 == 127;
+}
+
+static bool has_ipv6(void)
+{
+    int fd = socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    return fd >= 0 && close(fd) == 0;
+}
+
+static struct evconnlistener *listen_on(const struct http_listener *config, struct error *err)
+{
+    const char *text = config->address, *colon = strrchr(text, ':');
+    AUTO_FREE char *full = xprintf("%s%s",
+                                   *text != ':' ? ""
+                                   : has_ipv6() ? "[::]"
+                                                : "0.0.0.0",
+                                   text);
+    struct sockaddr_storage address;
+    int length = sizeof address;
+    int64_t port;
+    if (!colon || !text_to_int(colon + 1, 1, 65535, &port) ||
+        evutil_parse_sockaddr_port(full, (struct sockaddr *)&address, &length) < 0) {
+        error_write(err, "\"%.64s\" is not IP:PORT or :PORT", text);
+        errno = EINVAL;
+        return NULL;
+    }
+    if (config->loopback_only && !is_loopback(&address)) {
+        error_write(err, "%s is not a loopback address", text);
+        errno = EINVAL;
+        return NULL;
+    }
+    struct evconnlistener *listener = evconnlistener_new_bind(
+        loop_base(), NULL, NULL, LEV_OPT_REUSEABLE | LEV_OPT_CLOSE_ON_EXEC | LEV_OPT_CLOSE_ON_FREE,
+        1024, (struct sockaddr *)&address, length);
+    int cause = errno, on = 1;
+    if (listener) /* accepted sockets inherit this; without it each reply waits 40 ms */
+        setsockopt(evconnlistener_get_fd(listener), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    else
+        error_write(err, "cannot listen on %s: %s", text, strerror(cause));
+    errno = cause;
+    return listener;
+}
+
+static SSL_CTX *new_tls(void)
+{
+    SSL_CTX *tls = SSL_CTX_new(TLS_server_method());
+    SSL_CTX_set_min_proto_version(tls, TLS1_2_VERSION);
+    SSL_CTX_set_mode(tls, SSL_MODE_RELEASE_BUFFERS);
+    return tls;
+}
+
+struct http_server *http_server_start(const struct http_listener *listener, struct error *err)
+{
+    struct evconnlistener *socket = listen_on(listener, err);
+    if (!socket)
+        return NULL;
+    struct http_server *server = NEW(http_server);
+    server->config = *listener;
+    server->http = evhttp_new(loop_base());
+    evhttp_set_max_body_size(server->http, (ev_ssize_t)listener->max_body);
+    evhttp_set_max_headers_size(server->http, HTTP_MAX_HEADERS);
+    evhttp_set_timeout(server->http, HTTP_IDLE_SECONDS);
+    evhttp_set_gencb(server->http, route, server);
+    if (listener->tls) {
+        server->tls = new_tls();
+        evhttp_set_bevcb(server->http, accept_tls, server);
+    }
+    evhttp_bind_listener(server->http, socket);
+    return server;
+}
+
+int http_server_set_certificate(struct http_server *server, const char *cert, const char *key,
+                                struct error *err)
+{
+    SSL_CTX *tls = new_tls();
+    if (certificate_use(tls, cert, key, err) < 0) {
+        SSL_CTX_free(tls);
+        return -1;
+    }
+    SSL_CTX_free(server->tls);
+    server->tls = tls;
+    return 0;
+}

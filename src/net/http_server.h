@@ -1,0 +1,39 @@
+/* A small HTTP or HTTPS server with a table of routes. */
+#pragma once
+
+#include <event2/http.h>
+
+#include "base/json.h"
+
+enum { HTTP_MAX_HEADERS = 16 << 10, HTTP_IDLE_SECONDS = 120 };
+
+/* A handler answers each request once, at once or later, with an http_reply function. */
+struct http_route {
+    enum evhttp_cmd_type method;
+    const char *path;
+    void (*handle)(void *arg, struct evhttp_request *request);
+};
+
+struct http_listener {
+    const char *address;             /* "HOST:PORT", "[V6]:PORT", or ":PORT" for all addresses */
+    const struct http_route *routes; /* ends with a zeroed row */
+    void *arg;
+    size_t max_body;
+    bool tls;           /* handshakes fail until http_server_set_certificate() */
+    bool loopback_only; /* refuse any other address */
+};
+
+/* On failure errno is EADDRINUSE if the port is taken. A server lasts as long as the process. */
+struct http_server *http_server_start(const struct http_listener *listener, struct error *err);
+
+/* Takes PEM. Connections that are open keep the certificate that they began with. */
+int http_server_set_certificate(struct http_server *server, const char *cert, const char *key,
+                                struct error *err);
+
+/* The request's body, which the caller owns. If it is not JSON, answers 400 and yields NULL. */
+json_t *http_read_json(struct evhttp_request *request, const struct json_shape *shape);
+
+void http_reply(struct evhttp_request *request, int status, const char *text);
+
+/* Answers 200, and takes `body`. */
+void http_reply_json(struct evhttp_request *request, json_t *body);

@@ -1,0 +1,141 @@
+#include "net/loop.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "base/log.h"
+
+struct event_base *loop_base(void)
+{
+    static struct event_base *base;
+    if (!base) {
+        signal(SIGPIPE, SIG_IGN);
+        base = event_base_new();
+    }
+    return base;
+}
+
+struct stop {
+    loop_fn *on_signal;
+    void *arg;
+};
+
+static void on_stop_signal(evutil_socket_t number, UNUSED short what, void *arg)
+{
+    struct stop *stop = arg;
+    loop_fn *first = stop->on_signal;
+    stop->on_signal = NULL;
+    log_info("stopping on SIG%s", sigabbrev_np(number));
+    if (first)
+        first(stop->arg);
+    else
+        loop_stop();
+}
+
+void loop_run(loop_fn *on_signal, void *arg)
+{
+    struct stop stop = {on_signal, arg};
+    struct event *term = evsignal_new(loop_base(), SIGTERM, on_stop_signal, &stop);
+    struct event *interrupt = evsignal_new(loop_base(), SIGINT, on_stop_signal, &stop);
+    event_add(term, NULL);
+    event_add(interrupt, NULL);
+    event_base_dispatch(loop_base());
+    event_free(term);
+    event_free(interrupt);
+}
+
+void loop_stop(void)
+{
+    event_base_loopbreak(loop_base());
+}
+
+struct timer {
+    struct event *event;
+    loop_fn *fire;
+    void *arg;
+    int64_t due;
+};
+
+static void on_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *arg)
+{
+    struct timer *timer = arg;
+    timer->fire(timer->arg);
+}
+
+struct timer *timer_new(loop_fn *fire, void *arg)
+{
+    struct timer *timer = NEW(timer);
+    *timer = (struct timer){evtimer_new(loop_base(), on_timer, timer), fire, arg, 0};
+    return timer;
+}
+
+void timer_set(struct timer *timer, int64_t delay_ms)
+{
+    delay_ms = max64(delay_ms, 0);
+    timer->due = now_ms() + delay_ms;
+    evtimer_add(timer->event, (&(struct timeval){delay_ms / 1000, delay_ms % 1000 * 1000}));
+}
+
+void timer_set_by(struct timer *timer, int64_t delay_ms)
+{
+    if (!evtimer_pending(timer->event, NULL) || now_ms() + delay_ms < timer->due)
+        timer_set(timer, delay_ms);
+}
+
+void timer_cancel(struct timer *timer)
+{
+    evtimer_del(timer->event);
+}
+
+void timer_free(struct timer *timer)
+{
+    if (timer)
+        event_free(timer->event);
+    free(timer);
+}
+
+struct job {
+    loop_fn *work, *done;
+    void *arg;
+    struct timer *deadline;
+    struct event *finished;
+    pthread_t thread;
+    int fd;
+};
+
+static void *run_job(void *arg)
+{
+    struct job *job = arg;
+    job->work(job->arg);
+    eventfd_write(job->fd, 1);
+    return NULL;
+}
+
+static void finish_job(UNUSED evutil_socket_t fd, UNUSED short what, void *arg)
+{
+    struct job *job = arg;
+    pthread_join(job->thread, NULL);
+    timer_free(job->deadline);
+    event_free(job->finished);
+    close(job->fd);
+    job->done(job->arg);
+    free(job);
+}
+
+void loop_offload(loop_fn *work, loop_fn *done, loop_fn *late, int64_t deadline_ms, void *arg)
+{
+    struct job *job = NEW(job);
+    *job = (struct job){.work = work, .done = done, .arg = arg, .fd = eventfd(0, EFD_CLOEXEC)};
+    if (job->fd < 0 || pthread_create(&job->thread, NULL, run_job, job) != 0) {
+        log_error("cannot start a thread: out of processes or descriptors");
+        abort();
+    }
+    job->finished = event_new(loop_base(), job->fd, EV_READ, finish_job, job);
+    event_add(job->finished, NULL);
+    if (late) {
+        job->deadline = timer_new(late, arg);
+        timer_set(job->deadline, deadline_ms);
+    }
+}

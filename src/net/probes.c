@@ -1,0 +1,51 @@
+#include "net/probes.h"
+
+#include <errno.h>
+
+#include "base/log.h"
+#include "base/metrics.h"
+#include "net/http_server.h"
+
+static void healthz(UNUSED void *arg, struct evhttp_request *request)
+{
+    http_reply(request, 200, "ok\n");
+}
+
+static void readyz(void *arg, struct evhttp_request *request)
+{
+    const struct probes *probes = arg;
+    const char *reason = probes->not_ready(probes->arg);
+    AUTO_FREE char *text = xprintf("%s\n", reason ? reason : "ok");
+    http_reply(request, reason ? 503 : 200, text);
+}
+
+static void metrics(void *arg, struct evhttp_request *request)
+{
+    const struct probes *probes = arg;
+    AUTO(buf) out = {0};
+    metric_family(&out, "kerf_build_info", "gauge", "Always 1, with the version as a label.");
+    metric_sample(&out, "kerf_build_info", LABELS("version", KERF_VERSION), 1);
+    probes->metrics(probes->arg, &out);
+    http_reply(request, 200, buf_text(&out));
+}
+
+int probes_start(struct probes *probes, const char *address, const char *usual, struct error *err)
+{
+    static const struct http_route routes[] = {
+        {EVHTTP_REQ_GET, "/healthz", healthz},
+        {EVHTTP_REQ_GET, "/readyz", readyz},
+        {EVHTTP_REQ_GET, "/metrics", metrics},
+        {0},
+    };
+    if (streq(address, ""))
+        return 0;
+    struct http_listener listener = {
+        .address = address ? address : usual, .routes = routes, .arg = probes};
+    probes->server = http_server_start(&listener, err);
+    if (probes->server)
+        return 0;
+    if (address || errno != EADDRINUSE)
+        return error_wrap(err, "--listen");
+    log_warn("%s; serving no probes or metrics", err->text);
+    return 0;
+}

@@ -1,0 +1,18 @@
+/* /healthz, /readyz and /metrics. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/error.h"
+
+struct probes {
+    const char *(*not_ready)(void *arg); /* the reason, or NULL when ready */
+    void (*metrics)(void *arg, struct buf *out);
+    void *arg;
+    struct http_server *server;
+};
+
+/*
+ * Listens on `address`; "" means nowhere. If it is NULL, listens on `usual` and only warns when
+ * that port is taken, as it is when two daemons run on one host.
+ */
+int probes_start(struct probes *probes, const char *address, const char *usual, struct error *err);
