@@ -1,0 +1,33 @@
+/* Where the API server is and who we are, from a kubeconfig or from the pod's service account. */
+#pragma once
+
+#include "base/yaml.h"
+#include "net/http_client.h"
+
+enum credential { CREDENTIAL_CA, CREDENTIAL_CERT, CREDENTIAL_KEY, CREDENTIAL_TOKEN, N_CREDENTIALS };
+
+struct kube_config {
+    char *server;     /* with no final slash */
+    char *connect_to; /* set when TLS must check another name than the one dialled */
+    char *proxy;
+    char *token;
+    struct http_tls tls;
+    char *files[N_CREDENTIALS]; /* where those that can rotate are read from */
+};
+
+/* With no `path` it takes $KUBECONFIG, and without that the service account. */
+int kube_config_load(struct kube_config *config, const char *path, struct error *err);
+
+/* Takes the current context. Files are relative to `folder`, and are not read yet. */
+int kube_config_parse(struct kube_config *config, struct yaml *yaml, const char *folder,
+                      struct error *err);
+
+/* Reads the credentials' files again. One that cannot be read keeps its last contents. */
+int kube_config_refresh(struct kube_config *config, struct error *err);
+void kube_config_done(struct kube_config *config);
+
+/* The namespace of the pod that we run in, or kube-system outside one. */
+const char *kube_own_namespace(void);
+
+/* "host:port", with brackets around an IPv6 address. The caller frees it. */
+char *host_and_port(const char *host, const char *port);

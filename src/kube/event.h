@@ -1,0 +1,18 @@
+/* Kubernetes events. They are sent in the background and never hold other work up. */
+#pragma once
+
+#include "kube/client.h"
+
+struct subject {
+    const char *kind, *namespace, *name, *uid; /* a core kind; no namespace for a Node */
+};
+
+/* Names the sender. Until this is called, events only go to the log. */
+void events_start(struct kube *kube, const char *component, const char *host);
+
+/*
+ * Logs and sends an event, unless it repeats the subject's last one within five minutes. At most
+ * 20 are sent a second and 500 wait; more are dropped.
+ */
+void event_raise(struct kube *kube, struct subject subject, bool warning, const char *reason,
+                 const char *format, ...) PRINTF(5, 6);

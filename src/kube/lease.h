@@ -1,0 +1,31 @@
+/* Leases: holding one as a sign of life, and reading those of others. */
+#pragma once
+
+#include "kube/client.h"
+
+enum { LEASE_SECONDS = 40, LEASE_RENEW_MS = 10000 };
+
+/* For a Lease that only one process writes at a time. Nothing is written before lease_set(). */
+struct lease *lease_new(struct kube *kube, const char *namespace, const char *name,
+                        const char *holder);
+
+/* Makes the Lease go when this Node goes. */
+void lease_set_owner(struct lease *lease, const char *node_name, const char *node_uid);
+
+/* Takes the Lease and keeps renewing it, or releases it. */
+void lease_set(struct lease *lease, bool held);
+
+/* True once the API server has what lease_set() last asked for. */
+bool lease_is_written(const struct lease *lease);
+
+/* What a Lease object says; the strings are borrowed from it. */
+struct lease_state {
+    const char *name, *holder; /* no holder if it was released */
+    int64_t duration_ms;
+};
+
+extern const struct json_shape lease_shape[];
+struct lease_state lease_read(const json_t *object);
+
+/* The caller frees it. */
+char *lease_collection(const char *namespace);

@@ -1,0 +1,41 @@
+/*
+ * Follows a collection for as long as the process lives: lists it, watches from there, resumes
+ * from the last version or bookmark when the connection ends or falls silent, and lists again
+ * when that version has expired. It keeps no objects.
+ */
+#pragma once
+
+#include "kube/list.h"
+
+/* Objects are lent. The query's shape must keep metadata.resourceVersion. */
+struct watch_handler {
+    void (*put)(void *arg, json_t *object);
+    void (*remove)(void *arg, json_t *object);
+
+    /* A list starts. When one has ended, whatever was not put since its start is gone. */
+    void (*listing)(void *arg);
+    void (*listed)(void *arg);
+};
+
+/* Bookmarks come about once a minute, so a watch that is silent for longer is taken for dead. */
+enum { WATCH_SILENCE_MS = 75000 };
+
+struct watch *watch_start(struct kube *kube, const struct kube_query *query,
+                          const struct watch_handler *handler, void *arg);
+
+/* False until a list has ended, and again from when the next one is known to be needed. */
+bool watch_is_synced(const struct watch *watch);
+void watch_relist(struct watch *watch);
+void watch_set_silence(struct watch *watch, int64_t silence_ms);
+
+/* The latest state of one named object. */
+struct mirror {
+    json_t *object; /* NULL while it does not exist */
+    struct watch *watch;
+    bool seen;
+    void (*changed)(void *arg); /* called only while the watch is synced */
+    void *arg;
+};
+
+void mirror_start(struct mirror *mirror, struct kube *kube, const char *path, const char *name,
+                  const struct json_shape *shape, void (*changed)(void *arg), void *arg);
