@@ -1,0 +1,266 @@
+#include "model/ledger.h"
+
+#include <utlist.h>
+
+struct node *ledger_node(const struct ledger *ledger, const char *name)
+{
+    struct node *node;
+    HASH_FIND_STR(ledger->nodes, name, node);
+    return node;
+}
+
+struct entry *ledger_entry(const struct ledger *ledger, const char *uid)
+{
+    struct entry *entry;
+    HASH_FIND_STR(ledger->entries, uid, entry);
+    return entry;
+}
+
+static struct node *need_node(struct ledger *ledger, const char *name)
+{
+    struct node *node = ledger_node(ledger, name);
+    if (!node) {
+        node = NEW(node);
+        node->name = xstrdup(name);
+        node->agent_until = FOREVER;
+        HASH_ADD_KEYPTR(hh, ledger->nodes, node->name, strlen(name), node);
+    }
+    return node;
+}
+
+static void drop_if_unused(struct ledger *ledger, struct node *node)
+{
+    if (node->exists || node->bookings || node->agent_until != FOREVER)
+        return;
+    HASH_DEL(ledger->nodes, node);
+    offer_done(&node->offer);
+    free(node->name);
+    free(node);
+}
+
+static bool recount_card(struct card *card, const struct booking *bookings)
+{
+    struct load was = card->used, *now = &card->used;
+    *now = (struct load){0};
+    for (const struct booking *booking = bookings; booking; booking = booking->next) {
+        const struct pod *pod = booking->entry->pod;
+        load_add(now, grants_load(booking_grants(booking), card->uuid, pod->node && pod->started));
+    }
+    return now->slots < was.slots || now->memory < was.memory || now->cores < was.cores;
+}
+
+/* May free the node. */
+static void recount(struct ledger *ledger, struct node *node)
+{
+    bool gained = false, has_agent = false, has_ready_agent = false;
+    int64_t ids = 0;
+    for (size_t i = 0; i < node->offer.cards.count; i++)
+        gained |= recount_card(&node->offer.cards.items[i], node->bookings);
+    for (const struct booking *booking = node->bookings; booking; booking = booking->next) {
+        const struct pod *pod = booking->entry->pod;
+        ids += pod->device_ids;
+        has_agent |= pod->is_agent;
+        has_ready_agent |= pod->is_agent && pod->ready;
+    }
+    bool unready = has_agent && !has_ready_agent;
+    if (gained || ids < node->device_ids_used || unready < node->agent_unready)
+        node->gained = ++ledger->gains;
+    node->device_ids_used = ids;
+    node->agent_unready = unready;
+    drop_if_unused(ledger, node);
+}
+
+void ledger_put_node(struct ledger *ledger, const char *name, struct offer *offer)
+{
+    struct node *node = need_node(ledger, name);
+    AUTO(offer) fresh = {0};
+    if (offer) {
+        fresh = *offer;
+        *offer = (struct offer){0};
+    }
+    node->exists = offer;
+    node->epoch = ledger->node_epoch;
+    if (fresh.served != node->offer.served || fresh.device_ids != node->offer.device_ids ||
+        !cards_equal(&fresh.cards, &node->offer.cards)) {
+        struct offer old = node->offer;
+        node->offer = fresh;
+        fresh = old;
+        node->gained = ++ledger->gains;
+        recount(ledger, node);
+    } else {
+        drop_if_unused(ledger, node);
+    }
+}
+
+void ledger_sweep_nodes(struct ledger *ledger)
+{
+    struct node *node, *next;
+    HASH_ITER (hh, ledger->nodes, node, next)
+        if (node->exists && node->epoch != ledger->node_epoch)
+            ledger_put_node(ledger, node->name, NULL);
+}
+
+void ledger_put_lease(struct ledger *ledger, const char *name, int64_t until, int64_t now)
+{
+    struct node *node = need_node(ledger, name);
+    if (node->agent_until <= now && until > now)
+        node->gained = ++ledger->gains;
+    node->agent_until = until;
+    node->lease_epoch = ledger->lease_epoch;
+    drop_if_unused(ledger, node);
+}
+
+void ledger_sweep_leases(struct ledger *ledger, int64_t now)
+{
+    struct node *node, *next;
+    HASH_ITER (hh, ledger->nodes, node, next)
+        if (node->lease_epoch != ledger->lease_epoch)
+            ledger_put_lease(ledger, node->name, FOREVER, now);
+}
+
+struct booking *entry_booking_on(const struct entry *entry, const struct node *node)
+{
+    struct booking *booking = entry->bookings;
+    while (booking && booking->node != node)
+        booking = booking->sibling;
+    return booking;
+}
+
+static struct booking *add_booking(struct entry *entry, struct node *node)
+{
+    struct booking *booking = NEW(booking);
+    *booking = (struct booking){.entry = entry, .node = node, .sibling = entry->bookings};
+    entry->bookings = booking;
+    DL_APPEND(node->bookings, booking);
+    return booking;
+}
+
+/* Drops the entry's bookings that expire by `by`, but for `keep`. */
+static void drop_bookings(struct ledger *ledger, struct entry *entry, const struct booking *keep,
+                          int64_t by)
+{
+    for (struct booking **link = &entry->bookings, *booking; (booking = *link);) {
+        if (booking == keep || booking->expires > by) {
+            link = &booking->sibling;
+            continue;
+        }
+        *link = booking->sibling;
+        DL_DELETE(booking->node->bookings, booking);
+        recount(ledger, booking->node);
+        grants_done(&booking->held);
+        free(booking);
+    }
+}
+
+void ledger_release(struct ledger *ledger, struct entry *entry, const struct booking *keep)
+{
+    drop_bookings(ledger, entry, keep, FOREVER);
+}
+
+struct booking *ledger_hold(struct ledger *ledger, struct entry *entry, struct node *node,
+                            struct grants *grants, int64_t expires)
+{
+    struct booking *booking = add_booking(entry, node);
+    booking->held = *grants;
+    booking->expires = expires;
+    *grants = (struct grants){0};
+    recount(ledger, node);
+    return booking;
+}
+
+/* The hash table's key is the pod's own string, so an entry is filed anew with each pod. */
+static void set_pod(struct ledger *ledger, struct entry *entry, struct pod *pod)
+{
+    if (entry->pod) {
+        HASH_DEL(ledger->entries, entry);
+        if (!entry->pod->node)
+            DL_DELETE(ledger->unbound, entry);
+    }
+    pod_free(entry->pod);
+    entry->pod = pod;
+    if (pod) {
+        HASH_ADD_KEYPTR(hh, ledger->entries, pod->uid, strlen(pod->uid), entry);
+        if (!pod->node)
+            DL_APPEND(ledger->unbound, entry);
+    }
+}
+
+struct entry *ledger_put_pod(struct ledger *ledger, struct pod *pod)
+{
+    struct entry *entry = ledger_entry(ledger, pod->uid);
+    if (!entry)
+        entry = NEW(entry);
+    else if (entry->pod->node && !pod->node) /* only a restored backup unbinds a pod */
+        ledger_release(ledger, entry, NULL);
+    set_pod(ledger, entry, pod);
+    entry->epoch = ledger->pod_epoch;
+    entry->expires = FOREVER;
+    if (pod->node) {
+        /* The hold becomes the booking in one step, so that the node never seems to gain room. */
+        struct node *node = need_node(ledger, pod->node);
+        struct booking *booking = entry_booking_on(entry, node);
+        booking = booking ? booking : add_booking(entry, node);
+        booking->expires = FOREVER;
+        grants_done(&booking->held);
+        recount(ledger, node);
+        ledger_release(ledger, entry, booking);
+        entry->refused = false;
+    }
+    return entry;
+}
+
+struct entry *ledger_meet_pod(struct ledger *ledger, struct pod *pod, int64_t expires)
+{
+    struct entry *entry = ledger_entry(ledger, pod->uid);
+    if (entry && entry->pod->node) {
+        pod_free(pod);
+        return entry;
+    }
+    if (entry && entry->expires == FOREVER)
+        expires = FOREVER;
+    entry = ledger_put_pod(ledger, pod);
+    entry->expires = expires;
+    return entry;
+}
+
+static void remove_entry(struct ledger *ledger, struct entry *entry)
+{
+    ledger_release(ledger, entry, NULL);
+    set_pod(ledger, entry, NULL);
+    free(entry);
+}
+
+void ledger_remove_pod(struct ledger *ledger, const char *uid)
+{
+    struct entry *entry = ledger_entry(ledger, uid);
+    if (entry)
+        remove_entry(ledger, entry);
+}
+
+void ledger_sweep_pods(struct ledger *ledger)
+{
+    struct entry *entry, *next;
+    HASH_ITER (hh, ledger->entries, entry, next)
+        if (entry->epoch != ledger->pod_epoch)
+            remove_entry(ledger, entry);
+}
+
+void ledger_expire(struct ledger *ledger, int64_t now)
+{
+    struct entry *entry, *next;
+    DL_FOREACH_SAFE (ledger->unbound, entry, next) {
+        drop_bookings(ledger, entry, NULL, now);
+        if (entry->expires <= now && !entry->bookings)
+            remove_entry(ledger, entry);
+    }
+}
+
+void ledger_done(struct ledger *ledger)
+{
+    ledger->pod_epoch++;
+    ledger->node_epoch++;
+    ledger->lease_epoch++;
+    ledger_sweep_pods(ledger);
+    ledger_sweep_nodes(ledger);
+    ledger_sweep_leases(ledger, 0);
+}

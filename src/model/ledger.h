@@ -1,0 +1,102 @@
+/*
+ * The one model of the cluster: nodes with their cards, pods, and the bookings that join them.
+ *
+ *     entry (a pod) --- booking --- node --- card.used
+ *
+ * A bound pod has one booking, which mirrors its annotation. An unbound pod may have holds:
+ * bookings that exist only here and expire, between the choice of a node and the watch showing
+ * the bind. A node's sums are recounted from its bookings whenever one of them changes.
+ */
+#pragma once
+
+#include <uthash.h>
+
+#include "model/offer.h"
+#include "model/pod.h"
+
+#define FOREVER INT64_MAX
+
+struct booking {
+    struct entry *entry;
+    struct node *node;
+    struct grants held; /* a hold's; those of a bound pod stay in the pod */
+    int64_t expires;
+    struct booking *prev, *next; /* on the node */
+    struct booking *sibling;     /* of the same pod */
+};
+
+struct entry {
+    struct pod *pod;
+    struct booking *bookings;
+    uint32_t epoch;  /* of the list in which it was last seen */
+    int64_t expires; /* FOREVER once the watch has shown it */
+
+    bool refused; /* no node had room when the ledger's `gains` was `refused_at` */
+    uint64_t refused_at;
+    struct entry *prev, *next; /* among the unbound */
+    UT_hash_handle hh;
+};
+
+/* A node stays while anything refers to it, even if its object is gone. */
+struct node {
+    char *name;
+    struct offer offer;
+    struct booking *bookings;
+    int64_t device_ids_used;
+    bool agent_unready;  /* it has agent pods, and none is ready */
+    int64_t agent_until; /* when the agent's Lease runs out; FOREVER if there is none */
+    uint64_t gained;     /* the ledger's `gains` when this node last gained room */
+    uint32_t epoch, lease_epoch;
+    bool exists;
+    UT_hash_handle hh;
+};
+
+/* A zeroed struct is an empty ledger. */
+struct ledger {
+    struct node *nodes;
+    struct entry *entries, *unbound;
+    uint64_t gains;
+
+    /* Raise one when a list starts; its sweep then drops what the list did not show. */
+    uint32_t node_epoch, pod_epoch, lease_epoch;
+};
+
+void ledger_done(struct ledger *ledger);
+
+/* Pointers into the ledger last until it next changes. Keep names and UIDs instead. */
+struct node *ledger_node(const struct ledger *ledger, const char *name);
+struct entry *ledger_entry(const struct ledger *ledger, const char *uid);
+
+/* Takes the offer's contents. A NULL offer says that the node is gone. */
+void ledger_put_node(struct ledger *ledger, const char *name, struct offer *offer);
+void ledger_sweep_nodes(struct ledger *ledger);
+
+/* Records the agent's Lease: 0 if it is released, FOREVER if there is none. */
+void ledger_put_lease(struct ledger *ledger, const char *name, int64_t until, int64_t now);
+void ledger_sweep_leases(struct ledger *ledger, int64_t now);
+
+/* Takes a pod as the watch shows it. Its holds stay until it shows up bound. */
+struct entry *ledger_put_pod(struct ledger *ledger, struct pod *pod);
+
+/* Takes a pod that the scheduler brought, which the watch may not have shown yet. */
+struct entry *ledger_meet_pod(struct ledger *ledger, struct pod *pod, int64_t expires);
+void ledger_remove_pod(struct ledger *ledger, const char *uid);
+void ledger_sweep_pods(struct ledger *ledger);
+
+/* Takes the grants' contents, and holds them for an unbound pod. */
+struct booking *ledger_hold(struct ledger *ledger, struct entry *entry, struct node *node,
+                            struct grants *grants, int64_t expires);
+
+/* Drops an unbound pod's holds, but for `keep`, which may be NULL. */
+void ledger_release(struct ledger *ledger, struct entry *entry, const struct booking *keep);
+
+/* Drops holds that have run out, and pods that the watch never showed. */
+void ledger_expire(struct ledger *ledger, int64_t now);
+
+struct booking *entry_booking_on(const struct entry *entry, const struct node *node);
+
+static inline const struct grants *booking_grants(const struct booking *booking)
+{
+    const struct pod *pod = booking->entry->pod;
+    return pod->node ? &pod->grants : &booking->held;
+}

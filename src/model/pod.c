@@ -1,0 +1,150 @@
+#include "model/pod.h"
+
+#include "model/names.h"
+
+#define CONTAINER KEEP("name"), KEEP("resources"), KEEP("restartPolicy")
+#define POD(...)                                                                                \
+    SHAPE("metadata", KEEP("name"), KEEP("namespace"), KEEP("uid"), KEEP("resourceVersion"),    \
+          SHAPE("labels", KEEP("app.kubernetes.io/name"), KEEP("app.kubernetes.io/component")), \
+          SHAPE("annotations", KEEP("hami.io/*"), KEEP("nvidia.com/*"))),                       \
+        SHAPE("spec", KEEP("nodeName"), SHAPE("initContainers", __VA_ARGS__),                   \
+              SHAPE("containers", __VA_ARGS__)),                                                \
+        SHAPE("status", SHAPE("conditions", KEEP("type"), KEEP("status")),                      \
+              SHAPE("initContainerStatuses", KEEP("name"),                                      \
+                    SHAPE("state", SHAPE("terminated", KEEP("exitCode")))))
+
+const struct json_shape pod_shape[] = {POD(CONTAINER), {0}};
+const struct json_shape pod_shape_with_env[] = {POD(CONTAINER, KEEP("env")), {0}};
+
+static bool control_is_disabled(const json_t *container)
+{
+    bool disabled = false;
+    for_each_json (variable, json_at(container, "env"))
+        if (streq(json_text_at(variable, "name"), "CUDA_DISABLE_CONTROL"))
+            disabled = text_is_true(json_text_at(variable, "value"));
+    return disabled;
+}
+
+static bool has_succeeded(const json_t *object, const char *container)
+{
+    for_each_json (status, json_at(object, "status", "initContainerStatuses")) {
+        const json_t *code = json_at(status, "state", "terminated", "exitCode");
+        if (streq(json_text_at(status, "name"), container))
+            return code && json_integer_value(code) == 0;
+    }
+    return false;
+}
+
+static int read_requests(struct pod *pod, const json_t *object, const struct settings *settings,
+                         struct error *err)
+{
+    struct container_walk walk = {.spec = json_at(object, "spec")};
+    int result = 0;
+    int32_t lasting_ids = 0;
+    pod->started = true;
+    while (container_next(&walk)) {
+        struct amounts amounts;
+        if (walk.position == 1024)
+            return error_set(err, "more than 1024 containers");
+        if (amounts_read(walk.container, settings, &amounts, err) < 0)
+            result = -1; /* its count still stands, so that the agent can tell whose call it is */
+        if (!amounts.value[RESOURCE_COUNT])
+            continue;
+        if (!text_is_name(walk.name))
+            return error_set(err, "\"%.63s\" is not a container's name", walk.name);
+        struct request *request = APPEND(pod->requests, pod->n_requests);
+        *request = (struct request){.container = xstrdup(walk.name),
+                                    .position = (uint16_t)walk.position,
+                                    .kind = walk.kind,
+                                    .unlimited = control_is_disabled(walk.container)};
+        request_set_amounts(request, &amounts, settings);
+        pod->device_ids = (int32_t)max64(pod->device_ids, lasting_ids + request->count);
+        if (walk.kind == CONTAINER_INIT)
+            pod->started &= has_succeeded(object, walk.name);
+        else
+            lasting_ids += request->count;
+    }
+    pod->n_containers = (uint16_t)walk.visited;
+    return result;
+}
+
+static int read_booking(struct pod *pod, const json_t *annotations, struct error *err)
+{
+    const char *text = json_text_at(annotations, POD_BOOKING);
+    const char *node = json_text_at(annotations, POD_BOOKING_NODE);
+    if (!text)
+        return 0;
+    if (node && !streq(node, pod->node))
+        return error_set(err, POD_BOOKING_NODE ": names %.64s, but the pod is on %s", node,
+                         pod->node);
+    if (grants_decode(&pod->grants, text, err) < 0)
+        return error_wrap(err, POD_BOOKING);
+    /* Grants that match no container still count against their cards, which is the safe side. */
+    if (!grants_match(&pod->grants, pod->requests, pod->n_requests))
+        return error_set(err, POD_BOOKING ": does not match what the containers ask for");
+    return 0;
+}
+
+static void read_status(struct pod *pod, const json_t *object)
+{
+    for_each_json (condition, json_at(object, "status", "conditions")) {
+        const char *type = json_text_at(condition, "type");
+        const char *status = json_text_at(condition, "status");
+        pod->ready |= streq(type, "Ready") && streq(status, "True");
+        pod->unschedulable |= streq(type, "PodScheduled") && streq(status, "False");
+    }
+}
+
+static char *name_at(const json_t *object, const char *part, const char *key)
+{
+    const char *text = json_text_at(object, part, key);
+    return text && text_is_name(text) ? xstrdup(text) : NULL;
+}
+
+struct pod *pod_read(const json_t *object, const struct settings *settings)
+{
+    struct pod *pod = NEW(pod);
+    pod->uid = name_at(object, "metadata", "uid");
+    pod->namespace = name_at(object, "metadata", "namespace");
+    pod->name = name_at(object, "metadata", "name");
+    pod->node = name_at(object, "spec", "nodeName");
+    if (!pod->uid || !pod->namespace || !pod->name) {
+        pod_free(pod);
+        return NULL;
+    }
+    const json_t *labels = json_at(object, "metadata", "labels");
+    pod->is_agent = streq(json_text_at(labels, "app.kubernetes.io/name"), "kerf") &&
+                    streq(json_text_at(labels, "app.kubernetes.io/component"), "agent");
+    read_status(pod, object);
+
+    struct error err;
+    const json_t *annotations = json_at(object, "metadata", "annotations");
+    bool faulty = read_requests(pod, object, settings, &err) < 0;
+    if (pod->n_requests && pod->node) {
+        faulty |= read_booking(pod, annotations, &err) < 0;
+    } else if (pod->n_requests) {
+        pod->wishes = NEW(wishes);
+        faulty |= wishes_read(pod->wishes, annotations, settings, &err) < 0;
+    }
+    pod->fault = faulty ? xstrdup(err.text) : NULL;
+    return pod;
+}
+
+void pod_free(struct pod *pod)
+{
+    if (!pod)
+        return;
+    for (size_t i = 0; i < pod->n_requests; i++)
+        free(pod->requests[i].container);
+    if (pod->wishes)
+        wishes_done(pod->wishes);
+    grants_done(&pod->grants);
+    free(pod->wishes);
+    free(pod->requests);
+    free(pod->uid);
+    free(pod->namespace);
+    free(pod->name);
+    free(pod->node);
+    free(pod->fault);
+    free(pod);
+}

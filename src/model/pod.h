@@ -1,0 +1,32 @@
+/* The little that is kept of a Pod object. */
+#pragma once
+
+#include "model/grant.h"
+#include "model/wishes.h"
+
+struct pod {
+    char *uid, *namespace, *name;
+    char *node; /* NULL until it is bound */
+
+    struct request *requests; /* of the containers that ask for cards, in kubelet's order */
+    size_t n_requests;
+    struct wishes *wishes; /* only until it is bound */
+    struct grants grants;  /* only once it is bound */
+
+    /* What is wrong with its amounts or annotations. Such a pod is neither placed nor served. */
+    char *fault;
+
+    int32_t device_ids; /* how many kubelet sets aside for it */
+    uint16_t n_containers;
+    bool started;       /* its ordinary init containers have all succeeded */
+    bool ready;         /* the condition Ready */
+    bool unschedulable; /* a scheduler has tried it and failed */
+    bool is_agent;      /* it has the labels of kerf's agent */
+};
+
+/* The parts of a Pod that pod_read() uses. Only the second keeps the containers' environment. */
+extern const struct json_shape pod_shape[], pod_shape_with_env[];
+
+/* NULL only for an object whose UID, namespace or name is missing or malformed. */
+struct pod *pod_read(const json_t *object, const struct settings *settings);
+void pod_free(struct pod *pod);

@@ -1,0 +1,307 @@
+#include "plan/fit.h"
+
+#include "model/names.h"
+
+/* Picks of a card that one search may undo and make again. */
+enum { SEARCH_STEPS = 2000 };
+
+static const char *const refusal_names[N_CARD_REFUSALS] = {
+    [CARD_NOT_HEALTHY] = "CardNotHealth",
+    [CARD_CORDONED] = "CardCordoned",
+    [CARD_TYPE_MISMATCH] = "CardTypeMismatch",
+    [CARD_UUID_MISMATCH] = "CardUuidMismatch",
+    [CARD_NO_SLOT] = "CardTimeSlicingExhausted",
+    [CARD_EXCLUSIVE] = "ExclusiveDeviceAllocateConflict",
+    [CARD_NO_MEMORY] = "CardInsufficientMemory",
+    [CARD_NO_CORES] = "CardInsufficientCore",
+    [CARD_CORES_EXHAUSTED] = "CardComputeUnitsExhausted",
+    [CARD_TOO_FEW] = "AllocatedCardsInsufficientRequest",
+    [CARD_OTHER_NUMA] = "NumaNotFit",
+};
+
+struct pick {
+    const struct request *request;
+    const struct card *card;
+};
+
+/* Lasting containers are placed first; then each init container, beside the sidecars before it. */
+struct search {
+    const struct cards *cards;
+    const struct pod *pod;
+    struct pick *picks;
+    size_t n_picks;
+    int steps_left;
+    struct refusal *why; /* NULL once the first failure is written down */
+};
+
+struct candidate {
+    const struct card *card;
+    float score;
+    bool in_pod; /* an init container costs least on a card that its pod holds anyway */
+};
+
+static bool type_is_among(const char *type, const struct strings *parts)
+{
+    for (size_t i = 0; i < parts->count; i++)
+        if (strcasestr(type, parts->items[i]))
+            return true;
+    return false;
+}
+
+static enum card_refusal check_kind(const struct card *card, const struct wishes *wishes)
+{
+    if (!card->healthy)
+        return CARD_NOT_HEALTHY;
+    if (card->cordoned)
+        return CARD_CORDONED;
+    if ((wishes->types.count && !type_is_among(card->type, &wishes->types)) ||
+        type_is_among(card->type, &wishes->not_types) || !streq(card->mode, MODE_SHARED) ||
+        (wishes->mode && *wishes->mode && !strstr(wishes->mode, card->mode)))
+        return CARD_TYPE_MISMATCH;
+    if ((wishes->uuids.count && !strings_has(&wishes->uuids, card->uuid)) ||
+        strings_has(&wishes->not_uuids, card->uuid))
+        return CARD_UUID_MISMATCH;
+    return CARD_FITS;
+}
+
+static enum card_refusal check_room(const struct card *card, struct load used,
+                                    const struct request *request, const struct wishes *wishes)
+{
+    if (used.slots >= card->slots)
+        return CARD_NO_SLOT;
+    if (wishes->alone && used.slots)
+        return CARD_EXCLUSIVE;
+    if (card_free_memory(card, used) < request_memory(request, card->memory))
+        return CARD_NO_MEMORY;
+    if (card->cores - used.cores < request->cores)
+        return CARD_NO_CORES;
+    if (card->cores == 100 && request->cores == 100 && used.slots)
+        return CARD_EXCLUSIVE;
+    if (card->cores && used.cores == card->cores && !request->cores)
+        return CARD_CORES_EXHAUSTED;
+    return CARD_FITS;
+}
+
+static struct load pick_load(const struct pick *pick)
+{
+    return (struct load){1, request_memory(pick->request, pick->card->memory),
+                         pick->request->cores};
+}
+
+static bool run_together(const struct request *placed, const struct request *request)
+{
+    if (request->kind != CONTAINER_INIT)
+        return true;
+    return placed->kind == CONTAINER_SIDECAR && placed->position < request->position;
+}
+
+static float share(int64_t part, int32_t whole)
+{
+    return whole ? (float)part / (float)whole : 0;
+}
+
+static float card_score(const struct card *card, struct load used, const struct wishes *wishes)
+{
+    return 10 * (wishes->slot_weight * share(used.slots, card->slots) +
+                 wishes->core_weight * share(used.cores, card->cores) +
+                 wishes->memory_weight * share(used.memory, card->memory));
+}
+
+static bool goes_before(const struct candidate *a, const struct candidate *b, const uint8_t *keys)
+{
+    if (a->in_pod != b->in_pod)
+        return a->in_pod;
+    for (; *keys; keys++) {
+        if ((*keys == KEY_BINPACK || *keys == KEY_SPREAD) && a->score != b->score)
+            return (a->score > b->score) == (*keys == KEY_BINPACK);
+        if ((*keys == KEY_NUMA_HIGH || *keys == KEY_NUMA_LOW) && a->card->numa != b->card->numa)
+            return (a->card->numa > b->card->numa) == (*keys == KEY_NUMA_HIGH);
+        if (*keys == KEY_INDEX_HIGH)
+            return a->card->index > b->card->index;
+    }
+    return a->card->index < b->card->index;
+}
+
+/* The cards that can take the request, best first. Says in `why` what stopped the others. */
+static size_t rank(const struct search *search, const struct request *request,
+                   struct candidate *ranked, struct refusal *why)
+{
+    const struct wishes *wishes = search->pod->wishes;
+    size_t count = 0;
+    for (size_t c = 0; c < search->cards->count; c++) {
+        struct candidate next = {.card = &search->cards->items[c]};
+        struct load used = next.card->used;
+        for (const struct pick *pick = search->picks; pick < search->picks + search->n_picks;
+             pick++) {
+            if (pick->card == next.card && run_together(pick->request, request))
+                load_add(&used, pick_load(pick));
+            next.in_pod |= pick->card == next.card && request->kind == CONTAINER_INIT;
+        }
+        enum card_refusal refusal = check_kind(next.card, wishes);
+        if (refusal == CARD_FITS) {
+            why->most_memory = max64(why->most_memory, card_free_memory(next.card, used));
+            why->most_cores = max64(why->most_cores, next.card->cores - used.cores);
+            refusal = check_room(next.card, used, request, wishes);
+        }
+        if (refusal != CARD_FITS) {
+            why->cards[refusal]++;
+            continue;
+        }
+        load_add(&used, pick_load(&(struct pick){request, next.card}));
+        next.score = card_score(next.card, used, wishes);
+        size_t at = count++;
+        for (; at > 0 && goes_before(&next, &ranked[at - 1], wishes->keys); at--)
+            ranked[at] = ranked[at - 1];
+        ranked[at] = next;
+    }
+    return count;
+}
+
+static bool place_from(struct search *search, size_t turn);
+
+/* Picks `needed` more of the ranked cards in every way, in order, until the rest of the pod fits.
+ */
+static bool pick_cards(struct search *search, size_t turn, const struct request *request,
+                       const struct candidate *ranked, size_t n_ranked, size_t needed)
+{
+    if (!needed)
+        return place_from(search, turn + 1);
+    bool bound = search->pod->wishes->one_numa_node && needed < (size_t)request->count;
+    for (size_t i = 0; i + needed <= n_ranked && search->steps_left > 0; i++) {
+        if (bound && ranked[i].card->numa != search->picks[search->n_picks - 1].card->numa)
+            continue;
+        search->picks[search->n_picks++] = (struct pick){request, ranked[i].card};
+        if (pick_cards(search, turn, request, ranked + i + 1, n_ranked - i - 1, needed - 1))
+            return true;
+        search->n_picks--;
+        search->steps_left--;
+    }
+    return false;
+}
+
+/* Keeps the cards whose NUMA node has enough of them. */
+static size_t keep_full_numa_nodes(struct candidate *ranked, size_t count, int32_t needed)
+{
+    bool keep[MAX_CARDS];
+    for (size_t i = 0; i < count; i++) {
+        int32_t alike = 0;
+        for (size_t j = 0; j < count; j++)
+            alike += ranked[j].card->numa == ranked[i].card->numa;
+        keep[i] = alike >= needed;
+    }
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++)
+        if (keep[i])
+            ranked[kept++] = ranked[i];
+    return kept;
+}
+
+/* The requests are gone through twice; the second round is for the ordinary init containers. */
+static bool place_from(struct search *search, size_t turn)
+{
+    const struct pod *pod = search->pod;
+    size_t n = pod->n_requests;
+    while (turn < 2 * n && (pod->requests[turn % n].kind == CONTAINER_INIT) != (turn >= n))
+        turn++;
+    if (turn >= 2 * n)
+        return true;
+    const struct request *request = &pod->requests[turn % n];
+    struct refusal why = {.request = request, .n_cards = (uint8_t)search->cards->count};
+    struct candidate ranked[MAX_CARDS];
+    size_t needed = (size_t)request->count, passed = rank(search, request, ranked, &why);
+    size_t usable =
+        pod->wishes->one_numa_node ? keep_full_numa_nodes(ranked, passed, request->count) : passed;
+    if (usable >= needed)
+        return pick_cards(search, turn, request, ranked, usable, needed);
+    why.cards[passed < needed ? CARD_TOO_FEW : CARD_OTHER_NUMA] = (uint8_t)passed;
+    if (search->why)
+        *MOVE(search->why) = why;
+    return false;
+}
+
+const char *node_obstacle(const struct node *node, int64_t now)
+{
+    if (!node || !node->offer.served || !node->offer.cards.count)
+        return "node unregistered";
+    if (node->agent_unready || node->agent_until <= now)
+        return "NodeAgentAway";
+    return NULL;
+}
+
+static void write_grants(const struct search *search, struct grants *grants)
+{
+    for (size_t r = 0; r < search->pod->n_requests; r++) {
+        const struct request *request = &search->pod->requests[r];
+        for (const struct pick *pick = search->picks; pick < search->picks + search->n_picks;
+             pick++)
+            if (pick->request == request)
+                grants_add(grants,
+                           (struct grant){pick->card->uuid, (int32_t)pick_load(pick).memory,
+                                          request->cores, request->position, request->kind});
+    }
+}
+
+bool fit_pod(const struct node *node, const struct pod *pod, int64_t now, struct grants *ret,
+             struct refusal *why)
+{
+    *why = (struct refusal){.whole_node = node_obstacle(node, now)};
+    size_t total = 0;
+    for (size_t r = 0; r < pod->n_requests && !why->whole_node; r++) {
+        total += (size_t)pod->requests[r].count;
+        if ((size_t)pod->requests[r].count > node->offer.cards.count)
+            *why = (struct refusal){"NodeInsufficientDevice", &pod->requests[r],
+                                    .n_cards = (uint8_t)node->offer.cards.count};
+    }
+    if (why->whole_node)
+        return false;
+    AUTO_FREE struct pick *picks = xcalloc(total, sizeof *picks);
+    struct search search = {&node->offer.cards, pod, picks, 0, SEARCH_STEPS, why};
+    if (!place_from(&search, 0))
+        return false;
+    /* Kubelet keeps its own count, in which a pod on an unhealthy card still takes a healthy ID. */
+    if (node->device_ids_used + pod->device_ids > node->offer.device_ids) {
+        *why = (struct refusal){.whole_node = "NodeInsufficientAllocatable"};
+        return false;
+    }
+    if (ret)
+        write_grants(&search, ret);
+    return true;
+}
+
+bool hold_stands(const struct booking *hold, int64_t now)
+{
+    const struct node *node = hold->node;
+    if (node_obstacle(node, now) || node->device_ids_used > node->offer.device_ids)
+        return false;
+    for (size_t i = 0; i < hold->held.count; i++) {
+        const struct card *card = cards_find(&node->offer.cards, hold->held.items[i].uuid);
+        if (!card || !card->healthy || card->cordoned || card->used.slots > card->slots ||
+            card->used.cores > card->cores || card_free_memory(card, card->used) < 0)
+            return false;
+    }
+    return true;
+}
+
+static int compare_text(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+char *refusal_text(const struct refusal *refusal)
+{
+    if (refusal->whole_node)
+        return xstrdup(refusal->whole_node);
+    char *items[N_CARD_REFUSALS];
+    size_t count = 0;
+    for (int i = CARD_FITS + 1; i < N_CARD_REFUSALS; i++)
+        if (refusal->cards[i])
+            items[count++] =
+                xprintf("%d/%d %s", refusal->cards[i], refusal->n_cards, refusal_names[i]);
+    qsort(items, count, sizeof *items, compare_text);
+    struct buf text = {0};
+    for (size_t i = 0; i < count; i++) {
+        buf_join(&text, ", ", items[i]);
+        free(items[i]);
+    }
+    return buf_take(&text);
+}

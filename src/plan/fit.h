@@ -1,0 +1,44 @@
+/* Which cards of one node a pod's containers get, or why they get none. */
+#pragma once
+
+#include "model/ledger.h"
+
+/* A card is charged to the first of these that it fails. The names are HAMi's. */
+enum card_refusal {
+    CARD_FITS,
+    CARD_NOT_HEALTHY,
+    CARD_CORDONED,
+    CARD_TYPE_MISMATCH,
+    CARD_UUID_MISMATCH,
+    CARD_NO_SLOT,
+    CARD_EXCLUSIVE,
+    CARD_NO_MEMORY,
+    CARD_NO_CORES,
+    CARD_CORES_EXHAUSTED,
+    CARD_TOO_FEW, /* it fits, but not enough others do */
+    CARD_OTHER_NUMA,
+    N_CARD_REFUSALS
+};
+
+struct refusal {
+    const char *whole_node; /* if set, the cards were not looked at */
+    const struct request *request;
+    uint8_t cards[N_CARD_REFUSALS], n_cards;
+    int64_t most_memory, most_cores; /* free on one card that the pod may use */
+};
+
+/*
+ * Cards are tried in the order of the pod's policy. If a later container does not fit, the
+ * earlier ones' other choices are tried, up to a bound. Fills an empty `ret`, or `why`.
+ */
+bool fit_pod(const struct node *node, const struct pod *pod, int64_t now, struct grants *ret,
+             struct refusal *why);
+
+/* Why no pod can be bound to the node at present, or NULL. `node` may be NULL. */
+const char *node_obstacle(const struct node *node, int64_t now);
+
+/* Whether a hold can still be bound: its node is up, and its cards healthy and not overbooked. */
+bool hold_stands(const struct booking *hold, int64_t now);
+
+/* "1/2 CardInsufficientMemory, 1/2 CardTypeMismatch". The caller frees it. */
+char *refusal_text(const struct refusal *refusal);

@@ -1,0 +1,127 @@
+#include "plan/review.h"
+
+#include <inttypes.h>
+
+#include "model/names.h"
+#include "model/request.h"
+#include "model/wishes.h"
+
+#define VISIBLE_DEVICES "NVIDIA_VISIBLE_DEVICES"
+
+/* Takes `value`. Without one the key is removed. */
+static void edit(json_t *patch, const char *parent, const char *key, json_t *value)
+{
+    AUTO(buf) path = {0};
+    buf_printf(&path, "%s/", parent);
+    for (; *key; key++) {
+        if (*key == '/' || *key == '~')
+            buf_add(&path, *key == '/' ? "~1" : "~0", 2);
+        else
+            buf_add(&path, key, 1);
+    }
+    json_array_append_new(patch, json_pack("{ss ss so*}", "op", value ? "add" : "remove", "path",
+                                           path.data, "value", value));
+}
+
+/* A pod made from a copy of a running one brings its booking along. */
+static void remove_booking(const json_t *pod, json_t *patch)
+{
+    static const char *const keys[] = {POD_BOOKING, POD_BOOKING_NODE, POD_BOOKING_TIME,
+                                       POD_BOOKING_REST};
+    for (size_t i = 0; i < LENGTH(keys); i++)
+        if (json_at(pod, "metadata", "annotations", keys[i]))
+            edit(patch, "/metadata/annotations", keys[i], NULL);
+}
+
+/* Leaves the choice of cards to the agent, whatever the image or the spec says. */
+static void hide_cards(const json_t *container, const char *path, bool has_cards, json_t *patch)
+{
+    const json_t *old = json_at(container, "env");
+    AUTO_JSON *env = json_array();
+    for_each_json (variable, old)
+        if (!streq(json_text_at(variable, "name"), VISIBLE_DEVICES))
+            json_array_append(env, variable);
+    if (!has_cards)
+        json_array_append_new(env, json_pack("{ss ss}", "name", VISIBLE_DEVICES, "value", "none"));
+    if (old ? !json_equal(old, env) : json_array_size(env))
+        edit(patch, path, "env", json_incref(env));
+}
+
+/* Yields whether the container has cards, or -1. */
+static int review_container(const struct container_walk *walk, const struct settings *settings,
+                            bool hide, json_t *patch, struct error *err)
+{
+    struct amounts given;
+    if (amounts_read(walk->container, settings, &given, err) < 0)
+        return -1;
+    struct amounts full = given;
+    amounts_complete(&full, settings);
+    AUTO_FREE char *path = xprintf("/spec/%s/%zu", walk->list, walk->index);
+    AUTO_FREE char *limits = xprintf("%s/resources/limits", path);
+    for (int i = 0; i < N_RESOURCES; i++)
+        if (full.present[i] && !given.present[i] && json_at(walk->container, "resources", "limits"))
+            edit(patch, limits, settings->resources[i], json_sprintf("%" PRId64, full.value[i]));
+    for (int i = RESOURCE_MEMORY; i <= RESOURCE_CORES; i++)
+        if (given.value[i] && !full.present[RESOURCE_COUNT])
+            return error_set(err,
+                             "container %.63s asks for %s but not for %s, which must be "
+                             "between 1 and %d",
+                             walk->name, settings->resources[i],
+                             settings->resources[RESOURCE_COUNT], MAX_CARDS);
+    if (hide)
+        hide_cards(walk->container, path, full.value[RESOURCE_COUNT], patch);
+    return full.value[RESOURCE_COUNT] > 0;
+}
+
+static bool is_ours(const json_t *spec, const struct settings *settings)
+{
+    const char *name = json_text_at(spec, "schedulerName");
+    return !name || !*name || streq(name, settings->scheduler_name) ||
+           streq(name, "hami-scheduler") ||
+           (streq(name, "default-scheduler") && settings->take_default_scheduler);
+}
+
+static int take_pod(const json_t *pod, const struct settings *settings, json_t *patch,
+                    struct error *err)
+{
+    const json_t *spec = json_at(pod, "spec");
+    for (struct container_walk walk = {.spec = spec}; container_next(&walk);)
+        if (json_is_true(json_at(walk.container, "securityContext", "privileged")))
+            return error_set(err,
+                             "container %.63s is privileged: it would see every card of the "
+                             "node, so its pod cannot ask for a share",
+                             walk.name);
+    const char *node = json_text_at(spec, "nodeName");
+    if (node && *node)
+        return error_set(err, "pod has node assigned: nodeName skips the booking of cards; use a "
+                              "nodeSelector on kubernetes.io/hostname");
+    AUTO(wishes) wishes = {0};
+    if (wishes_read(&wishes, json_at(pod, "metadata", "annotations"), settings, err) < 0)
+        return -1;
+    if (!streq(json_text_at(spec, "schedulerName"), settings->scheduler_name))
+        edit(patch, "/spec", "schedulerName", json_string(settings->scheduler_name));
+    if (*settings->runtime_class && !json_text_at(spec, "runtimeClassName"))
+        edit(patch, "/spec", "runtimeClassName", json_string(settings->runtime_class));
+    return 0;
+}
+
+int review_pod(const json_t *pod, const char *namespace, const struct settings *settings,
+               json_t *patch, struct error *err)
+{
+    const json_t *spec = json_at(pod, "spec");
+    if (!json_array_size(json_at(spec, "containers")))
+        return error_set(err, "pod has no containers");
+    remove_booking(pod, patch);
+    bool hide = settings->overwrite_env && !strings_has(&settings->overwrite_env_exempt, namespace);
+    bool ours = is_ours(spec, settings), has_cards = false;
+    /* Another scheduler's pod gets no booking, so it is only kept from seeing cards. */
+    if (!ours && !hide)
+        return 0;
+    for (struct container_walk walk = {.spec = spec}; container_next(&walk);) {
+        int result = review_container(&walk, settings, hide, patch, err);
+        if (result < 0)
+            return -1;
+        has_cards |= result;
+    }
+    return ours && has_cards ? take_pod(pod, settings, patch, err) : 0;
+}
