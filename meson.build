@@ -20,3 +20,6 @@ shared_library('kerf-limit', limiter_sources, include_directories: nvidia_includ
   gnu_symbol_visibility: 'hidden', c_args: limiter_args, link_args: limiter_link_args,
   link_depends: limiter_libdl)
 subdir('sim')
+
+subdir('src')
+executable('kerf', 'src/main.c', dependencies: kerf_core)

@@ -1,0 +1,168 @@
+#include "agent/agent.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "agent/checkpoint.h"
+#include "agent/store.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "base/metrics.h"
+#include "kube/lease.h"
+#include "model/names.h"
+#include "net/loop.h"
+#include "net/probes.h"
+
+enum {
+    STANDBY_MS = 20,
+    DRAIN_LEAST_MS =
+        500, /* for control to see the released Lease, and for its last binds to land */
+    DRAIN_MOST_MS = 15000,
+};
+
+struct subject agent_subject(const struct agent *agent)
+{
+    return (struct subject){"Node", NULL, agent->options.node,
+                            json_text_at(agent->node.object, "metadata", "uid")};
+}
+
+void agent_update_lease(struct agent *agent)
+{
+    const char *uid = agent_subject(agent).uid;
+    if (!agent->plugin || !uid)
+        return;
+    lease_set_owner(agent->lease, agent->options.node, uid);
+    lease_set(agent->lease, plugin_is_linked(agent->plugin) && !agent->stopping_since);
+}
+
+/* One agent serves a node at a time. A second one waits here with everything else ready. */
+static void take_over(void *arg)
+{
+    struct agent *agent = arg;
+    if (!agent->gpus.surveyed || !agent->node.object || flock(agent->lock, LOCK_EX | LOCK_NB) < 0) {
+        timer_set(agent->standby, *agent->gpus.no_driver.text ? 1000 : STANDBY_MS);
+        return;
+    }
+    log_info("serving node %s", agent->options.node);
+    agent->plugin = plugin_start(agent->plugin_dir, "nvidia-gpu.sock",
+                                 agent->settings.resources[RESOURCE_COUNT], &sharing_kind, agent);
+    inventory_update(agent);
+    residents_start(agent);
+    agent_update_lease(agent);
+}
+
+static bool another_serves(const struct agent *agent)
+{
+    return flock(agent->lock, LOCK_EX | LOCK_NB) < 0 || flock(agent->lock, LOCK_UN) < 0;
+}
+
+static const char *not_ready(void *arg)
+{
+    const struct agent *agent = arg;
+    if (agent->stopping_since)
+        return "stopping";
+    if (!agent->node.object)
+        return "waiting for the Node";
+    if (agent->plugin)
+        return !plugin_is_linked(agent->plugin) ? "waiting for kubelet"
+               : agent->published               ? NULL
+                                                : "publishing the cards";
+    /* A node without a driver must not stall a rollout, and a blind agent must replace no other. */
+    if (*agent->gpus.no_driver.text)
+        return another_serves(agent) ? agent->gpus.no_driver.text : NULL;
+    return agent->gpus.surveyed && another_serves(agent) ? NULL : "starting";
+}
+
+static void write_metrics(void *arg, struct buf *out)
+{
+    const struct agent *agent = arg;
+    metric_single(out, "kerf_agent_serving", "1 while kubelet is connected to this agent.",
+                  plugin_is_linked(agent->plugin));
+    metric_single(out, "kerf_grants_total", "Containers given their cards.",
+                  (double)agent->granted);
+    metric_single(out, "kerf_grant_failures_total", "Calls of kubelet that were refused.",
+                  (double)agent->refused);
+    metric_family(out, "kerf_card_healthy", "gauge", "1 for a healthy card, else 0.");
+    for (size_t i = 0; i < agent->cards.count; i++)
+        metric_sample(
+            out, "kerf_card_healthy",
+            LABELS("node", agent->options.node, "device_uuid", agent->cards.items[i].uuid),
+            agent->cards.items[i].healthy);
+    kube_metrics(&agent->kube, out);
+}
+
+static bool pods_await_admission(const struct agent *agent)
+{
+    AUTO(admission) admission = {0};
+    struct error ignored;
+    checkpoint_read(&admission, agent->plugin_dir, agent->settings.resources[RESOURCE_COUNT],
+                    &ignored);
+    for (const struct resident *resident = agent->residents; resident; resident = resident->hh.next)
+        if (resident->pod->grants.count && admit_next(&admission, resident->pod))
+            return true;
+    return false;
+}
+
+/* Kubelet would fail the pods that are bound and not admitted yet, so they are served first. */
+static void drain(void *arg)
+{
+    struct agent *agent = arg;
+    if (!agent->released_at && lease_is_written(agent->lease))
+        agent->released_at = now_ms();
+    bool settled = agent->released_at && now_ms() - agent->released_at >= DRAIN_LEAST_MS &&
+                   !(plugin_is_linked(agent->plugin) && pods_await_admission(agent));
+    if (!agent->plugin || settled || now_ms() - agent->stopping_since >= DRAIN_MOST_MS)
+        loop_stop();
+    else
+        timer_set(agent->drain, 50);
+}
+
+static void begin_stop(void *arg)
+{
+    struct agent *agent = arg;
+    agent->stopping_since = now_ms();
+    timer_cancel(agent->standby);
+    agent_update_lease(agent);
+    drain(agent);
+}
+
+static int open_state(struct agent *agent, struct error *err)
+{
+    AUTO_FREE char *path = path_join(agent->options.state_dir, "agent.lock");
+    if (!(agent->limiter = store_install(agent->options.state_dir, err)))
+        return -1;
+    agent->lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    return agent->lock < 0 ? error_set(err, "%s: %s", path, strerror(errno)) : 0;
+}
+
+int agent_run(const struct agent_options *options, struct error *err)
+{
+    /* Static, because a thread that hangs in the driver may outlive this call. */
+    static struct agent state;
+    static struct probes probes = {not_ready, write_metrics, &state, NULL};
+    struct agent *agent = &state;
+    agent->options = *options;
+    agent->plugin_dir = path_join(options->kubelet_dir, "device-plugins");
+    if (settings_load(&agent->settings, &options->config_files, options->node, err) < 0 ||
+        kube_open(&agent->kube, options->kubeconfig, err) < 0 || open_state(agent, err) < 0 ||
+        probes_start(&probes, options->listen, ":9394", err) < 0)
+        return -1;
+    log_info("kerf agent " KERF_VERSION " on node %s", options->node);
+    events_start(&agent->kube, "kerf-agent", options->node);
+    AUTO_FREE char *lease_name = xprintf(AGENT_LEASE_PREFIX "%s", options->node);
+    agent->lease = lease_new(&agent->kube, options->namespace, lease_name, options->node);
+    agent->standby = timer_new(take_over, agent);
+    agent->drain = timer_new(drain, agent);
+    inventory_start(agent);
+    take_over(agent);
+
+    loop_run(begin_stop, agent);
+    plugin_stop(agent->plugin);
+    /* libevent closes the sockets on its next turn, and kubelet must see that before a successor.
+     */
+    event_base_loop(loop_base(), EVLOOP_NONBLOCK);
+    close(agent->lock);
+    return 0;
+}

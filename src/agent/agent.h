@@ -1,0 +1,83 @@
+/*
+ * `kerf agent`: the state that its parts share.
+ *
+ *   agent.c       start-up, hand-over between two agents, readiness, the stop
+ *   inventory.c   turns the cards into what the Node and kubelet are told
+ *   residents.c   the node's pods that hold cards
+ *   sharing.c     answers kubelet's calls, with lookup.c to find the caller
+ *   inject.c      what a container is given; store.c and cdi.c keep the files behind that
+ *
+ * A new part gets its start call in take_over() and its metrics in write_metrics(), in agent.c.
+ */
+#pragma once
+
+#include <uthash.h>
+
+#include "agent/plugin.h"
+#include "device/gpus.h"
+#include "kube/event.h"
+#include "kube/watch.h"
+#include "model/card.h"
+#include "model/pod.h"
+
+struct agent_options {
+    const char *node, *namespace, *kubeconfig, *listen;
+    const char *kubelet_dir, *kubelet_ca, *state_dir, *host_root;
+    const char *driver_root;  /* as the host sees it */
+    const char *driver_mount; /* as we see it */
+    const char *cdi_dir, *cdi_static_dir;
+    struct strings config_files;
+};
+
+/* A live pod on this node that asks for cards. */
+struct resident {
+    struct pod *pod;
+    uint32_t epoch;
+    UT_hash_handle hh;
+};
+
+struct agent {
+    struct agent_options options;
+    struct settings settings;
+    struct kube kube;
+    char *plugin_dir;
+
+    struct gpus gpus;
+    struct cards cards; /* those on offer, as published */
+    json_t *outside;    /* MiB by UUID */
+    struct mirror node;
+    struct queue *publisher;
+    bool published; /* the Node has shown our annotations */
+
+    struct resident *residents; /* by UID */
+    struct watch *pod_watch;
+    uint32_t pod_epoch;
+
+    struct plugin *plugin; /* NULL while another agent serves the node */
+    struct lease *lease;
+    char *limiter; /* the host's copy of the library */
+    uint64_t granted, refused;
+
+    int lock;
+    struct timer *standby, *drain, *tidy;
+    int64_t stopping_since, released_at;
+};
+
+/* Runs until it is told to stop. */
+int agent_run(const struct agent_options *options, struct error *err);
+
+/* Holds the Lease exactly while pods can be admitted. Call it when that may have changed. */
+void agent_update_lease(struct agent *agent);
+
+struct subject agent_subject(const struct agent *agent);
+
+void inventory_start(struct agent *agent);
+void inventory_update(struct agent *agent);
+
+/* Publishes the MiB of a card that processes which kerf did not place hold. */
+void agent_set_outside(struct agent *agent, const char *uuid, int64_t memory);
+
+void residents_start(struct agent *agent);
+const struct pod *residents_find(const struct agent *agent, const char *uid);
+
+extern const struct plugin_kind sharing_kind; /* its argument is the agent */

@@ -1,0 +1,23 @@
+/* The driver's files and device nodes that a container needs, and CDI specs that name them. */
+#pragma once
+
+#include "agent/agent.h"
+
+/*
+ * The kind ("vendor/class") of a spec that has a device for each of `names`. A spec of NVIDIA's
+ * own tools is preferred; without one, ours is written. The caller frees the result.
+ */
+char *cdi_provide(const struct agent *agent, const struct strings *names, struct error *err);
+
+/* Makes sure that there is a spec for all the cards, if a CDI strategy is in use. */
+void cdi_refresh(const struct agent *agent);
+
+/* Adds those of /dev/nvidiactl and its like that exist. */
+void list_control_nodes(const struct agent_options *options, struct strings *out);
+
+bool uses_cdi(const struct settings *settings);
+
+/* The caller frees these. A card's name is its UUID or its index, as the settings say. */
+char *card_name(const struct card *card, const struct settings *settings);
+char *card_device_node(const struct gpu *gpu);
+char *device_node_on_host(const struct agent_options *options, const char *path);

@@ -1,0 +1,183 @@
+#include "agent/agent.h"
+#include "agent/cdi.h"
+#include "base/log.h"
+#include "kube/queue.h"
+#include "model/names.h"
+
+static const struct json_shape own_node_shape[] = {
+    SHAPE("metadata", KEEP("uid"), KEEP("resourceVersion"),
+          SHAPE("annotations", KEEP(NODE_CARDS), KEEP("kerf.io/*"))),
+    SHAPE("status", KEEP("addresses"), KEEP("daemonEndpoints")),
+    {0},
+};
+
+/* Why a card is not offered at all, or NULL. */
+static const char *why_left_out(const struct agent *agent, unsigned index)
+{
+    const struct settings *settings = &agent->settings;
+    const struct gpu *gpu = &agent->gpus.items[index];
+    AUTO_FREE char *number = xprintf("%u", index);
+    if (strings_has(&settings->hidden_uuids, gpu->facts.uuid) ||
+        strings_has(&settings->hidden_indexes, number))
+        return "filterDevices names it";
+    if (!*gpu->facts.uuid || gpus_find(&agent->gpus, gpu->facts.uuid) != gpu)
+        return "it has not answered";
+    if (gpu->facts.mig)
+        return "it is in MIG mode";
+    if (!gpu->facts.memory && !settings->fallback_memory)
+        return "it does not report its memory, and preConfiguredDeviceMemory is not set";
+    return NULL;
+}
+
+static void add_card(const struct agent *agent, unsigned index, struct cards *cards)
+{
+    const struct settings *settings = &agent->settings;
+    const struct gpu *gpu = &agent->gpus.items[index];
+    const char *name = gpu->facts.name;
+    AUTO_FREE char *uuid = xstrdup(gpu->facts.uuid);
+    AUTO_FREE char *type = xprintf("%s%s", text_starts(name, "NVIDIA") ? "" : "NVIDIA-", name);
+    int64_t memory =
+        gpu->facts.memory ? min64(gpu->facts.memory, MAX_MEMORY) : settings->fallback_memory;
+    cards_add(cards, (struct card){.uuid = uuid,
+                                   .type = type,
+                                   .index = (int32_t)index,
+                                   .numa = (int32_t)max64(gpu->facts.numa, 0),
+                                   .slots = (int32_t)settings->split_count,
+                                   .memory = (int32_t)((double)memory * settings->memory_scaling),
+                                   .cores = (int32_t)(settings->core_scaling * 100),
+                                   .healthy = gpu_is_healthy(gpu)});
+}
+
+static Dp__DeviceList *list_devices(const struct agent *agent)
+{
+    Dp__DeviceList *list = message_new(&dp__device_list__descriptor);
+    for (size_t i = 0; i < agent->cards.count; i++) {
+        const struct card *card = &agent->cards.items[i];
+        int numa = agent->settings.numa_topology ? agent->gpus.items[card->index].facts.numa : -1;
+        for (int slot = 0; slot < card->slots; slot++) {
+            AUTO_FREE char *id = xprintf("%s-%d", card->uuid, slot);
+            device_list_add(list, id, card->healthy, numa);
+        }
+    }
+    return list;
+}
+
+static void log_cards(const struct agent *agent)
+{
+    for (unsigned i = 0; i < agent->gpus.count; i++) {
+        const struct gpu *gpu = &agent->gpus.items[i];
+        const char *why = why_left_out(agent, i);
+        log_info("card %u: %s, %s: %s%s", i, gpu->facts.uuid, gpu->facts.name,
+                 why                   ? "not offered: "
+                 : gpu_is_healthy(gpu) ? "offered"
+                                       : "unhealthy",
+                 why ? why : "");
+    }
+}
+
+static void want(const struct agent *agent, json_t *changes, const char *key, const char *value)
+{
+    if (!streq(json_text_at(agent->node.object, "metadata", "annotations", key), value))
+        json_object_set_new(changes, key, value ? json_string(value) : json_null());
+}
+
+/* Runs again whenever the Node changes, so an annotation that was lost or edited is put back. */
+static void publish(void *arg, struct work *work)
+{
+    struct agent *agent = arg;
+    AUTO_FREE char *cards = cards_encode(&agent->cards);
+    AUTO_FREE char *outside = json_object_size(agent->outside) ? json_write(agent->outside) : NULL;
+    AUTO_JSON *changes = json_object();
+    want(agent, changes, NODE_CARDS, cards);
+    want(agent, changes, NODE_AGENT, KERF_VERSION);
+    want(agent, changes, NODE_OUTSIDE, outside);
+    agent->published |= !json_object_size(changes);
+    if (!json_object_size(changes) || !agent->node.object) {
+        work_done(work);
+        return;
+    }
+    AUTO_FREE char *path = xprintf("/api/v1/nodes/%s", agent->options.node);
+    kube_write(&agent->kube, "PATCH", path,
+               json_pack("{s{sO}}", "metadata", "annotations", changes), work_written, work);
+}
+
+static void request_publishing(struct agent *agent)
+{
+    if (!agent->publisher)
+        agent->publisher = queue_new("publishing the cards of", 1, publish, agent);
+    queue_add(agent->publisher, agent->options.node);
+}
+
+void inventory_update(struct agent *agent)
+{
+    if (!agent->plugin)
+        return;
+    AUTO(cards) cards = {0};
+    for (unsigned i = 0; i < agent->gpus.count; i++)
+        if (!why_left_out(agent, i))
+            add_card(agent, i, &cards);
+    if (agent->publisher && cards_equal(&cards, &agent->cards))
+        return;
+    struct cards old = agent->cards;
+    agent->cards = cards;
+    cards = old;
+    log_cards(agent);
+    cdi_refresh(agent); /* the folder is emptied at boot, and kubelet then asks nothing again */
+    plugin_set_devices(agent->plugin, list_devices(agent));
+    request_publishing(agent);
+}
+
+static void cards_changed(void *agent)
+{
+    inventory_update(agent);
+}
+
+static void health_changed(void *arg, unsigned index)
+{
+    struct agent *agent = arg;
+    const struct gpu *gpu = &agent->gpus.items[index];
+    const char *uuid = *gpu->facts.uuid ? gpu->facts.uuid : "UUID unknown";
+    if (gpu_is_healthy(gpu))
+        event_raise(&agent->kube, agent_subject(agent), false, "CardHealthy",
+                    "card %u (%s) checks out clean again", index, uuid);
+    else
+        event_raise(&agent->kube, agent_subject(agent), true, "CardUnhealthy",
+                    "card %u (%s) is withdrawn: %s", index, uuid, gpu->trouble.text);
+}
+
+void agent_set_outside(struct agent *agent, const char *uuid, int64_t memory)
+{
+    if (json_int_at(agent->outside, uuid) == memory)
+        return;
+    if (memory)
+        json_object_set_new(agent->outside, uuid, json_integer(memory));
+    else
+        json_object_del(agent->outside, uuid);
+    if (agent->plugin)
+        request_publishing(agent);
+}
+
+static void node_changed(void *arg)
+{
+    struct agent *agent = arg;
+    if (!agent->node.object)
+        log_warn("waiting for the Node %s, which does not exist", agent->options.node);
+    /* The pause keeps a rival writer, such as a second plugin, from starting a storm. */
+    if (agent->plugin)
+        queue_add_after(agent->publisher, agent->options.node, agent->published ? 1000 : 0);
+    agent_update_lease(agent);
+}
+
+void inventory_start(struct agent *agent)
+{
+    agent->outside = json_object();
+    mirror_start(&agent->node, &agent->kube, "/api/v1/nodes", agent->options.node, own_node_shape,
+                 node_changed, agent);
+    agent->gpus.settings = &agent->settings;
+    agent->gpus.driver_root = agent->options.driver_mount;
+    agent->gpus.host_root = agent->options.host_root;
+    agent->gpus.changed = cards_changed;
+    agent->gpus.health_changed = health_changed;
+    agent->gpus.arg = agent;
+    gpus_start(&agent->gpus);
+}

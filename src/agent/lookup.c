@@ -1,0 +1,176 @@
+#include "agent/lookup.h"
+
+#include <inttypes.h>
+
+#include "agent/checkpoint.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "model/names.h"
+#include "net/loop.h"
+
+enum {
+    AMBIGUOUS_MS = 5000, /* for a rejected pod's status to reach the API server */
+    OUTAGE_MS = 60000,   /* an error fails the pod for good, so an outage is waited out */
+};
+
+struct lookup {
+    struct agent *agent;
+    size_t *counts, n_counts;
+    struct admission admission;
+    bool by_name; /* how kubelet's certificate is checked in this try */
+    struct timer *timer;
+    int64_t started, ambiguous_since;
+    int failures;
+    lookup_fn *done;
+    void *arg;
+};
+
+/* Kubelet's own certificate has the node's name; one signed by the cluster may have only its IP. */
+static bool kubelet_by_name = true;
+
+static const struct json_shape uid_shape[] = {SHAPE("metadata", KEEP("uid")), {0}};
+
+static void finish(struct lookup *lookup, const struct caller *caller, struct error *why)
+{
+    lookup->done(lookup->arg, &lookup->admission, caller, why);
+    admission_done(&lookup->admission);
+    timer_free(lookup->timer);
+    free(lookup->counts);
+    free(lookup);
+}
+
+static void fail(struct lookup *lookup, const char *doing, struct error why)
+{
+    error_prepend(&why, "%s", doing);
+    if (now_ms() - lookup->started >= OUTAGE_MS) {
+        finish(lookup, NULL, &why);
+        return;
+    }
+    log_at(lookup->failures ? LOG_WARN : LOG_DEBUG, "%s; trying again", why.text);
+    timer_set(lookup->timer, backoff_ms(++lookup->failures, 20, 2000));
+}
+
+static void on_live_pod(void *arg, json_t *object)
+{
+    struct lookup *lookup = arg;
+    struct pod *pod = pod_read(object, &lookup->agent->settings);
+    if (pod && pod->n_requests)
+        *APPEND(lookup->admission.pods, lookup->admission.n_pods) = pod;
+    else
+        pod_free(pod);
+}
+
+static void on_live_pods(void *arg, const struct kube_list_end *end)
+{
+    struct lookup *lookup = arg;
+    if (!end->reply.ok) {
+        fail(lookup, "listing the node's pods", end->reply.why);
+        return;
+    }
+    struct caller caller;
+    struct error why = {0};
+    size_t found = admit_find(&lookup->admission, lookup->counts, lookup->n_counts, &caller);
+    if (found > 1 && !lookup->ambiguous_since)
+        lookup->ambiguous_since = now_ms();
+    if (found > 1 && now_ms() - lookup->ambiguous_since < AMBIGUOUS_MS) {
+        timer_set(lookup->timer, 50);
+        return;
+    }
+    if (found != 1)
+        error_write(&why, "%zu live pods on this node wait for %zu cards; expected one", found,
+                    lookup->counts[0]);
+    finish(lookup, found == 1 ? &caller : NULL, &why);
+}
+
+static void on_known_pod(void *arg, json_t *object)
+{
+    struct lookup *lookup = arg;
+    const char *uid = json_text_at(object, "metadata", "uid");
+    if (uid)
+        strings_add(&lookup->admission.known, uid);
+}
+
+static void on_known_pods(void *arg, const struct kube_list_end *end)
+{
+    struct lookup *lookup = arg;
+    if (!end->reply.ok) {
+        lookup->by_name ^= !end->reply.status;
+        fail(lookup, "asking kubelet for its pods", end->reply.why);
+        return;
+    }
+    kubelet_by_name = lookup->by_name;
+    AUTO_FREE char *fields = xprintf("spec.nodeName=%s," LIVE_PODS, lookup->agent->options.node);
+    struct kube_query query = {"/api/v1/pods", fields, pod_shape_with_env};
+    kube_list(&lookup->agent->kube, &query, on_live_pod, on_live_pods, lookup);
+}
+
+static const char *node_address(const json_t *node, const char *type)
+{
+    for_each_json (address, json_at(node, "status", "addresses"))
+        if (streq(json_text_at(address, "type"), type))
+            return json_text_at(address, "address");
+    return NULL;
+}
+
+/* The cluster's authority, and kubelet's certificate if it signed that itself. */
+static char *kubelet_authorities(const struct agent *agent)
+{
+    struct buf pem = {0};
+    struct error err;
+    AUTO_FREE char *usual = path_join(agent->options.kubelet_dir, "pki/kubelet.crt");
+    const char *given = agent->options.kubelet_ca;
+    buf_printf(&pem, "%s\n", agent->kube.config.tls.ca ? agent->kube.config.tls.ca : "");
+    if (file_read(given ? given : usual, 1 << 20, &pem, &err) < 0 && given)
+        log_warn("--kubelet-ca: %s", err.text);
+    return buf_take(&pem);
+}
+
+static void ask_kubelet(struct lookup *lookup)
+{
+    struct agent *agent = lookup->agent;
+    const json_t *node = agent->node.object;
+    const char *name = node_address(node, "Hostname"), *ip = node_address(node, "InternalIP");
+    name = name ? name : agent->options.node;
+    int64_t number = json_int_at(node, "status", "daemonEndpoints", "kubeletEndpoint", "Port");
+    AUTO_FREE char *port = xprintf("%" PRId64, number ? number : 10250);
+    AUTO_FREE char *dialled = host_and_port(ip ? ip : name, port);
+    AUTO_FREE char *named = host_and_port(name, port);
+    AUTO_FREE char *url = xprintf("https://%s/pods", lookup->by_name ? named : dialled);
+    struct http_request request = kube_request(&agent->kube, "GET", url);
+    AUTO_FREE char *authorities = kubelet_authorities(agent);
+    struct http_tls tls = *request.tls;
+    tls.ca = authorities;
+    request.tls = &tls;
+    request.connect_to = dialled;
+    request.proxy = "";
+    kube_list_from(&agent->kube, request, uid_shape, on_known_pod, on_known_pods, lookup);
+}
+
+static void attempt(void *arg)
+{
+    struct lookup *lookup = arg;
+    const struct agent *agent = lookup->agent;
+    struct error err;
+    admission_done(&lookup->admission);
+    if (checkpoint_read(&lookup->admission, agent->plugin_dir,
+                        agent->settings.resources[RESOURCE_COUNT], &err) < 0)
+        fail(lookup, "reading kubelet's checkpoint", err);
+    else
+        ask_kubelet(lookup);
+}
+
+void lookup_caller(struct agent *agent, const size_t *counts, size_t n_counts, lookup_fn *done,
+                   void *arg)
+{
+    struct lookup *lookup = NEW(lookup);
+    *lookup = (struct lookup){.agent = agent,
+                              .counts = xcalloc(n_counts, sizeof *counts),
+                              .n_counts = n_counts,
+                              .by_name = kubelet_by_name,
+                              .timer = timer_new(attempt, lookup),
+                              .started = now_ms(),
+                              .done = done,
+                              .arg = arg};
+    memcpy(lookup->counts, counts, n_counts * sizeof *counts);
+    timer_set(lookup->timer, 0);
+}

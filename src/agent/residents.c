@@ -1,0 +1,86 @@
+#include "agent/agent.h"
+#include "agent/store.h"
+#include "model/names.h"
+#include "net/loop.h"
+
+enum { TIDY_MS = 30000 };
+
+static struct resident *find(const struct agent *agent, const char *uid)
+{
+    struct resident *resident = NULL;
+    if (uid)
+        HASH_FIND_STR(agent->residents, uid, resident);
+    return resident;
+}
+
+const struct pod *residents_find(const struct agent *agent, const char *uid)
+{
+    const struct resident *resident = find(agent, uid);
+    return resident ? resident->pod : NULL;
+}
+
+static void drop(struct agent *agent, struct resident *resident)
+{
+    if (!resident)
+        return;
+    HASH_DEL(agent->residents, resident);
+    pod_free(resident->pod);
+    free(resident);
+}
+
+static void remove_pod(void *agent, json_t *object)
+{
+    drop(agent, find(agent, json_text_at(object, "metadata", "uid")));
+}
+
+static void put_pod(void *arg, json_t *object)
+{
+    struct agent *agent = arg;
+    struct pod *pod = pod_read(object, &agent->settings);
+    remove_pod(agent, object);
+    if (!pod || !pod->n_requests) {
+        pod_free(pod);
+        return;
+    }
+    struct resident *resident = NEW(resident);
+    *resident = (struct resident){.pod = pod, .epoch = agent->pod_epoch};
+    HASH_ADD_KEYPTR(hh, agent->residents, pod->uid, strlen(pod->uid), resident);
+}
+
+static void listing(void *arg)
+{
+    struct agent *agent = arg;
+    agent->pod_epoch++;
+}
+
+static void listed(void *arg)
+{
+    struct agent *agent = arg;
+    struct resident *resident, *next;
+    HASH_ITER (hh, agent->residents, resident, next)
+        if (resident->epoch != agent->pod_epoch)
+            drop(agent, resident);
+}
+
+static bool is_resident(void *agent, const char *uid)
+{
+    return find(agent, uid);
+}
+
+static void tidy(void *arg)
+{
+    struct agent *agent = arg;
+    if (watch_is_synced(agent->pod_watch))
+        store_tidy(agent->options.state_dir, is_resident, agent);
+    timer_set(agent->tidy, TIDY_MS);
+}
+
+void residents_start(struct agent *agent)
+{
+    static const struct watch_handler handler = {put_pod, remove_pod, listing, listed};
+    AUTO_FREE char *fields = xprintf("spec.nodeName=%s," LIVE_PODS, agent->options.node);
+    struct kube_query query = {"/api/v1/pods", fields, pod_shape};
+    agent->pod_watch = watch_start(&agent->kube, &query, &handler, agent);
+    agent->tidy = timer_new(tidy, agent);
+    timer_set(agent->tidy, TIDY_MS);
+}

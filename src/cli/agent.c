@@ -1,0 +1,59 @@
+#include "agent/agent.h"
+
+#include "base/flags.h"
+#include "base/log.h"
+#include "cli/commands.h"
+
+int command_agent(int argc, char **argv, struct error *err)
+{
+    static struct agent_options options = {.kubelet_dir = "/var/lib/kubelet",
+                                           .state_dir = "/var/lib/kerf",
+                                           .host_root = "/",
+                                           .driver_root = "/",
+                                           .cdi_dir = "/var/run/cdi",
+                                           .cdi_static_dir = "/etc/cdi"};
+    const char *log_level = "info";
+    options.node = getenv("NODE_NAME");
+    options.namespace = kube_own_namespace();
+    const struct flag flags[] = {
+        {"node-name", "NAME", "this node; also taken from NODE_NAME", &options.node, NULL},
+        FLAG_KUBECONFIG(&options.kubeconfig),
+        FLAG_NAMESPACE(&options.namespace),
+        FLAG_CONFIG(&options.config_files),
+        {"listen", "ADDRESS", "for probes and metrics; \"\" for none [:9394]", &options.listen,
+         NULL},
+        {"kubelet-dir", "DIR", "kubelet's root folder", &options.kubelet_dir, NULL},
+        {"kubelet-ca", "FILE", "what signed kubelet's certificate, if not the cluster or kubelet",
+         &options.kubelet_ca, NULL},
+        {"state-dir", "DIR", "the agent's files; the same path on the host", &options.state_dir,
+         NULL},
+        {"host-root", "DIR", "stands for / when /sys, /dev and /proc are read", &options.host_root,
+         NULL},
+        {"driver-root", "DIR", "the root of NVIDIA's driver on the host", &options.driver_root,
+         NULL},
+        {"driver-mount", "DIR", "where the agent sees that root, if elsewhere",
+         &options.driver_mount, NULL},
+        {"cdi-dir", "DIR", "generated CDI specs; kerf's goes here", &options.cdi_dir, NULL},
+        {"cdi-static-dir", "DIR", "installed CDI specs", &options.cdi_static_dir, NULL},
+        FLAG_LOG_LEVEL(&log_level),
+        {0},
+    };
+    const struct usage usage = {
+        "agent",
+        "Finds this node's cards, offers them to kubelet, and gives each container its share.",
+        "  kerf agent --kubeconfig admin.conf --node-name gpu-7\n"
+        "  kerf agent --node-name gpu-7 --driver-root /run/nvidia/driver --config settings.yaml\n",
+        flags};
+    int result = flags_parse(&usage, argc, argv, err);
+    if (result)
+        return result;
+    if (log_set_level(log_level, err) < 0 || require_name("node-name", options.node, err) < 0 ||
+        require_name("namespace", options.namespace, err) < 0)
+        return -1;
+    if (*options.state_dir != '/' || *options.driver_root != '/')
+        return error_set(
+            err, "--state-dir and --driver-root must be absolute: kubelet mounts from them");
+    if (!options.driver_mount)
+        options.driver_mount = options.driver_root;
+    return agent_run(&options, err);
+}

@@ -1,0 +1,57 @@
+#include "control/control.h"
+
+#include <unistd.h>
+
+#include "base/flags.h"
+#include "base/log.h"
+#include "cli/commands.h"
+
+int command_control(int argc, char **argv, struct error *err)
+{
+    static char host[256];
+    static struct control_options options = {.identity = host,
+                                             .extender_listen = EXTENDER_ADDRESS,
+                                             .webhook_listen = ":9443",
+                                             .webhook_name = "kerf",
+                                             .webhook_secret = "kerf-webhook-tls"};
+    const char *log_level = "info", *lifetime = "31536000";
+    gethostname(host, sizeof host - 1);
+    options.namespace = kube_own_namespace();
+    const struct flag flags[] = {
+        FLAG_KUBECONFIG(&options.kubeconfig),
+        FLAG_NAMESPACE(&options.namespace),
+        FLAG_CONFIG(&options.config_files),
+        {"listen", "ADDRESS", "for probes and metrics; \"\" for none [:9395]", &options.listen,
+         NULL},
+        {"extender-listen", "ADDRESS", "for kube-scheduler; loopback only",
+         &options.extender_listen, NULL},
+        {"webhook-listen", "ADDRESS", "for the API server; \"\" for none", &options.webhook_listen,
+         NULL},
+        {"webhook-name", "NAME", "the MutatingWebhookConfiguration", &options.webhook_name, NULL},
+        {"webhook-secret", "NAME", "the Secret for its certificate", &options.webhook_secret, NULL},
+        {"certificate-lifetime", "SECONDS", "it is renewed after two thirds", &lifetime, NULL},
+        {"identity", "NAME", "the host name of the kube-scheduler beside it", &options.identity,
+         NULL},
+        FLAG_LOG_LEVEL(&log_level),
+        {0},
+    };
+    const struct usage usage = {
+        "control",
+        "Admits pods that ask for a share of a card, and places them for a kube-scheduler.",
+        "  kerf control --kubeconfig admin.conf &\n"
+        "  kerf scheduler-config --kubeconfig admin.conf --output scheduler.yaml\n"
+        "  kube-scheduler --config scheduler.yaml --secure-port 0\n",
+        flags};
+    int result = flags_parse(&usage, argc, argv, err);
+    if (result)
+        return result;
+    if (log_set_level(log_level, err) < 0 ||
+        require_name("namespace", options.namespace, err) < 0 ||
+        require_name("webhook-name", options.webhook_name, err) < 0 ||
+        require_name("webhook-secret", options.webhook_secret, err) < 0 ||
+        require_name("identity", options.identity, err) < 0)
+        return -1;
+    if (!text_to_int(lifetime, 15, 315360000, &options.certificate_lifetime))
+        return error_set(err, "--certificate-lifetime: must be between 15 and 315360000 seconds");
+    return control_run(&options, err);
+}

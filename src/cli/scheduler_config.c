@@ -1,0 +1,80 @@
+#include <stdio.h>
+
+#include "base/file.h"
+#include "base/flags.h"
+#include "cli/commands.h"
+#include "control/control.h"
+#include "model/names.h"
+
+/* A JSON string is also a YAML scalar that cannot be taken for anything else. */
+static void add_line(struct buf *out, const char *start, const char *text)
+{
+    AUTO_JSON *value = json_string(text);
+    AUTO_FREE char *quoted = json_write(value);
+    buf_printf(out, "%s%s\n", start, quoted);
+}
+
+static void write_config(struct buf *out, const struct settings *settings, const char *namespace,
+                         const char *kubeconfig, const char *extender)
+{
+    AUTO_FREE char *url = xprintf("http://%s", extender);
+    buf_printf(out, "apiVersion: kubescheduler.config.k8s.io/v1\n"
+                    "kind: KubeSchedulerConfiguration\n");
+    if (kubeconfig)
+        add_line(out, "clientConnection:\n  kubeconfig: ", kubeconfig);
+    add_line(out,
+             "leaderElection:\n"
+             "  leaderElect: true\n"
+             "  resourceName: " SCHEDULER_LEASE "\n"
+             "  resourceNamespace: ",
+             namespace);
+    buf_printf(out,
+               "# Only kerf knows which nodes have room on a card, so it must be offered all.\n"
+               "percentageOfNodesToScore: 100\n"
+               "podMaxBackoffSeconds: 2\n");
+    add_line(out, "profiles:\n- schedulerName: ", settings->scheduler_name);
+    buf_printf(out, "  pluginConfig:\n"
+                    "  - name: NodeResourcesFit\n"
+                    "    args:\n"
+                    "      ignoredResources: # kerf books these itself\n");
+    for (int i = 0; i < N_RESOURCES; i++)
+        add_line(out, "      - ", settings->resources[i]);
+    add_line(out, "extenders:\n- urlPrefix: ", url);
+    buf_printf(out, "  filterVerb: filter\n"
+                    "  bindVerb: bind\n"
+                    "  nodeCacheCapable: true\n"
+                    "  httpTimeout: 45s\n");
+}
+
+int command_scheduler_config(int argc, char **argv, struct error *err)
+{
+    const char *namespace = kube_own_namespace(), *extender = EXTENDER_ADDRESS;
+    const char *kubeconfig = NULL, *output = NULL;
+    AUTO(strings) files = {0};
+    const struct flag flags[] = {
+        {"kubeconfig", "FILE", "for a kube-scheduler outside a pod", &kubeconfig, NULL},
+        FLAG_NAMESPACE(&namespace),
+        FLAG_CONFIG(&files),
+        {"extender-listen", "ADDRESS", "as given to kerf control", &extender, NULL},
+        {"output", "FILE", "write it here instead", &output, NULL},
+        {0},
+    };
+    const struct usage usage = {
+        "scheduler-config",
+        "Prints the configuration of the kube-scheduler that runs beside kerf control.",
+        "  kerf scheduler-config --kubeconfig admin.conf > scheduler.yaml\n", flags};
+    int result = flags_parse(&usage, argc, argv, err);
+    if (result)
+        return result;
+    AUTO(settings) settings = {0};
+    AUTO(buf) out = {0};
+    if (require_name("namespace", namespace, err) < 0 ||
+        settings_load(&settings, &files, NULL, err) < 0)
+        return -1;
+    write_config(&out, &settings, namespace, kubeconfig, extender);
+    if (output)
+        return file_replace(output, out.data, out.length, 0644, err);
+    if (fputs(out.data, stdout) < 0 || fflush(stdout) != 0)
+        return error_set(err, "cannot write to the standard output");
+    return 0;
+}

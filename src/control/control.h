@@ -1,0 +1,73 @@
+/*
+ * `kerf control`: the state that its parts share.
+ *
+ *   control.c     start-up, readiness, metrics, the stop
+ *   sync.c        watches that feed the ledger, and leadership
+ *   extender.c    the calls of kube-scheduler
+ *   retry.c       has refused pods tried again when room appears
+ *   webhook.c     admission of pods; serving_cert.c keeps its certificate
+ */
+#pragma once
+
+#include "kube/event.h"
+#include "kube/watch.h"
+#include "model/ledger.h"
+
+#define EXTENDER_ADDRESS "127.0.0.1:9396"
+
+struct control_options {
+    const char *kubeconfig, *namespace, *identity;
+    const char *listen, *extender_listen, *webhook_listen;
+    const char *webhook_name, *webhook_secret;
+    int64_t certificate_lifetime;
+    struct strings config_files;
+};
+
+struct control {
+    struct control_options options;
+    struct settings settings;
+    struct kube kube;
+    struct ledger ledger;
+
+    struct watch *nodes, *pods, *leases;
+    char *leader; /* the holder of the scheduler's Lease; NULL if there is no such Lease */
+    bool leader_seen, was_whole;
+
+    struct http_server *extender, *webhook;
+    struct serving_cert *serving_cert;
+    struct queue *retries;
+    uint64_t gains_seen;
+    struct timer *tick, *stop;
+    int64_t stopping_since;
+    int binds_in_flight;
+
+    struct {
+        uint64_t placed, unplaced, bound, unbound, admitted, denied;
+    } counts;
+};
+
+/* Runs until it is told to stop. */
+int control_run(const struct control_options *options, struct error *err);
+
+static inline struct subject pod_subject(const struct pod *pod)
+{
+    return (struct subject){"Pod", pod->namespace, pod->name, pod->uid};
+}
+
+void sync_start(struct control *control);
+bool sync_is_whole(const struct control *control);
+bool sync_is_leading(const struct control *control);
+
+int extender_start(struct control *control, struct error *err);
+
+void retry_start(struct control *control);
+
+/* Looks for refused pods that fit on a node that has gained room since the last call. */
+void retry_scan(struct control *control);
+
+int webhook_start(struct control *control, struct error *err);
+
+struct serving_cert *serving_cert_start(struct control *control);
+
+/* True while webhook calls can be answered, or when there is no webhook to answer for. */
+bool serving_cert_is_ready(const struct serving_cert *cert);

@@ -1,0 +1,196 @@
+#include "device/gpus.h"
+
+#include <inttypes.h>
+
+#include "base/log.h"
+#include "net/loop.h"
+
+/* One call into NVML. Its thread writes only here, never in `gpus`. */
+struct errand {
+    struct gpus *gpus;
+    unsigned index, count;
+    struct gpu_facts facts;
+    nvmlEventData_t event;
+    bool watched;
+    int result;
+    struct error err;
+};
+
+static void send_errand(struct errand errand, loop_fn *work, loop_fn *done, loop_fn *late)
+{
+    struct errand *copy = NEW(errand);
+    *copy = errand;
+    loop_offload(work, done, late, GPU_DEADLINE_MS, copy);
+}
+
+const struct gpu *gpus_find(const struct gpus *gpus, const char *uuid)
+{
+    const struct gpu *found = NULL;
+    for (const struct gpu *gpu = gpus->items; gpu < gpus->items + gpus->count; gpu++)
+        if (streq(gpu->facts.uuid, uuid) && (!found || gpu_is_healthy(gpu)))
+            found = gpu;
+    return found;
+}
+
+static void report(struct gpus *gpus)
+{
+    bool all_checked = true;
+    for (unsigned i = 0; i < gpus->count; i++)
+        all_checked &= gpus->items[i].checked;
+    gpus->surveyed |= all_checked;
+    if (gpus->surveyed)
+        gpus->changed(gpus->arg);
+}
+
+static void judge(struct gpus *gpus, unsigned index)
+{
+    struct gpu *gpu = &gpus->items[index];
+    bool was_healthy = !*gpu->trouble.text;
+    gpu->checked = true;
+    gpu->trouble = gpu->failure;
+    if (gpu->xid_until)
+        error_write(&gpu->trouble, "Xid %" PRIu64, gpu->xid);
+    if (was_healthy != gpu_is_healthy(gpu) && index < gpus->count)
+        gpus->health_changed(gpus->arg, index);
+    report(gpus);
+}
+
+static void probe(void *arg)
+{
+    struct errand *errand = arg;
+    struct gpu_facts old = errand->facts;
+    errand->result =
+        nvml_probe(errand->index, errand->gpus->host_root, &errand->facts, &errand->err);
+    if (errand->result == 0 && (!errand->watched || old.handle != errand->facts.handle))
+        errand->result = nvml_watch_xids(errand->facts.handle, &errand->err);
+}
+
+static void probed(void *arg)
+{
+    AUTO_FREE struct errand *errand = arg;
+    struct gpu *gpu = &errand->gpus->items[errand->index];
+    if (!streq(gpu->facts.uuid, errand->facts.uuid)) /* another card has this index now */
+        gpu->xid_until = gpu->xid_rounds = 0;
+    gpu->busy = false;
+    gpu->facts = errand->facts;
+    gpu->watched = errand->result == 0;
+    gpu->failure = errand->result == 0 ? (struct error){0} : errand->err;
+    if (errand->result == 0 && gpu->xid_until <= now_ms())
+        gpu->xid_until = 0;
+    judge(errand->gpus, errand->index);
+}
+
+static void probe_is_late(void *arg)
+{
+    const struct errand *errand = arg;
+    error_write(&errand->gpus->items[errand->index].failure, "no answer from the driver in %d s",
+                GPU_DEADLINE_MS / 1000);
+    judge(errand->gpus, errand->index);
+}
+
+static void probe_all(struct gpus *gpus)
+{
+    for (unsigned i = 0; i < gpus->count; i++) {
+        struct gpu *gpu = &gpus->items[i];
+        if (!gpu->busy)
+            send_errand((struct errand){gpus, i, .facts = gpu->facts, .watched = gpu->watched},
+                        probe, probed, probe_is_late);
+        gpu->busy = true;
+    }
+}
+
+static void note_xid(struct gpus *gpus, unsigned index, uint64_t xid)
+{
+    struct gpu *gpu = &gpus->items[index];
+    if (!settings_xid_is_fatal(gpus->settings, xid)) {
+        log_info("card %u: Xid %" PRIu64 " does not count against it", index, xid);
+        return;
+    }
+    /* A card that fails again after it came back stays out twice as long each time, up to 32. */
+    gpu->xid_rounds += !gpu->xid_until;
+    int64_t wait = gpus->settings->xid_recovery_seconds * 1000 << min64(gpu->xid_rounds - 1, 5);
+    gpu->xid_until = wait ? now_ms() + wait : INT64_MAX;
+    gpu->xid = xid;
+    judge(gpus, index);
+}
+
+static void wait_for_xid(void *arg)
+{
+    struct errand *errand = arg;
+    errand->result = nvml_wait_xid(GPU_CHECK_MS, &errand->event, &errand->err);
+}
+
+static void waited(void *arg)
+{
+    AUTO_FREE struct errand *errand = arg;
+    struct gpus *gpus = errand->gpus;
+    for (unsigned i = 0; errand->result > 0 && i < gpus->count; i++)
+        if (gpus->items[i].facts.handle == errand->event.device)
+            note_xid(gpus, i, errand->event.eventData);
+    /* An error does not say which card is at fault. The next round of probes will. */
+    if (errand->result < 0)
+        log_debug("%s", errand->err.text);
+    timer_set(gpus->rest, errand->result < 0 ? 1000 : 0);
+}
+
+static void listen_for_xids(void *gpus)
+{
+    send_errand((struct errand){.gpus = gpus}, wait_for_xid, waited, NULL);
+}
+
+static void count(void *arg)
+{
+    struct errand *errand = arg;
+    errand->result = nvml_count(errand->gpus->driver_root, &errand->count, &errand->err);
+}
+
+static void note_no_driver(struct gpus *gpus, const char *why)
+{
+    if (!streq(gpus->no_driver.text, why))
+        log_warn("waiting for NVIDIA's driver: %s", why);
+    error_write(&gpus->no_driver, "%s", why);
+}
+
+static void counted(void *arg)
+{
+    AUTO_FREE struct errand *errand = arg;
+    struct gpus *gpus = errand->gpus;
+    gpus->counting = false;
+    if (errand->result < 0) {
+        note_no_driver(gpus, errand->err.text);
+    } else {
+        if (!gpus->counted)
+            listen_for_xids(gpus);
+        gpus->counted = true;
+        gpus->no_driver = (struct error){0};
+        for (unsigned i = errand->count; i < gpus->count; i++)
+            gpus->items[i] = (struct gpu){.busy = gpus->items[i].busy};
+        gpus->count = (unsigned)min64(errand->count, MAX_CARDS);
+        report(gpus);
+    }
+    probe_all(gpus);
+}
+
+static void count_is_late(void *arg)
+{
+    const struct errand *errand = arg;
+    note_no_driver(errand->gpus, "NVML does not answer");
+}
+
+static void tick(void *arg)
+{
+    struct gpus *gpus = arg;
+    timer_set(gpus->tick, GPU_CHECK_MS);
+    if (gpus->counting)
+        probe_all(gpus);
+    else
+        send_errand((struct errand){.gpus = gpus}, count, counted, count_is_late);
+    gpus->counting = true;
+}
+
+void gpus_start(struct gpus *gpus)
+{
+    gpus->tick = timer_new(tick, gpus);
+    gpus->rest = timer_new(listen_for_xids, gpus);
+    tick(gpus);
+}

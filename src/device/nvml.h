@@ -1,0 +1,32 @@
+/*
+ * The one module that calls NVML, which it loads at run time. Every function here can block, for
+ * ever if the driver hangs, so call them off the loop.
+ */
+#pragma once
+
+#include "base/error.h"
+#include "nvidia/nvml.h"
+
+struct gpu_facts {
+    nvmlDevice_t handle;
+    char uuid[NVML_DEVICE_UUID_V2_BUFFER_SIZE], name[NVML_DEVICE_NAME_V2_BUFFER_SIZE];
+    int minor, numa;
+    int64_t memory; /* MiB; 0 if the card cannot say, as with unified memory */
+    bool mig;
+};
+
+/* The folder under `root` that holds the driver's libraries, or NULL. The caller frees it. */
+char *driver_library_folder(const char *root);
+
+/* Loads and starts NVML unless that is done, then counts the cards. Not from two threads at once.
+ */
+int nvml_count(const char *driver_root, unsigned *ret, struct error *err);
+
+/* Asks one card for its facts. `host_root` is where /sys is. */
+int nvml_probe(unsigned index, const char *host_root, struct gpu_facts *ret, struct error *err);
+
+/* Makes the card's Xids reach nvml_wait_xid(). A card that has no such events is no error. */
+int nvml_watch_xids(nvmlDevice_t card, struct error *err);
+
+/* 1 with an event, 0 if none came in time. */
+int nvml_wait_xid(unsigned timeout_ms, nvmlEventData_t *ret, struct error *err);

@@ -1,0 +1,56 @@
+#include <malloc.h>
+#include <stdio.h>
+
+#include "cli/commands.h"
+
+static const struct command {
+    const char *name, *about;
+    int (*run)(int argc, char **argv, struct error *err);
+} commands[] = {
+    {"control", "admit and place pods; runs beside a kube-scheduler", command_control},
+    {"agent", "offer a node's cards, and give containers their shares", command_agent},
+    {"scheduler-config", "print that kube-scheduler's configuration", command_scheduler_config},
+    {"settings", "check settings files, and print what is in effect", command_settings},
+};
+
+static void print_help(FILE *out)
+{
+    fputs("kerf shares GPUs between Kubernetes pods.\n\n"
+          "Usage: kerf COMMAND [flags]\n\nCommands:\n",
+          out);
+    for (size_t i = 0; i < LENGTH(commands); i++)
+        fprintf(out, "  %-18s %s\n", commands[i].name, commands[i].about);
+    fputs("  version            print the version\n\n"
+          "Examples:\n"
+          "  kerf control --kubeconfig admin.conf\n"
+          "  kerf agent --kubeconfig admin.conf --node-name gpu-7\n"
+          "  kerf agent --help\n",
+          out);
+}
+
+int main(int argc, char **argv)
+{
+    /* Our threads only wait for the driver, and an arena for each would be wasted. */
+    mallopt(M_ARENA_MAX, 1);
+    const char *name = argc > 1 ? argv[1] : "";
+    if (!*name || streq(name, "help") || streq(name, "--help") || streq(name, "-h")) {
+        print_help(*name ? stdout : stderr);
+        return *name ? 0 : 2;
+    }
+    if (streq(name, "version") || streq(name, "--version")) {
+        puts("kerf " KERF_VERSION);
+        return 0;
+    }
+    struct error err;
+    for (size_t i = 0; i < LENGTH(commands); i++) {
+        if (!streq(name, commands[i].name))
+            continue;
+        if (commands[i].run(argc - 1, argv + 1, &err) >= 0)
+            return 0;
+        fprintf(stderr, "kerf %s: %s\n", name, err.text);
+        return 1;
+    }
+    error_write(&err, "unknown command \"%.64s\"; see kerf --help", name);
+    fprintf(stderr, "kerf: %s\n", err.text);
+    return 2;
+}
