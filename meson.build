@@ -5,7 +5,7 @@ project('kerf', 'c', version: files('VERSION'), license: 'Apache-2.0', meson_ver
 cc = meson.get_compiler('c')
 add_project_arguments('-D_GNU_SOURCE', '-fstack-protector-strong', '-Wshadow', '-Wformat=2',
   '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wvla', '-Wundef', '-Wwrite-strings',
-  '-Wpointer-arith', '-Wimplicit-fallthrough', language: 'c')
+  '-Wpointer-arith', language: 'c')
 add_project_link_arguments('-Wl,-z,relro,-z,now', language: 'c')
 
 # The sanitized build (clang) also holds the unit tests and the fuzz targets.

@@ -69,16 +69,16 @@ static void refuse(struct call *call, struct entry *entry, struct node *const *n
                    const json_t *names)
 {
     struct control *control = call->control;
-    int64_t now = now_ms();
+    struct placing placing = placing_of(&control->ledger, entry, now_ms());
     json_t *reasons = json_object();
     for (size_t i = 0; i < json_array_size(names); i++) {
         struct refusal why;
-        fit_pod(nodes[i], entry->pod, now, NULL, &why);
+        fit_pod(&placing, nodes[i], NULL, &why);
         AUTO_FREE char *text = refusal_text(&why);
         json_object_set_new(reasons, json_string_value(json_array_get(names, i)),
                             json_string(text));
     }
-    AUTO_FREE char *shortage = place_shortage(nodes, json_array_size(names), entry->pod, now);
+    AUTO_FREE char *shortage = place_shortage(&placing, nodes, json_array_size(names));
     event_raise(&control->kube, pod_subject(entry->pod), true, "FilteringFailed", "%s", shortage);
     entry->refused = true;
     entry->refused_at = control->ledger.gains;
@@ -108,7 +108,8 @@ static void place(struct call *call, struct entry *entry, const json_t *names)
             nodes[i] = name ? ledger_node(ledger, name) : NULL;
         }
         AUTO(grants) grants = {0};
-        struct node *node = place_pod(nodes, n_nodes, entry->pod, now, &grants);
+        struct placing placing = placing_of(ledger, entry, now);
+        struct node *node = place_pod(&placing, nodes, n_nodes, &grants);
         if (!node) {
             refuse(call, entry, nodes, names);
             return;
@@ -194,7 +195,8 @@ static struct booking *hold_for_bind(struct ledger *ledger, struct entry *entry,
     AUTO(grants) grants = {0};
     struct refusal why;
     struct node *node = ledger_node(ledger, name);
-    if (fit_pod(node, entry->pod, now_ms(), &grants, &why))
+    struct placing placing = placing_of(ledger, entry, now_ms());
+    if (fit_pod(&placing, node, &grants, &why))
         return ledger_hold(ledger, entry, node, &grants, 0);
     AUTO_FREE char *text = refusal_text(&why);
     error_write(err, "the pod no longer fits on %s: %s", name, text);

@@ -13,7 +13,8 @@ enum { GRACE_MS = 1000 };
 static bool fits_on_gained(const struct entry *entry, const struct node *node)
 {
     struct refusal why;
-    return node->gained > entry->refused_at && fit_pod(node, entry->pod, now_ms(), NULL, &why);
+    struct placing placing = {.pod = entry->pod, .now = now_ms(), .allowance = NO_LIMIT};
+    return node->gained > entry->refused_at && fit_pod(&placing, node, NULL, &why);
 }
 
 static bool is_waiting(const struct entry *entry)

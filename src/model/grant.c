@@ -18,12 +18,13 @@ void grants_done(struct grants *grants)
 
 struct load grants_load(const struct grants *grants, const char *uuid, bool started)
 {
-    struct load running = {0}, peak = {0};
+    struct load running = {0}, now = {0}, peak = {0};
     for (size_t i = 0; i < grants->count; i++) {
         const struct grant *grant = &grants->items[i];
-        if (!streq(grant->uuid, uuid) || (started && grant->kind == CONTAINER_INIT))
+        if (i == 0 || grant->position != grant[-1].position)
+            now = running;
+        if ((uuid && !streq(grant->uuid, uuid)) || (started && grant->kind == CONTAINER_INIT))
             continue;
-        struct load now = running;
         load_add(&now, grant_load(grant));
         if (grant->kind != CONTAINER_INIT)
             running = now;

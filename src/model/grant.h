@@ -21,12 +21,16 @@ struct load {
     int64_t slots, memory, cores;
 };
 
+#define UNLIMITED INT64_MAX
+#define NO_LIMIT ((struct load){UNLIMITED, UNLIMITED, UNLIMITED})
+
 void grants_add(struct grants *grants, struct grant grant); /* copies the UUID */
 void grants_done(struct grants *grants);
 
 /*
  * What the pod holds of one card: the most that its containers use at any one time. Init
  * containers run one by one beside the sidecars before them, and count for nothing once `started`.
+ * With no `uuid` it is the same over all cards together, as a quota counts it.
  */
 struct load grants_load(const struct grants *grants, const char *uuid, bool started);
 

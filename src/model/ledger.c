@@ -42,10 +42,8 @@ static bool recount_card(struct card *card, const struct booking *bookings)
 {
     struct load was = card->used, *now = &card->used;
     *now = (struct load){0};
-    for (const struct booking *booking = bookings; booking; booking = booking->next) {
-        const struct pod *pod = booking->entry->pod;
-        load_add(now, grants_load(booking_grants(booking), card->uuid, pod->node && pod->started));
-    }
+    for (const struct booking *booking = bookings; booking; booking = booking->next)
+        load_add(now, booking_load(booking, card->uuid));
     return now->slots < was.slots || now->memory < was.memory || now->cores < was.cores;
 }
 
@@ -54,11 +52,13 @@ static void recount(struct ledger *ledger, struct node *node)
 {
     bool gained = false, has_agent = false, has_ready_agent = false;
     int64_t ids = 0;
+    node->host_used = (struct host){0};
     for (size_t i = 0; i < node->offer.cards.count; i++)
         gained |= recount_card(&node->offer.cards.items[i], node->bookings);
     for (const struct booking *booking = node->bookings; booking; booking = booking->next) {
         const struct pod *pod = booking->entry->pod;
         ids += pod->device_ids;
+        node->host_used = host_sum(node->host_used, pod->host);
         has_agent |= pod->is_agent;
         has_ready_agent |= pod->is_agent && pod->ready;
     }
@@ -81,6 +81,7 @@ void ledger_put_node(struct ledger *ledger, const char *name, struct offer *offe
     node->exists = offer;
     node->epoch = ledger->node_epoch;
     if (fresh.served != node->offer.served || fresh.device_ids != node->offer.device_ids ||
+        fresh.host.cpu != node->offer.host.cpu || fresh.host.memory != node->offer.host.memory ||
         !cards_equal(&fresh.cards, &node->offer.cards)) {
         struct offer old = node->offer;
         node->offer = fresh;
@@ -135,6 +136,16 @@ static struct booking *add_booking(struct entry *entry, struct node *node)
     return booking;
 }
 
+/* A pod that is held on several nodes will run on one, so it is charged for one. */
+static void recharge(struct ledger *ledger, struct entry *entry)
+{
+    struct load now = entry->bookings ? booking_load(entry->bookings, NULL) : (struct load){0};
+    ledger_charge(ledger, entry->pod->namespace, entry->charged, now);
+    entry->charged = now;
+    if (!entry->bookings || entry->pod->node)
+        strings_done(&entry->victims);
+}
+
 /* Drops the entry's bookings that expire by `by`, but for `keep`. */
 static void drop_bookings(struct ledger *ledger, struct entry *entry, const struct booking *keep,
                           int64_t by)
@@ -150,6 +161,7 @@ static void drop_bookings(struct ledger *ledger, struct entry *entry, const stru
         grants_done(&booking->held);
         free(booking);
     }
+    recharge(ledger, entry);
 }
 
 void ledger_release(struct ledger *ledger, struct entry *entry, const struct booking *keep)
@@ -165,6 +177,7 @@ struct booking *ledger_hold(struct ledger *ledger, struct entry *entry, struct n
     booking->expires = expires;
     *grants = (struct grants){0};
     recount(ledger, node);
+    recharge(ledger, entry);
     return booking;
 }
 
@@ -263,4 +276,8 @@ void ledger_done(struct ledger *ledger)
     ledger_sweep_pods(ledger);
     ledger_sweep_nodes(ledger);
     ledger_sweep_leases(ledger, 0);
+    for (int kind = 0; kind < N_RULE_KINDS; kind++) {
+        ledger->rule_epoch[kind]++;
+        ledger_sweep_rules(ledger, kind);
+    }
 }

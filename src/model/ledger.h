@@ -13,6 +13,7 @@
 
 #include "model/offer.h"
 #include "model/pod.h"
+#include "model/spaces.h"
 
 #define FOREVER INT64_MAX
 
@@ -33,6 +34,11 @@ struct entry {
 
     bool refused; /* no node had room when the ledger's `gains` was `refused_at` */
     uint64_t refused_at;
+    struct load charged; /* to its namespace */
+
+    /* The UIDs of the pods that must go before its hold can be bound. They end with the hold. */
+    struct strings victims;
+    bool evicted;              /* it is another pod's victim, and has been told to go */
     struct entry *prev, *next; /* among the unbound */
     UT_hash_handle hh;
 };
@@ -42,6 +48,7 @@ struct node {
     char *name;
     struct offer offer;
     struct booking *bookings;
+    struct host host_used;
     int64_t device_ids_used;
     bool agent_unready;  /* it has agent pods, and none is ready */
     int64_t agent_until; /* when the agent's Lease runs out; FOREVER if there is none */
@@ -55,10 +62,11 @@ struct node {
 struct ledger {
     struct node *nodes;
     struct entry *entries, *unbound;
-    uint64_t gains;
+    struct space *spaces;
+    uint64_t gains, quota_lifted;
 
     /* Raise one when a list starts; its sweep then drops what the list did not show. */
-    uint32_t node_epoch, pod_epoch, lease_epoch;
+    uint32_t node_epoch, pod_epoch, lease_epoch, rule_epoch[N_RULE_KINDS];
 };
 
 void ledger_done(struct ledger *ledger);
@@ -99,4 +107,11 @@ static inline const struct grants *booking_grants(const struct booking *booking)
 {
     const struct pod *pod = booking->entry->pod;
     return pod->node ? &pod->grants : &booking->held;
+}
+
+/* What a booking holds of one card, or of all if `uuid` is NULL. */
+static inline struct load booking_load(const struct booking *booking, const char *uuid)
+{
+    const struct pod *pod = booking->entry->pod;
+    return grants_load(booking_grants(booking), uuid, pod->node && pod->started);
 }

@@ -31,6 +31,7 @@ int offer_read(struct offer *offer, const json_t *node, const struct settings *s
     const char *ids =
         json_text_at(node, "status", "allocatable", settings->resources[RESOURCE_COUNT]);
     offer->served = json_at(annotations, NODE_AGENT);
+    offer->host = host_read(json_at(node, "status", "allocatable"));
     if (ids)
         quantity_parse_whole(ids, 0, INT32_MAX, &offer->device_ids, err);
     if (cards && cards_decode(&offer->cards, cards, err) < 0)

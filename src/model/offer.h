@@ -2,9 +2,11 @@
 #pragma once
 
 #include "model/card.h"
+#include "model/host.h"
 
 struct offer {
     struct cards cards;
+    struct host host;   /* allocatable */
     int64_t device_ids; /* the allocatable count */
     bool served;        /* by kerf's agent */
 };

@@ -2,15 +2,20 @@
 
 #include "model/names.h"
 
+#define PREFERRED "preferredDuringSchedulingIgnoredDuringExecution"
+
 #define CONTAINER KEEP("name"), KEEP("resources"), KEEP("restartPolicy")
-#define POD(...)                                                                                \
-    SHAPE("metadata", KEEP("name"), KEEP("namespace"), KEEP("uid"), KEEP("resourceVersion"),    \
-          SHAPE("labels", KEEP("app.kubernetes.io/name"), KEEP("app.kubernetes.io/component")), \
-          SHAPE("annotations", KEEP("hami.io/*"), KEEP("nvidia.com/*"))),                       \
-        SHAPE("spec", KEEP("nodeName"), SHAPE("initContainers", __VA_ARGS__),                   \
-              SHAPE("containers", __VA_ARGS__)),                                                \
-        SHAPE("status", SHAPE("conditions", KEEP("type"), KEEP("status")),                      \
-              SHAPE("initContainerStatuses", KEEP("name"),                                      \
+#define POD(...)                                                                               \
+    SHAPE("metadata", KEEP("name"), KEEP("namespace"), KEEP("uid"), KEEP("resourceVersion"),   \
+          KEEP("labels"), KEEP("deletionTimestamp"),                                           \
+          SHAPE("annotations", KEEP("hami.io/*"), KEEP("nvidia.com/*"))),                      \
+        SHAPE("spec", KEEP("nodeName"), KEEP("resources"), KEEP("overhead"), KEEP("priority"), \
+              KEEP("preemptionPolicy"), SHAPE("affinity", SHAPE("*", KEEP(PREFERRED))),        \
+              SHAPE("topologySpreadConstraints", KEEP("whenUnsatisfiable")),                   \
+              SHAPE("initContainers", __VA_ARGS__), SHAPE("containers", __VA_ARGS__)),         \
+        SHAPE("status", KEEP("nominatedNodeName"),                                             \
+              SHAPE("conditions", KEEP("type"), KEEP("status")),                               \
+              SHAPE("initContainerStatuses", KEEP("name"),                                     \
                     SHAPE("state", SHAPE("terminated", KEEP("exitCode")))))
 
 const struct json_shape pod_shape[] = {POD(CONTAINER), {0}};
@@ -95,6 +100,31 @@ static void read_status(struct pod *pod, const json_t *object)
     }
 }
 
+static void read_scheduling(struct pod *pod, const json_t *spec)
+{
+    static const char *const affinities[] = {"nodeAffinity", "podAffinity", "podAntiAffinity"};
+    pod->host = host_of_pod(spec);
+    pod->priority = (int32_t)json_int_at(spec, "priority");
+    pod->may_preempt = !streq(json_text_at(spec, "preemptionPolicy"), "Never");
+    for (size_t i = 0; i < LENGTH(affinities); i++)
+        pod->has_preferences |=
+            json_array_size(json_at(spec, "affinity", affinities[i], PREFERRED)) > 0;
+    for_each_json (constraint, json_at(spec, "topologySpreadConstraints"))
+        pod->has_preferences |=
+            streq(json_text_at(constraint, "whenUnsatisfiable"), "ScheduleAnyway");
+}
+
+static char *join_labels(json_t *labels)
+{
+    AUTO(buf) text = {0};
+    const char *key;
+    json_t *value;
+    json_object_foreach (labels, key, value)
+        if (json_is_string(value))
+            buf_printf(&text, ",%s=%s", key, json_string_value(value));
+    return text.length ? xstrdup(text.data) : NULL;
+}
+
 static char *name_at(const json_t *object, const char *part, const char *key)
 {
     const char *text = json_text_at(object, part, key);
@@ -112,17 +142,21 @@ struct pod *pod_read(const json_t *object, const struct settings *settings)
         pod_free(pod);
         return NULL;
     }
-    const json_t *labels = json_at(object, "metadata", "labels");
+    json_t *labels = json_at(object, "metadata", "labels");
     pod->is_agent = streq(json_text_at(labels, "app.kubernetes.io/name"), "kerf") &&
                     streq(json_text_at(labels, "app.kubernetes.io/component"), "agent");
+    pod->leaving = json_text_at(object, "metadata", "deletionTimestamp");
     read_status(pod, object);
+    read_scheduling(pod, json_at(object, "spec"));
 
     struct error err;
     const json_t *annotations = json_at(object, "metadata", "annotations");
     bool faulty = read_requests(pod, object, settings, &err) < 0;
     if (pod->n_requests && pod->node) {
         faulty |= read_booking(pod, annotations, &err) < 0;
-    } else if (pod->n_requests) {
+        pod->labels = join_labels(labels);
+    } else if (!pod->node) {
+        pod->nominated = name_at(object, "status", "nominatedNodeName");
         pod->wishes = NEW(wishes);
         faulty |= wishes_read(pod->wishes, annotations, settings, &err) < 0;
     }
@@ -146,5 +180,7 @@ void pod_free(struct pod *pod)
     free(pod->name);
     free(pod->node);
     free(pod->fault);
+    free(pod->labels);
+    free(pod->nominated);
     free(pod);
 }

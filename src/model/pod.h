@@ -2,6 +2,7 @@
 #pragma once
 
 #include "model/grant.h"
+#include "model/host.h"
 #include "model/wishes.h"
 
 struct pod {
@@ -16,12 +17,19 @@ struct pod {
     /* What is wrong with its amounts or annotations. Such a pod is neither placed nor served. */
     char *fault;
 
+    struct host host;
+    char *labels;    /* ",key=value,key=value"; only if it holds cards */
+    char *nominated; /* status.nominatedNodeName; only until it is bound */
+    int32_t priority;
     int32_t device_ids; /* how many kubelet sets aside for it */
     uint16_t n_containers;
     bool started;       /* its ordinary init containers have all succeeded */
     bool ready;         /* the condition Ready */
     bool unschedulable; /* a scheduler has tried it and failed */
-    bool is_agent;      /* it has the labels of kerf's agent */
+    bool leaving;       /* it is being deleted */
+    bool may_preempt;
+    bool has_preferences; /* soft affinity or spread, which only kube-scheduler can weigh */
+    bool is_agent;        /* it has the labels of kerf's agent */
 };
 
 /* The parts of a Pod that pod_read() uses. Only the second keeps the containers' environment. */

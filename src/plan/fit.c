@@ -12,6 +12,7 @@ static const char *const refusal_names[N_CARD_REFUSALS] = {
     [CARD_UUID_MISMATCH] = "CardUuidMismatch",
     [CARD_NO_SLOT] = "CardTimeSlicingExhausted",
     [CARD_EXCLUSIVE] = "ExclusiveDeviceAllocateConflict",
+    [CARD_OVER_QUOTA] = "ResourceQuotaNotFit",
     [CARD_NO_MEMORY] = "CardInsufficientMemory",
     [CARD_NO_CORES] = "CardInsufficientCore",
     [CARD_CORES_EXHAUSTED] = "CardComputeUnitsExhausted",
@@ -28,6 +29,7 @@ struct pick {
 struct search {
     const struct cards *cards;
     const struct pod *pod;
+    struct load allowance;
     struct pick *picks;
     size_t n_picks;
     int steps_left;
@@ -95,6 +97,17 @@ static bool run_together(const struct request *placed, const struct request *req
     return placed->kind == CONTAINER_SIDECAR && placed->position < request->position;
 }
 
+/* Whether the pod stays within its quota if the request takes `count` more cards like this one. */
+static bool within_quota(const struct search *search, const struct pick *next, int64_t count)
+{
+    struct load one = pick_load(next), sum = {count, one.memory * count, one.cores * count};
+    for (const struct pick *pick = search->picks; pick < search->picks + search->n_picks; pick++)
+        if (pick->request == next->request || run_together(pick->request, next->request))
+            load_add(&sum, pick_load(pick));
+    return sum.memory <= search->allowance.memory &&
+           (!sum.cores || sum.cores <= search->allowance.cores);
+}
+
 static float share(int64_t part, int32_t whole)
 {
     return whole ? (float)part / (float)whole : 0;
@@ -142,6 +155,10 @@ static size_t rank(const struct search *search, const struct request *request,
             why->most_memory = max64(why->most_memory, card_free_memory(next.card, used));
             why->most_cores = max64(why->most_cores, next.card->cores - used.cores);
             refusal = check_room(next.card, used, request, wishes);
+            /* A percentage differs from card to card, so each pick is checked again when made. */
+            if (refusal != CARD_NO_SLOT && !within_quota(search, &(struct pick){request, next.card},
+                                                         request->memory ? request->count : 1))
+                refusal = CARD_OVER_QUOTA;
         }
         if (refusal != CARD_FITS) {
             why->cards[refusal]++;
@@ -170,7 +187,10 @@ static bool pick_cards(struct search *search, size_t turn, const struct request 
     for (size_t i = 0; i + needed <= n_ranked && search->steps_left > 0; i++) {
         if (bound && ranked[i].card->numa != search->picks[search->n_picks - 1].card->numa)
             continue;
-        search->picks[search->n_picks++] = (struct pick){request, ranked[i].card};
+        struct pick pick = {request, ranked[i].card};
+        if (!within_quota(search, &pick, 1))
+            continue;
+        search->picks[search->n_picks++] = pick;
         if (pick_cards(search, turn, request, ranked + i + 1, n_ranked - i - 1, needed - 1))
             return true;
         search->n_picks--;
@@ -211,9 +231,11 @@ static bool place_from(struct search *search, size_t turn)
     size_t needed = (size_t)request->count, passed = rank(search, request, ranked, &why);
     size_t usable =
         pod->wishes->one_numa_node ? keep_full_numa_nodes(ranked, passed, request->count) : passed;
-    if (usable >= needed)
-        return pick_cards(search, turn, request, ranked, usable, needed);
-    why.cards[passed < needed ? CARD_TOO_FEW : CARD_OTHER_NUMA] = (uint8_t)passed;
+    if (usable >= needed && pick_cards(search, turn, request, ranked, usable, needed))
+        return true;
+    why.cards[usable >= needed  ? CARD_OVER_QUOTA
+              : passed < needed ? CARD_TOO_FEW
+                                : CARD_OTHER_NUMA] += (uint8_t)passed;
     if (search->why)
         *MOVE(search->why) = why;
     return false;
@@ -241,10 +263,21 @@ static void write_grants(const struct search *search, struct grants *grants)
     }
 }
 
-bool fit_pod(const struct node *node, const struct pod *pod, int64_t now, struct grants *ret,
+struct placing placing_of(struct ledger *ledger, const struct entry *entry, int64_t now)
+{
+    struct load left = space_allowance(ledger_space(ledger, entry->pod->namespace));
+    left.memory += left.memory == UNLIMITED ? 0 : entry->charged.memory;
+    left.cores += left.cores == UNLIMITED ? 0 : entry->charged.cores;
+    return (struct placing){entry->pod, now, left};
+}
+
+bool fit_pod(const struct placing *placing, const struct node *node, struct grants *ret,
              struct refusal *why)
 {
-    *why = (struct refusal){.whole_node = node_obstacle(node, now)};
+    const struct pod *pod = placing->pod;
+    *why = (struct refusal){.whole_node = node_obstacle(node, placing->now)};
+    if (node && !pod->n_requests)
+        return true;
     size_t total = 0;
     for (size_t r = 0; r < pod->n_requests && !why->whole_node; r++) {
         total += (size_t)pod->requests[r].count;
@@ -255,7 +288,8 @@ bool fit_pod(const struct node *node, const struct pod *pod, int64_t now, struct
     if (why->whole_node)
         return false;
     AUTO_FREE struct pick *picks = xcalloc(total, sizeof *picks);
-    struct search search = {&node->offer.cards, pod, picks, 0, SEARCH_STEPS, why};
+    struct search search = {&node->offer.cards, pod, placing->allowance, picks, 0,
+                            SEARCH_STEPS,       why};
     if (!place_from(&search, 0))
         return false;
     /* Kubelet keeps its own count, in which a pod on an unhealthy card still takes a healthy ID. */
@@ -271,6 +305,8 @@ bool fit_pod(const struct node *node, const struct pod *pod, int64_t now, struct
 bool hold_stands(const struct booking *hold, int64_t now)
 {
     const struct node *node = hold->node;
+    if (!hold->held.count)
+        return true;
     if (node_obstacle(node, now) || node->device_ids_used > node->offer.device_ids)
         return false;
     for (size_t i = 0; i < hold->held.count; i++) {

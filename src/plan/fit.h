@@ -12,6 +12,7 @@ enum card_refusal {
     CARD_UUID_MISMATCH,
     CARD_NO_SLOT,
     CARD_EXCLUSIVE,
+    CARD_OVER_QUOTA,
     CARD_NO_MEMORY,
     CARD_NO_CORES,
     CARD_CORES_EXHAUSTED,
@@ -27,11 +28,22 @@ struct refusal {
     int64_t most_memory, most_cores; /* free on one card that the pod may use */
 };
 
+/* One pod to be placed. It lasts until the ledger next changes. */
+struct placing {
+    const struct pod *pod;
+    int64_t now;
+    struct load allowance; /* what its namespace's quota leaves for it */
+};
+
+/* The entry's own holds do not count against its allowance. They do against their cards. */
+struct placing placing_of(struct ledger *ledger, const struct entry *entry, int64_t now);
+
 /*
  * Cards are tried in the order of the pod's policy. If a later container does not fit, the
- * earlier ones' other choices are tried, up to a bound. Fills an empty `ret`, or `why`.
+ * earlier ones' other choices are tried, up to a bound. Fills an empty `ret` (if not NULL), or
+ * `why`. A pod without cards fits anywhere: processors and memory are for kube-scheduler to check.
  */
-bool fit_pod(const struct node *node, const struct pod *pod, int64_t now, struct grants *ret,
+bool fit_pod(const struct placing *placing, const struct node *node, struct grants *ret,
              struct refusal *why);
 
 /* Why no pod can be bound to the node at present, or NULL. `node` may be NULL. */

@@ -15,32 +15,41 @@ float node_score(const struct node *node)
                  (float)used.memory / (float)max64(all.memory, 1));
 }
 
-struct node *place_pod(struct node *const *nodes, size_t n_nodes, const struct pod *pod,
-                       int64_t now, struct grants *ret)
+static double node_cost(const struct placing *placing, const struct node *node)
+{
+    return placing->pod->wishes->node_policy == NODE_SPREAD ? node_score(node) : -node_score(node);
+}
+
+bool place_on(const struct placing *placing, const struct node *node, struct grants *ret,
+              double *ret_cost, struct refusal *why)
+{
+    if (!fit_pod(placing, node, ret, why))
+        return false;
+    *ret_cost = node_cost(placing, node);
+    return true;
+}
+
+struct node *place_pod(const struct placing *placing, struct node *const *nodes, size_t n_nodes,
+                       struct grants *ret)
 {
     struct node *best = NULL;
-    float best_score = 0;
+    double least = 0;
     struct refusal why;
-    for (size_t i = 0; i < n_nodes; i++) {
-        if (!nodes[i])
-            continue;
-        float score = node_score(nodes[i]) * (pod->wishes->node_policy == NODE_SPREAD ? -1.F : 1.F);
-        if ((!best || score > best_score) && fit_pod(nodes[i], pod, now, NULL, &why)) {
+    for (size_t i = 0; i < n_nodes; i++)
+        if (nodes[i] && (!best || node_cost(placing, nodes[i]) < least) &&
+            place_on(placing, nodes[i], NULL, &least, &why))
             best = nodes[i];
-            best_score = score;
-        }
-    }
     if (best)
-        fit_pod(best, pod, now, ret, &why);
+        place_on(placing, best, ret, &least, &why);
     return best;
 }
 
-char *place_shortage(struct node *const *nodes, size_t n_nodes, const struct pod *pod, int64_t now)
+char *place_shortage(const struct placing *placing, struct node *const *nodes, size_t n_nodes)
 {
     struct refusal best = {0};
     for (size_t i = 0; i < n_nodes; i++) {
         struct refusal why;
-        if (fit_pod(nodes[i], pod, now, NULL, &why) || !why.request)
+        if (fit_pod(placing, nodes[i], NULL, &why) || !why.request)
             continue;
         bool closer = !why.whole_node != !best.whole_node ? !why.whole_node
                       : why.whole_node                    ? why.n_cards > best.n_cards

@@ -6,9 +6,13 @@
 /* How full a node's cards are, from 0 to 30, as HAMi scores it. */
 float node_score(const struct node *node);
 
+/* Like fit_pod(), with the policy's cards and its cost for this node. Lower is better. */
+bool place_on(const struct placing *placing, const struct node *node, struct grants *ret,
+              double *ret_cost, struct refusal *why);
+
 /* The best of `nodes`, some of which may be NULL, with its grants in `ret`. NULL if none fits. */
-struct node *place_pod(struct node *const *nodes, size_t n_nodes, const struct pod *pod,
-                       int64_t now, struct grants *ret);
+struct node *place_pod(const struct placing *placing, struct node *const *nodes, size_t n_nodes,
+                       struct grants *ret);
 
 /* For a pod that fits nowhere: what it wants against the most that is free. The caller frees it. */
-char *place_shortage(struct node *const *nodes, size_t n_nodes, const struct pod *pod, int64_t now);
+char *place_shortage(const struct placing *placing, struct node *const *nodes, size_t n_nodes);
