@@ -104,7 +104,8 @@ static enum state start_once(void)
         guest.cards[i] =
             (struct card){.index = i, .limit = guest.grant.cards[i].bytes, .usage = budget_card(i)};
     guest.cards[UNLISTED] = (struct card){.index = UNLISTED, .usage = &nowhere};
-    return guest.state = state;
+    guest.state = state;
+    return state;
 }
 
 const struct grant *guest_grant(void)
@@ -166,7 +167,8 @@ static struct card *learn_device(CUdevice device)
             log_at(LOG_INFO, "device %d is %s, limited to %llu MiB", device, uuid,
                    (unsigned long long)(card->limit / MIB));
     }
-    return guest.by_device[device] = card;
+    guest.by_device[device] = card;
+    return card;
 }
 
 struct card *guest_card(CUdevice device)

@@ -75,8 +75,11 @@ __attribute__((noinline)) static void *find_hooked(void *handle, const char *nam
     void *real = driver_find(hook, false);
     void *found = driver_dlsym()(handle, name);
     /* Our export must not make a program believe in a function that the driver lacks. */
-    if (found == hooks[hook].function && !real)
-        return driver_dlsym()(RTLD_NEXT, name);
+    if (found == hooks[hook].function && !real) {
+        void *volatile after_us =
+            driver_dlsym()(RTLD_NEXT, name); /* This one must not be a jump. */
+        return after_us;
+    }
     return found && found == real ? hooks[hook].function : found;
 }
 
