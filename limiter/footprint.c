@@ -69,11 +69,19 @@ void footprint_measure(struct card *card)
     uint64_t changes = footprint.changes, before = visible_buffers(card), held;
     if (card->index == UNLISTED || !card->uuid[0] || !observer_memory(card, &held))
         return;
-    uint64_t overhead = least(excess(held, before), excess(held, visible_buffers(card)));
+    pool_settle_all(); /* Another thread's wait may have let the driver shrink one meanwhile. */
+    uint64_t after = visible_buffers(card),
+             overhead = least(excess(held, before), excess(held, after));
     /* During a change, buffers are charged that do not exist, so the figure may be too low. */
-    bool exact = changes == footprint.changes && changes % ONE_FINISHED == 0;
+    bool exact = before == after && changes == footprint.changes && changes % ONE_FINISHED == 0;
     if (exact || overhead > footprint_overhead(card))
         set_overhead(card, overhead);
+}
+
+void footprint_measure_if_due(struct card *card)
+{
+    if (os_clock(CLOCK_MONOTONIC_COARSE) >= footprint.due[card->index])
+        footprint_measure(card);
 }
 
 static void reclaim(struct card *card)
@@ -83,10 +91,10 @@ static void reclaim(struct card *card)
     footprint_measure(card);
 }
 
-static bool try_charge(struct card *card, uint64_t bytes)
+bool footprint_try_charge(struct card *card, uint64_t bytes)
 {
     footprint_begin_change();
-    bool charged = budget_charge(card->usage, bytes, card->limit);
+    bool charged = bytes == 0 || budget_charge(card->usage, bytes, card->limit);
     if (!charged)
         footprint_end_change();
     return charged;
@@ -102,16 +110,11 @@ static bool refuse(const struct card *card, uint64_t bytes)
 
 bool footprint_charge(struct card *card, uint64_t bytes)
 {
-    if (bytes == 0) {
-        footprint_begin_change();
-        return true;
-    }
-    if (os_clock(CLOCK_MONOTONIC_COARSE) >= footprint.due[card->index])
-        footprint_measure(card);
-    if (try_charge(card, bytes))
+    footprint_measure_if_due(card);
+    if (footprint_try_charge(card, bytes))
         return true;
     reclaim(card);
-    return try_charge(card, bytes) || refuse(card, bytes);
+    return footprint_try_charge(card, bytes) || refuse(card, bytes);
 }
 
 static bool fits(const struct card *card, uint64_t bytes)

@@ -14,11 +14,15 @@
  */
 bool footprint_charge(struct card *card, uint64_t bytes);
 
-/* True if `bytes` more would fit, under the same terms. */
+/* Charges `bytes` only if they fit as things stand. It takes no lock. */
+bool footprint_try_charge(struct card *card, uint64_t bytes);
+
+/* True if `bytes` more would fit, on the terms of footprint_charge. */
 bool footprint_fits(struct card *card, uint64_t bytes);
 
 /* Brings this process's charge up to date. */
 void footprint_measure(struct card *card);
+void footprint_measure_if_due(struct card *card);
 
 uint64_t footprint_overhead(const struct card *card);
 

@@ -10,6 +10,8 @@
 
 #define GROWTH_STEP (32 * MIB) /* What drivers grow a pool by. Only the advance charge uses it. */
 
+enum { ADVANCE_ATTEMPTS = 3 };
+
 struct pool {
     struct pool *next;
     CUmemoryPool handle; /* NULL for a card's graph memory. */
@@ -288,14 +290,22 @@ static struct pool *pool_for(CUmemoryPool handle, CUstream stream)
     return find_or_adopt(handle, device);
 }
 
+/* After true the lock is held, so that the pool's charge cannot shrink under the advance. */
 static bool pay_advance(struct draw *draw)
 {
     struct pool *pool = draw->pool;
-    pthread_mutex_lock(&pools.lock);
-    draw->advance =
-        round_up(excess(sum(pool->handed_out, draw->bytes), pool->charged), GROWTH_STEP);
-    pthread_mutex_unlock(&pools.lock);
-    return footprint_charge(pool->card, draw->advance);
+    footprint_measure_if_due(pool->card);
+    for (unsigned attempt = 0; attempt < ADVANCE_ATTEMPTS; attempt++) {
+        pthread_mutex_lock(&pools.lock);
+        draw->advance =
+            round_up(excess(sum(pool->handed_out, draw->bytes), pool->charged), GROWTH_STEP);
+        if (footprint_try_charge(pool->card, draw->advance))
+            return true;
+        pthread_mutex_unlock(&pools.lock);
+        if (!footprint_fits(pool->card, draw->advance))
+            break;
+    }
+    return false;
 }
 
 /* With no `handle`, the stream's device chooses the pool. After true, call draw_end. */
@@ -316,7 +326,6 @@ static CUresult draw_end(const struct draw *draw, CUresult result, CUdeviceptr *
     struct pool *pool = draw->pool;
     if (!pool)
         return result;
-    pthread_mutex_lock(&pools.lock);
     pool->handed_out += result ? 0 : draw->bytes;
     bool grew_further = settle(pool, draw->advance);
     pthread_mutex_unlock(&pools.lock);
