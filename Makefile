@@ -4,7 +4,7 @@ IMAGE ?= kerf.local/kerf:$(shell cat VERSION)
 CLUSTER ?= build/cluster
 CARDS ?= a100-40gb:2 t4:2
 
-.PHONY: all sanitized setup image demo cluster cluster-down test bench clean
+.PHONY: all sanitized setup image demo cluster cluster-down test bench check-gpu clean
 MAKEFLAGS += --no-print-directory
 
 all: build/build.ninja
@@ -46,6 +46,9 @@ test: setup
 bench: setup
 	$(MAKE) all
 	@set -e; for bench in bench/*.py; do if [ -x $$bench ]; then echo "==> $$bench"; $$bench; fi; done
+
+check-gpu:
+	@limiter/check/run
 
 clean:
 	if [ -e $(CLUSTER) ]; then $(MAKE) cluster-down; fi

@@ -15,3 +15,5 @@ limiter_args = ['-U_FILE_OFFSET_BITS', '-U_FORTIFY_SOURCE']
 limiter_args += sanitized ? '-DLIMITER_SANITIZED' : '-O2'
 limiter_link_args = ['-Wl,-Bsymbolic', '-Wl,-z,nodelete']
 limiter_link_args += sanitized ? [] : limiter_libdl.full_path()
+
+executable('gpu-check', 'check/gpu-check.c', '../sim/client.c', include_directories: nvidia_include)

@@ -70,7 +70,7 @@ static void count_queued(struct meter *meter, int change)
 {
     meters.n_queued += (unsigned)change;
     meter->n_queued += (unsigned)change;
-meter->card->usage->queued[budget_slot()] = meter->n_queued;
+    meter->card->usage->queued[budget_slot()] = meter->n_queued;
 }
 
 static void calibrate(struct meter *meter)
