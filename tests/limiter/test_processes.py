@@ -1,0 +1,230 @@
+"""One budget for all of a container's processes, however they start and end."""
+
+import fcntl
+import random
+import signal
+import subprocess
+import time
+from contextlib import ExitStack
+
+import pytest
+
+from limiter.machine import BUILD, CONTEXT, GIB, refusal
+from limiter.program import MIB, OUT_OF_MEMORY
+
+OPERATING_SYSTEM = 304
+# The kinds that are charged before the card gives them. Graphs are checked just after.
+KINDS = ["plain", "pitched", "managed", "ordered", "pool", "virtual", "array", "mipmap"]
+
+
+@pytest.mark.parametrize("end", ["exit", "kill"])
+def test_memory_is_refunded_when_a_process_ends(either, end):
+    container = either.container()
+    first, second = container.start(), container.start()
+    first.alloc("plain", 3 * GIB)
+    assert refusal(second.alloc, "plain", 3 * GIB) == OUT_OF_MEMORY
+    getattr(first, end)()
+    second.alloc("plain", (4096 - CONTEXT) * MIB)
+
+
+def test_racing_processes_get_the_budget_exactly_once(machine):
+    container = machine.container(4096)
+    programs = [container.start() for _ in range(4)]
+    for program in programs:
+        program.send("fill", 65536)
+    assert sum(program.answer() for program in programs) == (4096 - 4 * CONTEXT) * 16
+
+
+def test_random_allocations_frees_and_kills_stay_within_the_limit_and_end_at_zero(either):
+    container, dice, stop = either.container(2048), random.Random(7), either.folder / "stop"
+    workers = [container.start() for _ in range(8)]
+    spares = [container.start(device=None) for _ in range(12)]
+
+    def set_going(worker):
+        worker.send("churn", dice.randrange(10**6), KINDS, str(stop), 128)
+
+    for worker in workers:
+        set_going(worker)
+    for spare in spares:
+        time.sleep(dice.uniform(0.05, 0.2))
+        # The card and the limiter learn of a death a moment apart. With all stopped, the card's
+        # books stay a fair judge, and the victim still dies at an arbitrary instruction.
+        for worker in workers:
+            worker.stop()
+        workers.pop(dice.randrange(len(workers))).kill()
+        for worker in workers:
+            worker.popen.send_signal(signal.SIGCONT)
+        spare.use_when_it_fits()
+        set_going(spare)
+        workers.append(spare)
+    stop.touch()
+
+    granted, refused = map(sum, zip(*(worker.answer() for worker in workers), strict=True))
+    assert granted > 100 and refused > 100
+    assert 1024 * MIB < either.books("list")[0]["peak"] <= 2048 * MIB
+    watcher = container.start(device=None)
+    assert watcher.nvml_view()[2] == either.used() == len(workers) * CONTEXT
+    for worker in workers:
+        worker.exit()
+    assert watcher.nvml_view() == [2048, 2048, 0]
+
+
+def test_a_child_forked_before_cuda_starts_shares_the_budget(either):
+    container = either.container()
+    container.start().alloc("plain", 3 * GIB)
+    program = container.start(device=None)
+    program.nvml_view()
+    assert program.fork() != program.pid
+    program.use()
+    assert refusal(program.alloc, "plain", GIB) == OUT_OF_MEMORY
+    assert program.view()[0] == 2 * CONTEXT + 3072
+
+
+def test_a_child_neither_frees_nor_prolongs_its_parents_charge(either):
+    container = either.container()
+    parent, other = container.start(), container.start()
+    block = parent.alloc("plain", 3 * GIB)
+    parent.fork()
+    assert refusal(parent.free, block) == 3  # The driver does not serve such a child.
+    assert other.view()[0] == 2 * CONTEXT + 3072
+    parent.kill()
+    assert other.view()[0] == CONTEXT
+    assert parent.nvml_view()[2] == CONTEXT  # The child lives on, and answers.
+
+
+def test_a_process_that_closes_its_descriptors_stays_charged(machine):
+    container = machine.container()
+    program, other = container.start(), container.start()
+    program.alloc("plain", 3 * GIB)
+    program.close_descriptors("usage")
+    assert other.view()[0] == 2 * CONTEXT + 3072
+
+
+def start_together(prefix, count, stack):
+    """Returns the seconds until every one of these probes holds its memory."""
+    script = f'for i in $(seq {count}); do "$0" --alloc 8 --hold & done; read _; kill 0'
+    command = [*prefix, "/bin/bash", "-c", script.replace("seq", "/usr/bin/seq")]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "start_new_session": True}
+    start = time.monotonic()
+    shell = stack.enter_context(subprocess.Popen([*command, BUILD / "sim/gpu-probe"], **pipes))
+    stack.callback(shell.stdout.read)
+    stack.callback(shell.stdin.close)
+    lines = [shell.stdout.readline() for _ in range(2 * count)]
+    assert lines.count(b"alloc 8 MiB: ok\n") == count
+    return time.monotonic() - start
+
+
+@pytest.mark.parametrize("pids", ["", "1"], ids=["own-pids", "foreign-pids"])
+def test_l4a_300_processes_start_at_once(make_machine, pids):
+    machine = make_machine("a100-40gb")
+    container = machine.container(16384)
+    with ExitStack() as stack:
+        start_together(container.prefix(KERF_SIM_FOREIGN_PIDS=pids), 300, stack)
+        start = time.monotonic()
+        latecomer = container.start()
+        assert time.monotonic() - start < 1
+        assert latecomer.view()[0] == machine.used() == 300 * (CONTEXT + 8) + CONTEXT
+
+
+def test_l4b_a_process_stopped_or_killed_inside_the_limiter_holds_nobody_up(machine):
+    container = machine.container(4096)
+    survivor = container.start()
+    for _ in range(10):
+        victim = container.start()
+        victim.send("cycle", "managed", 2 * MIB, 10**9)  # Takes no lock of the simulator's.
+        time.sleep(0.02)
+        for halt in victim.stop, victim.kill:
+            halt()
+            start = time.monotonic()
+            survivor.free(survivor.alloc("managed", GIB))
+            assert time.monotonic() - start < 1
+        assert refusal(survivor.alloc, "plain", 4 * GIB) == OUT_OF_MEMORY
+        assert survivor.view()[0] == CONTEXT
+
+
+def test_cards_follow_their_uuids_and_an_unlisted_one_gets_nothing(make_machine):
+    machine = make_machine("t4:3")
+    container = machine.container(cards=[])
+    cards = f"card {machine.uuids[2]} 2000 0\nfuture line\ncard {machine.uuids[0]} 1000 0\n"
+    (container.files / "grant/limits").write_text(f"version 1\n{cards}")
+    program = container.start(CUDA_VISIBLE_DEVICES="2,1,0", CUDA_DEVICE_MEMORY_LIMIT="9g")
+    assert program.view()[1] == 2000
+    assert refusal(program.use, 1) == OUT_OF_MEMORY
+    assert refusal(program.physical, 2 * MIB, 1 | 1 << 32) == OUT_OF_MEMORY
+    assert f"{machine.uuids[1]} was not granted" in program.log.read_text()
+    assert [program.nvml_view(card)[0] for card in range(3)] == [1000, 0, 2000]
+
+
+@pytest.mark.parametrize(
+    "variables, totals",
+    [
+        ({"LIMIT": "1g"}, [1024, 1024]),
+        ({"LIMIT_1": "2048M"}, [15360, 2048]),
+        ({"LIMIT": "1048576k", "LIMIT_0": "0x20000000"}, [512, 1024]),
+        ({"LIMIT_0": "01000m", "LIMIT_1": "99g"}, [512, 15360]),
+        ({"LIMIT": "1g", "LIMIT_0": "0", "LIMIT_1": "lots"}, [1024, 1024]),
+        ({"LIMIT_0": "99999999999999999999", "LIMIT_1": "17179869185g"}, [15360, 15360]),
+    ],
+)
+def test_hamis_variables_work_without_the_file(make_machine, variables, totals):
+    variables = {f"CUDA_DEVICE_MEMORY_{name}": value for name, value in variables.items()}
+    program = make_machine("t4:2").standalone(CUDA_VISIBLE_DEVICES="1,0", **variables)
+    assert [program.make("cuDeviceTotalMem_v2", device) / MIB for device in (1, 0)] == totals
+    assert [program.nvml_view(card)[0] for card in (0, 1)] == totals
+
+
+def test_hamis_variables_count_cards_in_the_order_granted(machine):
+    order = ",".join(reversed(machine.uuids))
+    program = machine.standalone(NVIDIA_VISIBLE_DEVICES=order, CUDA_DEVICE_MEMORY_LIMIT_0="1g")
+    assert [program.nvml_view(card)[0] for card in (0, 1)] == [40960, 1024]
+
+
+def test_without_nvml_buffers_are_still_limited(machine, tmp_path):
+    (tmp_path / "libcuda.so.1").symlink_to(BUILD / "sim/libcuda.so.1")
+    variables = machine.variables(
+        **machine.preload,
+        LD_LIBRARY_PATH=tmp_path,
+        CUDA_VISIBLE_DEVICES=1,
+        CUDA_DEVICE_MEMORY_LIMIT_1="1g",
+        CUDA_DEVICE_MEMORY_SHARED_CACHE=machine.usage,
+    )
+    command = ["env", *variables, BUILD / "sim/gpu-probe", "--alloc", "1025", "--alloc", "1024"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert "1025 MiB: CUDA_ERROR_OUT_OF_MEMORY\nalloc 1024 MiB: ok" in result.stdout
+    assert "NVML does not show this process" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "file, text, complaint",
+    [
+        ("grant/limits", "", "line 1 is malformed"),
+        ("grant/limits", "version 2\n", "line 1 is malformed"),
+        ("grant/limits", "version 1\n\ncard GPU-a lots 0\n", "line 3 is malformed"),
+        ("grant/limits", "version 1\n" * 1000, "File too large"),
+        ("usage", "the file of some other limiter", "it is in another format"),
+    ],
+    ids=["empty", "version", "amount", "long", "usage"],
+)
+def test_l5_if_limiting_is_impossible_cuda_fails_and_says_why(machine, file, text, complaint):
+    container = machine.container()
+    (container.files / file).write_text(text)
+    program = container.start(device=None)
+    assert refusal(program.use) == OPERATING_SYSTEM
+    assert f"/usr/local/kerf/{file}: {complaint}" in program.log.read_text()
+
+
+def test_a_container_with_every_slot_taken_says_so(machine):
+    container = machine.container()
+    with open(container.files / "usage", "w") as usage:
+        fcntl.lockf(usage, fcntl.LOCK_EX)
+        program = container.start(device=None)
+        assert refusal(program.use) == OPERATING_SYSTEM
+    assert "too many processes" in program.log.read_text()
+
+
+def test_alone_with_no_place_for_its_file_it_limits_the_process(machine):
+    program = machine.standalone(
+        CUDA_DEVICE_MEMORY_LIMIT="1g", CUDA_DEVICE_MEMORY_SHARED_CACHE=machine.folder / "no/such"
+    )
+    assert refusal(program.alloc, "plain", GIB) == OUT_OF_MEMORY
+    assert "apply to this process alone" in program.log.read_text()
