@@ -23,3 +23,8 @@ subdir('sim')
 
 subdir('src')
 executable('kerf', 'src/main.c', dependencies: kerf_core)
+
+if sanitized
+  subdir('tests/unit')
+  subdir('tests/fuzz')
+endif

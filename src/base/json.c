@@ -49,8 +49,7 @@ static int attach(struct json_reader *reader, json_t *value)
     else if (json_is_array(top->container))
         json_array_append_new(top->container, value);
     else
-        json_object_setn_new_nocheck(top->container, buf_text(&reader->key), reader->key.length,
-                                     value);
+        json_object_set_new_nocheck(top->container, buf_text(&reader->key), value);
     return ++reader->values <= JSON_MAX_VALUES || refuse(reader, "made of more than 200000 values");
 }
 
@@ -93,6 +92,16 @@ static int on_number(void *arg, const char *digits, size_t length)
     return scalar(arg, real ? real : json_null());
 }
 
+/* A NUL or half a surrogate pair would cut text short, or fail it when it is written. */
+static void add_printable(struct buf *text, const unsigned char *bytes, size_t length)
+{
+    buf_add(text, bytes, length);
+    for (size_t i = 0; i < text->length; i++)
+        if (!text->data[i])
+            text->data[i] = '?';
+    text_make_printable(text->data);
+}
+
 static int on_string(void *arg, const unsigned char *bytes, size_t length)
 {
     if (skipping(arg))
@@ -100,11 +109,8 @@ static int on_string(void *arg, const unsigned char *bytes, size_t length)
     json_t *value = memchr(bytes, 0, length) ? NULL : json_stringn((const char *)bytes, length);
     if (value)
         return scalar(arg, value);
-    /* A NUL or half a surrogate pair would cut the text short, or fail it when it is written. */
     AUTO(buf) text = {0};
-    for (size_t i = 0; i < length; i++)
-        buf_add(&text, bytes[i] ? (const char *)&bytes[i] : "?", 1);
-    text_make_printable(text.data);
+    add_printable(&text, bytes, length);
     return scalar(arg, json_string(text.data));
 }
 
@@ -132,7 +138,7 @@ static int on_key(void *arg, const unsigned char *key, size_t length)
     if (row) {
         reader->next = *row;
         buf_clear(&reader->key);
-        buf_add(&reader->key, key, length);
+        add_printable(&reader->key, key, length);
     }
     return 1;
 }

@@ -20,7 +20,8 @@ static json_t *decide(struct control *control, const json_t *request)
     struct error err;
     if (streq(json_text_at(request, "operation"), "CREATE") &&
         streq(json_text_at(request, "kind", "kind"), "Pod") &&
-        review_pod(json_at(request, "object"), namespace, &control->settings, patch, &err) < 0) {
+        review_pod(json_at(request, "object"), namespace, &control->settings,
+                   space_allowance(ledger_space(&control->ledger, namespace)), patch, &err) < 0) {
         log_info("refusing a pod in %s: %s", namespace ? namespace : "?", err.text);
         control->counts.denied++;
         return json_pack("{sb s{si ss}}", "allowed", false, "status", "code", 400, "message",

@@ -47,9 +47,29 @@ static void hide_cards(const json_t *container, const char *path, bool has_cards
         edit(patch, path, "env", json_incref(env));
 }
 
-/* Yields whether the container has cards, or -1. */
+/* A percentage counts as no memory here, since its size depends on the card. */
+static void add_demand(struct grants *demand, const struct container_walk *walk,
+                       const struct amounts *amounts, const struct settings *settings)
+{
+    struct request request;
+    char any_card[] = "";
+    request_set_amounts(&request, amounts, settings);
+    for (int i = 0; i < request.count; i++)
+        grants_add(demand, (struct grant){any_card, request.memory, request.cores,
+                                          (uint16_t)walk->position, walk->kind});
+}
+
+static int check_quota(int64_t needed, int64_t left, const char *resource, struct error *err)
+{
+    if (!needed || needed <= left)
+        return 0;
+    return error_set(err,
+                     "exceeding resource quota: the pod needs %" PRId64
+                     " of limits.%s, and %" PRId64 " is left in its namespace",
+                     needed, resource, max64(left, 0));
+}
 static int review_container(const struct container_walk *walk, const struct settings *settings,
-                            bool hide, json_t *patch, struct error *err)
+                            bool hide, json_t *patch, struct grants *demand, struct error *err)
 {
     struct amounts given;
     if (amounts_read(walk->container, settings, &given, err) < 0)
@@ -70,7 +90,8 @@ static int review_container(const struct container_walk *walk, const struct sett
                              settings->resources[RESOURCE_COUNT], MAX_CARDS);
     if (hide)
         hide_cards(walk->container, path, full.value[RESOURCE_COUNT], patch);
-    return full.value[RESOURCE_COUNT] > 0;
+    add_demand(demand, walk, &full, settings);
+    return 0;
 }
 
 static bool is_ours(const json_t *spec, const struct settings *settings)
@@ -106,22 +127,28 @@ static int take_pod(const json_t *pod, const struct settings *settings, json_t *
 }
 
 int review_pod(const json_t *pod, const char *namespace, const struct settings *settings,
-               json_t *patch, struct error *err)
+               struct load allowance, json_t *patch, struct error *err)
 {
     const json_t *spec = json_at(pod, "spec");
     if (!json_array_size(json_at(spec, "containers")))
         return error_set(err, "pod has no containers");
     remove_booking(pod, patch);
     bool hide = settings->overwrite_env && !strings_has(&settings->overwrite_env_exempt, namespace);
-    bool ours = is_ours(spec, settings), has_cards = false;
+    bool ours = is_ours(spec, settings);
     /* Another scheduler's pod gets no booking, so it is only kept from seeing cards. */
     if (!ours && !hide)
         return 0;
-    for (struct container_walk walk = {.spec = spec}; container_next(&walk);) {
-        int result = review_container(&walk, settings, hide, patch, err);
-        if (result < 0)
+    AUTO(grants) demand = {0};
+    for (struct container_walk walk = {.spec = spec}; container_next(&walk);)
+        if (review_container(&walk, settings, hide, patch, &demand, err) < 0)
             return -1;
-        has_cards |= result;
-    }
-    return ours && has_cards ? take_pod(pod, settings, patch, err) : 0;
+    if (!ours || !demand.count)
+        return 0;
+    struct load needed = grants_load(&demand, NULL, false);
+    int64_t factor = settings->memory_factor;
+    if (check_quota(needed.memory / factor, allowance.memory / factor,
+                    settings->resources[RESOURCE_MEMORY], err) < 0 ||
+        check_quota(needed.cores, allowance.cores, settings->resources[RESOURCE_CORES], err) < 0)
+        return -1;
+    return take_pod(pod, settings, patch, err);
 }

@@ -1,0 +1,31 @@
+#include "base/json.h"
+#include "fuzz.h"
+
+static const struct json_shape shape[] = {SHAPE("a*", KEEP("b")), {"items", NULL, true}, {0}};
+
+static void count_item(void *count, UNUSED json_t *item)
+{
+    ++*(size_t *)count;
+}
+
+/* What is read can be written, and reads back the same; and where the input is cut is no matter. */
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct error err;
+    AUTO_JSON *whole = json_read((const char *)data, size, NULL, &err);
+    AUTO_FREE char *text = json_write(whole);
+    AUTO_JSON *again = json_read(text, strlen(text), NULL, &err);
+    assert(again);
+
+    size_t counts[2] = {0};
+    for (size_t i = 0; i < 2; i++) {
+        size_t cut = i * size / 2;
+        struct json_reader *reader = json_reader_new(shape, count_item, &counts[i]);
+        if (json_reader_feed(reader, (const char *)data, cut, &err) == 0 &&
+            json_reader_feed(reader, (const char *)data + cut, size - cut, &err) == 0)
+            json_decref(json_reader_finish(reader, &err));
+        json_reader_free(reader);
+    }
+    assert(!whole || counts[0] == counts[1]);
+    return 0;
+}

@@ -1,0 +1,10 @@
+foreach name : [
+  'grpc',
+  'json',
+  'objects',
+  'text',
+  'yaml',
+]
+  executable('fuzz_' + name, 'fuzz_' + name + '.c', dependencies: kerf_core,
+    c_args: '-fsanitize=fuzzer', link_args: '-fsanitize=fuzzer')
+endforeach

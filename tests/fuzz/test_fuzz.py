@@ -1,0 +1,24 @@
+"""Runs each fuzz target from its seeds: briefly, or for FUZZ_SECONDS."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).resolve().parent
+BUILT = HERE.parent.parent / "build/asan/tests/fuzz"
+NAMES = sorted(source.stem.removeprefix("fuzz_") for source in HERE.glob("fuzz_*.c"))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_target(name, tmp_path):
+    seconds = os.environ.get("FUZZ_SECONDS")
+    length = [f"-max_total_time={seconds}"] if seconds else ["-runs=5000", "-seed=1"]
+    seeds = HERE / "seeds" / name
+    assert any(seeds.iterdir())
+    command = [BUILT / f"fuzz_{name}", *length, "-timeout=10", f"-artifact_prefix={BUILT}/"]
+    result = subprocess.run(
+        [*command, tmp_path, seeds], capture_output=True, text=True, errors="replace"
+    )
+    assert result.returncode == 0, result.stderr[-6000:]

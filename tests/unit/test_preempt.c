@@ -1,0 +1,89 @@
+#include "plan/preempt.h"
+#include "support.h"
+
+#define T4(id) id ",10,16000,100,T4,0,true:"
+
+static struct pod *run(struct ledger *ledger, const char *name, const char *uuid, int memory,
+                       int priority)
+{
+    struct pod *pod = test_running(ledger, name, *uuid == 'm' ? "m" : "n", uuid, memory, 0)->pod;
+    pod->priority = priority;
+    return pod;
+}
+
+/* Checks whom a pod of priority 10 that wants `memory` would push out. */
+static void expect(struct ledger *ledger, int memory, const char *wanted)
+{
+    AUTO_FREE char *spec = xprintf("'priority':10,'containers':[{'name':'c','resources':{'limits':{"
+                                   "'nvidia.com/gpu':1,'nvidia.com/gpumem':%d}}}]",
+                                   memory);
+    struct placing placing =
+        placing_of(ledger, ledger_put_pod(ledger, test_pod("new", "", spec)), 0);
+    struct node *nodes[] = {ledger_node(ledger, "n"), ledger_node(ledger, "m")};
+    AUTO(preemption) plan = {0};
+    AUTO(buf) got = {0};
+    assert_int_equal(preempt_plan(ledger, &placing, nodes, LENGTH(nodes), &plan), *wanted != 0);
+    for (size_t i = 0; i < plan.victims.count; i++)
+        buf_join(&got, " ", plan.victims.items[i]);
+    assert_string_equal(buf_text(&got), wanted);
+    assert_int_equal(plan.grants.count, *wanted != 0);
+}
+
+TEST(no_more_pods_go_than_must)
+{
+    AUTO(ledger) ledger = {0};
+    test_node(&ledger, "n", T4("a"));
+    run(&ledger, "p", "a", 8000, 1);
+    run(&ledger, "q", "a", 8000, 0);
+    expect(&ledger, 8000, "q");
+    expect(&ledger, 8001, "q p");
+    expect(&ledger, 16001, "");
+    run(&ledger, "p", "a", 8000, 10);
+    expect(&ledger, 8001, "");
+}
+
+TEST(the_least_important_victims_are_found_on_any_card_and_node)
+{
+    AUTO(ledger) ledger = {0};
+    test_node(&ledger, "n", T4("a") T4("b"));
+    run(&ledger, "p", "a", 8000, 1);
+    run(&ledger, "q", "a", 8000, 1);
+    run(&ledger, "r", "b", 16000, 5);
+    expect(&ledger, 16000, "p q");
+    run(&ledger, "r", "b", 16000, 1);
+    expect(&ledger, 16000, "r");
+    test_node(&ledger, "m", T4("m1"));
+    run(&ledger, "s", "m1", 16000, 0);
+    expect(&ledger, 16000, "s");
+    run(&ledger, "r", "b", 16000, 9)->leaving = true;
+    expect(&ledger, 16000, "r");
+}
+
+static void put_budget(struct ledger *ledger, int allowed)
+{
+    AUTO_JSON *object =
+        test_json("{'metadata':{'name':'b'},'spec':{'selector':{'matchLabels':{'app':'x'}}},"
+                  "'status':{'disruptionsAllowed':%d}}",
+                  allowed);
+    ledger_put_rule(ledger, "ns", RULE_BUDGET, "b",
+                    rule_read(RULE_BUDGET, object, test_settings()));
+}
+
+TEST(budgets_are_never_overdrawn)
+{
+    AUTO(ledger) ledger = {0};
+    test_node(&ledger, "n", T4("a") T4("b"));
+    set_string(&run(&ledger, "p", "a", 8000, 0)->labels, ",app=x");
+    set_string(&run(&ledger, "q", "a", 8000, 0)->labels, ",app=x");
+    set_string(&run(&ledger, "r", "b", 16000, 5)->labels, ",app=x");
+    put_budget(&ledger, 0);
+    expect(&ledger, 1, "");
+    put_budget(&ledger, 1);
+    expect(&ledger, 16000, "r");
+    put_budget(&ledger, 2);
+    expect(&ledger, 16000, "p q");
+}
+
+RUN_TESTS(T(no_more_pods_go_than_must),
+          T(the_least_important_victims_are_found_on_any_card_and_node),
+          T(budgets_are_never_overdrawn))
