@@ -109,7 +109,7 @@ static bool pods_await_admission(const struct agent *agent)
 static void drain(void *arg)
 {
     struct agent *agent = arg;
-    if (!agent->released_at && lease_is_written(agent->lease))
+    if (!agent->released_at && lease_is_settled(agent->lease))
         agent->released_at = now_ms();
     bool settled = agent->released_at && now_ms() - agent->released_at >= DRAIN_LEAST_MS &&
                    !(plugin_is_linked(agent->plugin) && pods_await_admission(agent));

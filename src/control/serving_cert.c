@@ -149,7 +149,7 @@ static void reconcile(void *arg, struct work *work)
     base64_decode(json_text_at(state->secret.object, "data", "tls.key"), &stored.key);
     base64_decode(json_text_at(state->secret.object, "data", "ca.crt"), &stored.bundle);
     int64_t left = certificate_renewal_time(stored.cert.data, stored.key.data, &names) - time(NULL);
-    if (left <= 0 || !stored.bundle.length) {
+    if (left <= 0 || left > state->control->options.certificate_lifetime || !stored.bundle.length) {
         issue(state, work, &names, &stored);
     } else if (!publish_bundle(state, work, stored.bundle.data)) {
         int64_t wait = serve(state, &stored);

@@ -9,7 +9,7 @@ struct lease {
     struct work *work;
     char *collection, *name, *holder;
     json_t *owners;
-    bool absent;
+    bool absent, forbidden;
     enum { UNKNOWN, RELEASED, HELD } wanted, sent, written;
 };
 
@@ -23,6 +23,7 @@ static void on_written(void *arg, const struct kube_reply *reply)
     struct lease *lease = arg;
     bool must_create = reply->status == 404 && !lease->absent;
     lease->absent = must_create;
+    lease->forbidden = reply->status == 401 || reply->status == 403;
     lease->written = reply->ok ? lease->sent : UNKNOWN;
     if (must_create)
         work_retry_after(lease->work, 0);
@@ -74,9 +75,9 @@ void lease_set(struct lease *lease, bool held)
     queue_add(lease->queue, lease->name);
 }
 
-bool lease_is_written(const struct lease *lease)
+bool lease_is_settled(const struct lease *lease)
 {
-    return lease->written == lease->wanted;
+    return lease->written == lease->wanted || (lease->forbidden && lease->sent == lease->wanted);
 }
 
 const struct json_shape lease_shape[] = {

@@ -15,8 +15,8 @@ void lease_set_owner(struct lease *lease, const char *node_name, const char *nod
 /* Takes the Lease and keeps renewing it, or releases it. */
 void lease_set(struct lease *lease, bool held);
 
-/* True once the API server has what lease_set() last asked for. */
-bool lease_is_written(const struct lease *lease);
+/* True once the API server has what lease_set() last asked for, or has forbidden it. */
+bool lease_is_settled(const struct lease *lease);
 
 /* What a Lease object says; the strings are borrowed from it. */
 struct lease_state {
