@@ -16,6 +16,7 @@ kerf_sources = files(
   'model/request.c', 'model/settings.c', 'model/settings_table.c', 'model/wishes.c',
   'plan/admit.c', 'plan/fit.c', 'plan/place.c', 'plan/preempt.c', 'plan/review.c',
   'device/gpus.c', 'device/nvml.c',
+  'control/bind.c', 'control/evict.c', 'control/filter.c',
   'control/control.c', 'control/extender.c', 'control/retry.c', 'control/serving_cert.c',
   'control/sync.c', 'control/webhook.c',
   'agent/agent.c', 'agent/cdi.c', 'agent/checkpoint.c', 'agent/edits.c', 'agent/inject.c',

@@ -33,15 +33,31 @@ static void write_config(struct buf *out, const struct settings *settings, const
                "percentageOfNodesToScore: 100\n"
                "podMaxBackoffSeconds: 2\n");
     add_line(out, "profiles:\n- schedulerName: ", settings->scheduler_name);
-    buf_printf(out, "  pluginConfig:\n"
-                    "  - name: NodeResourcesFit\n"
-                    "    args:\n"
-                    "      ignoredResources: # kerf books these itself\n");
+    buf_printf(
+        out,
+        "  # Nodes are scored only for a pod with preferences. Those decide; kerf breaks ties.\n"
+        "  plugins:\n"
+        "    score:\n"
+        "      disabled:\n"
+        "      - name: NodeResourcesFit\n"
+        "      - name: NodeResourcesBalancedAllocation\n"
+        "      enabled:\n"
+        "      - {name: TaintToleration, weight: 30}\n"
+        "      - {name: NodeAffinity, weight: 20}\n"
+        "      - {name: InterPodAffinity, weight: 20}\n"
+        "      - {name: PodTopologySpread, weight: 20}\n"
+        "  pluginConfig:\n"
+        "  - name: NodeResourcesFit\n"
+        "    args:\n"
+        "      ignoredResources: # kerf books these itself\n");
     for (int i = 0; i < N_RESOURCES; i++)
         add_line(out, "      - ", settings->resources[i]);
     add_line(out, "extenders:\n- urlPrefix: ", url);
     buf_printf(out, "  filterVerb: filter\n"
+                    "  prioritizeVerb: prioritize\n"
+                    "  preemptVerb: preempt\n"
                     "  bindVerb: bind\n"
+                    "  weight: 1\n"
                     "  nodeCacheCapable: true\n"
                     "  httpTimeout: 45s\n");
 }

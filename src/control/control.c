@@ -64,6 +64,8 @@ static void write_metrics(void *arg, struct buf *out)
         {"kerf_placement_failures_total", "Tries that found none.", control->counts.unplaced},
         {"kerf_binds_total", "Pods bound.", control->counts.bound},
         {"kerf_bind_failures_total", "Binds that failed.", control->counts.unbound},
+        {"kerf_evictions_total", "Pods evicted for others of higher priority.",
+         control->counts.evicted},
         {"kerf_admissions_total", "Pods that the webhook let in.", control->counts.admitted},
         {"kerf_denials_total", "Pods that the webhook refused.", control->counts.denied},
     };

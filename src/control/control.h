@@ -3,7 +3,8 @@
  *
  *   control.c     start-up, readiness, metrics, the stop
  *   sync.c        watches that feed the ledger, and leadership
- *   extender.c    the calls of kube-scheduler
+ *   extender.c    the calls of kube-scheduler, which filter.c and bind.c answer
+ *   evict.c       carries out preemptions
  *   retry.c       has refused pods tried again when room appears
  *   webhook.c     admission of pods; serving_cert.c keeps its certificate
  */
@@ -30,19 +31,29 @@ struct control {
     struct ledger ledger;
 
     struct watch *nodes, *pods, *leases;
+    struct rule_watch {
+        struct control *control;
+        enum rule_kind kind;
+        struct watch *watch;
+    } rules[N_RULE_KINDS];
     char *leader; /* the holder of the scheduler's Lease; NULL if there is no such Lease */
     bool leader_seen, was_whole;
 
     struct http_server *extender, *webhook;
     struct serving_cert *serving_cert;
-    struct queue *retries;
+    struct choice {
+        char *uid; /* of the pod whose node the scheduler is choosing; NULL if there is none */
+        json_t *names;
+        int64_t since;
+    } choice;
+    struct queue *retries, *evictions;
     uint64_t gains_seen;
     struct timer *tick, *stop;
     int64_t stopping_since;
     int binds_in_flight;
 
     struct {
-        uint64_t placed, unplaced, bound, unbound, admitted, denied;
+        uint64_t placed, unplaced, bound, unbound, evicted, admitted, denied;
     } counts;
 };
 
@@ -54,11 +65,20 @@ static inline struct subject pod_subject(const struct pod *pod)
     return (struct subject){"Pod", pod->namespace, pod->name, pod->uid};
 }
 
+/* The caller frees it. */
+static inline char *pod_path(struct subject pod, const char *rest)
+{
+    return xprintf("/api/v1/namespaces/%s/pods/%s%s", pod.namespace, pod.name, rest);
+}
+
 void sync_start(struct control *control);
 bool sync_is_whole(const struct control *control);
 bool sync_is_leading(const struct control *control);
 
 int extender_start(struct control *control, struct error *err);
+
+/* Starts or continues making room for an entry that has victims. */
+void evict_for(struct control *control, const struct entry *entry);
 
 void retry_start(struct control *control);
 

@@ -10,16 +10,43 @@
 /* The scheduler often retries on its own, and then no write is needed. */
 enum { GRACE_MS = 1000 };
 
-static bool fits_on_gained(const struct entry *entry, const struct node *node)
-{
-    struct refusal why;
-    struct placing placing = {.pod = entry->pod, .now = now_ms(), .allowance = NO_LIMIT};
-    return node->gained > entry->refused_at && fit_pod(&placing, node, NULL, &why);
-}
-
 static bool is_waiting(const struct entry *entry)
 {
     return entry && entry->refused && !entry->pod->fault;
+}
+
+/* The ledger's `gains` when the pod's quota last left it more room. */
+static uint64_t quota_gained(const struct ledger *ledger, const struct entry *entry)
+{
+    const struct space *space = ledger_space(ledger, entry->pod->namespace);
+    return space && space->gained > ledger->quota_lifted ? space->gained : ledger->quota_lifted;
+}
+
+/* Whether the pod fits on one of these nodes, by room that has appeared since it was refused. */
+static bool has_room(struct ledger *ledger, const struct entry *entry, struct node *const *nodes,
+                     size_t n_nodes)
+{
+    if (entry->victims.count)
+        return hold_stands(entry->bookings, now_ms());
+    struct placing placing = placing_of(ledger, entry, now_ms());
+    bool anywhere = quota_gained(ledger, entry) > entry->refused_at;
+    struct refusal why;
+    for (size_t i = 0; i < n_nodes; i++)
+        if ((anywhere || nodes[i]->gained > entry->refused_at) &&
+            fit_pod(&placing, nodes[i], NULL, &why))
+            return true;
+    return false;
+}
+
+/* The caller frees the list. */
+static struct node **nodes_gained_since(const struct ledger *ledger, uint64_t gains, size_t *count)
+{
+    struct node **nodes = NULL;
+    *count = 0;
+    for (struct node *node = ledger->nodes; node; node = node->hh.next)
+        if (node->gained > gains)
+            *APPEND(nodes, *count) = node;
+    return nodes;
 }
 
 static void on_patched(void *work, const struct kube_reply *reply)
@@ -34,15 +61,14 @@ static void nudge(void *arg, struct work *work)
 {
     struct control *control = arg;
     const struct entry *entry = ledger_entry(&control->ledger, work_key(work));
-    const struct node *node = is_waiting(entry) ? control->ledger.nodes : NULL;
-    while (node && !fits_on_gained(entry, node))
-        node = node->hh.next;
-    if (!node || !sync_is_leading(control)) {
+    size_t n_nodes;
+    AUTO_FREE struct node **nodes = nodes_gained_since(&control->ledger, 0, &n_nodes);
+    if (!is_waiting(entry) || !sync_is_leading(control) ||
+        !has_room(&control->ledger, entry, nodes, n_nodes)) {
         work_done(work);
         return;
     }
-    AUTO_FREE char *path =
-        xprintf("/api/v1/namespaces/%s/pods/%s", entry->pod->namespace, entry->pod->name);
+    AUTO_FREE char *path = pod_path(pod_subject(entry->pod), "");
     kube_write(&control->kube, "PATCH", path,
                json_pack("{s{s{ss}}}", "metadata", "annotations", POD_RETRY, timestamp_now().text),
                on_patched, work);
@@ -50,23 +76,17 @@ static void nudge(void *arg, struct work *work)
 
 void retry_scan(struct control *control)
 {
-    const struct ledger *ledger = &control->ledger;
+    struct ledger *ledger = &control->ledger;
     if (control->gains_seen == ledger->gains || !sync_is_whole(control) ||
         !sync_is_leading(control))
         return;
-    AUTO_FREE const struct node **gained = NULL;
-    size_t n_gained = 0;
-    for (const struct node *node = ledger->nodes; node; node = node->hh.next)
-        if (node->gained > control->gains_seen)
-            *APPEND(gained, n_gained) = node;
-    control->gains_seen = ledger->gains;
-    for (const struct entry *entry = ledger->unbound; entry; entry = entry->next) {
-        size_t i = is_waiting(entry) ? 0 : n_gained;
-        while (i < n_gained && !fits_on_gained(entry, gained[i]))
-            i++;
-        if (i < n_gained)
+    size_t n_nodes;
+    AUTO_FREE struct node **nodes = nodes_gained_since(ledger, control->gains_seen, &n_nodes);
+    for (const struct entry *entry = ledger->unbound; entry; entry = entry->next)
+        if (is_waiting(entry) && (quota_gained(ledger, entry) > control->gains_seen ||
+                                  has_room(ledger, entry, nodes, n_nodes)))
             queue_add_after(control->retries, entry->pod->uid, GRACE_MS);
-    }
+    control->gains_seen = ledger->gains;
 }
 
 void retry_start(struct control *control)

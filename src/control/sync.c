@@ -6,7 +6,8 @@
 bool sync_is_whole(const struct control *control)
 {
     return watch_is_synced(control->nodes) && watch_is_synced(control->pods) &&
-           watch_is_synced(control->leases);
+           watch_is_synced(control->leases) && watch_is_synced(control->rules[RULE_QUOTA].watch) &&
+           watch_is_synced(control->rules[RULE_BUDGET].watch);
 }
 
 /* kube-scheduler holds its Lease as "HOSTNAME_UUID". Without a Lease there is no election. */
@@ -70,7 +71,9 @@ static void put_pod(void *arg, json_t *object)
     if (pod->fault && pod->node && sync_is_leading(control))
         event_raise(&control->kube, pod_subject(pod), true, "MalformedAnnotation", "%s",
                     pod->fault);
-    ledger_put_pod(&control->ledger, pod);
+    const struct entry *entry = ledger_put_pod(&control->ledger, pod);
+    if (entry->victims.count)
+        evict_for(control, entry);
 }
 
 static void remove_pod(void *arg, json_t *object)
@@ -154,6 +157,49 @@ static void listed_leases(void *arg)
     note_listed(control);
 }
 
+static void apply_rule(const struct rule_watch *rules, const json_t *object, bool exists)
+{
+    struct control *control = rules->control;
+    const char *namespace = json_text_at(object, "metadata", "namespace");
+    const char *name = json_text_at(object, "metadata", "name");
+    if (namespace && name)
+        ledger_put_rule(&control->ledger, namespace, rules->kind, name,
+                        exists ? rule_read(rules->kind, object, &control->settings) : NULL);
+}
+
+static void put_rule(void *rules, json_t *object)
+{
+    apply_rule(rules, object, true);
+}
+
+static void remove_rule(void *rules, json_t *object)
+{
+    apply_rule(rules, object, false);
+}
+
+static void listing_rules(void *arg)
+{
+    const struct rule_watch *rules = arg;
+    rules->control->ledger.rule_epoch[rules->kind]++;
+}
+
+static void listed_rules(void *arg)
+{
+    const struct rule_watch *rules = arg;
+    ledger_sweep_rules(&rules->control->ledger, rules->kind);
+    note_listed(rules->control);
+}
+
+static void watch_rules(struct control *control, enum rule_kind kind, const char *path)
+{
+    static const struct watch_handler handler = {put_rule, remove_rule, listing_rules,
+                                                 listed_rules};
+    struct rule_watch *rules = &control->rules[kind];
+    *rules = (struct rule_watch){
+        control, kind,
+        watch_start(&control->kube, &(struct kube_query){path, NULL, rule_shape}, &handler, rules)};
+}
+
 void sync_start(struct control *control)
 {
     static const struct watch_handler nodes = {put_node, remove_node, listing_nodes, listed_nodes};
@@ -168,4 +214,6 @@ void sync_start(struct control *control)
                                 &pods, control);
     control->leases =
         watch_start(kube, &(struct kube_query){lease_path, NULL, lease_shape}, &leases, control);
+    watch_rules(control, RULE_QUOTA, "/api/v1/resourcequotas");
+    watch_rules(control, RULE_BUDGET, "/apis/policy/v1/poddisruptionbudgets");
 }

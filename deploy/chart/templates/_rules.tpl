@@ -3,7 +3,10 @@
 {{- define "kerf.rules.control.ClusterRole" }}
 - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
-- {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
+- {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+- {apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create]}
+- {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations]
   resourceNames: [kerf]
