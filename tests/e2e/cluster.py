@@ -220,6 +220,15 @@ class Cluster:
         pid = self.pid(pod, container)
         return lambda number: os.kill(pid, number)
 
+    def wait_noticed(self, pod):
+        """Wait until kubelet has reported that one of the pod's containers was killed."""
+
+        def noticed():
+            statuses = statuses_of(self.watch.by_uid[pod["metadata"]["uid"]])
+            return any(status["restartCount"] or not status["ready"] for status in statuses)
+
+        wait_for(noticed, f"kubelet to report the kill in {name_of(pod)}", period=0.01)
+
     def kill(self, pod, container, number=signal.SIGKILL):
         self.signaller(pod, container)(number)
 

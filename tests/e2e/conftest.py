@@ -34,6 +34,11 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "restarts_api: the API server starts with no RBAC rules")
 
 
+def pytest_collection_modifyitems(items):
+    """Each change of values restarts kerf, so the tests that make one run last."""
+    items.sort(key=lambda item: item.get_closest_marker("chart") is not None)
+
+
 def symbolize(report):
     """kerf's image has no symbolizer, so a sanitizer's frames are only offsets."""
 

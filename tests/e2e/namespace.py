@@ -4,7 +4,16 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 from e2e.api import wait_for
-from e2e.pods import ALLOCATED, booking, containers_of, has_condition, name_of, node_of, phase
+from e2e.pods import (
+    ALLOCATED,
+    booking,
+    containers_of,
+    has_condition,
+    has_ended,
+    name_of,
+    node_of,
+    phase,
+)
 
 
 class Namespace:
@@ -102,7 +111,7 @@ class Namespace:
 
     def report(self, pod, container="main"):
         """The container's environment, and the (UUID, total MiB) of each card that it sees."""
-        log = self.wait_log(pod, container, "reported\n")
+        log = self.wait_log(pod, container, "reported\n").partition("reported\n")[0]
         cards = re.findall(r"(?m)^card \d+ (\S+) total (\d+) MiB", log)
         return dict(re.findall(r"(?m)^(\w+)=(.*)$", log)), [(uuid, int(mib)) for uuid, mib in cards]
 
@@ -119,11 +128,13 @@ class Namespace:
         }
         shares = booking(pod)[container]
         assert len({share.uuid for share in shares}) == len(shares) == asked.get("gpu", 0), where
-        assert seen == [(share.uuid, share.mib) for share in shares], where
+        # CUDA numbers cards in its own order, not the booking's.
+        assert sorted(seen) == sorted((share.uuid, share.mib) for share in shares), where
 
         given = {k: v for k, v in env.items() if re.match(r"CUDA_DEVICE_\w+_LIMIT|KERF_GRANT", k)}
         expected = {f"CUDA_DEVICE_MEMORY_LIMIT_{i}": f"{s.mib}m" for i, s in enumerate(shares)}
         if shares:
+            assert env["NVIDIA_VISIBLE_DEVICES"] == ",".join(share.uuid for share in shares), where
             expected["CUDA_DEVICE_SM_LIMIT"] = str(asked.get("gpucores", 0))
             expected["KERF_GRANT"] = f"{pod['metadata']['uid']}/{container}"
             assert pod["metadata"]["annotations"]["hami.io/vgpu-node"] == node_of(pod), where
@@ -144,12 +155,16 @@ class Namespace:
     def empty(self):
         self.api.delete(f"/apis/apps/v1/namespaces/{self.name}/deployments")
 
+        def stopped(pod):
+            pod = self.cluster.watch.by_uid.get(pod["metadata"]["uid"])
+            return not pod or has_ended(pod) or node_of(pod) not in self.cluster.nodes
+
         def emptied():
             pods = self.api.delete(f"{self.path}/pods")["items"]
+            # Once its containers have stopped, a pod need not wait for kubelet's tidying.
             for pod in pods:
-                if node_of(pod) not in (None, *self.cluster.nodes):
-                    self.delete(pod, force=True)
-                self.cluster.wait_gone(pod)
+                wait_for(lambda pod=pod: stopped(pod), f"{name_of(pod)} to stop", period=0.02)
+                self.api.accepts("DELETE", f"{self.pod_path(pod)}?gracePeriodSeconds=0")
             return not pods
 
         wait_for(emptied, "the namespace to empty")

@@ -69,6 +69,10 @@ def phase(pod):
     return pod["status"]["phase"]
 
 
+def has_ended(pod):
+    return phase(pod) in ("Succeeded", "Failed")
+
+
 def has_condition(pod, kind):
     conditions = pod["status"].get("conditions", [])
     return any(c["type"] == kind and c["status"] == "True" for c in conditions)
@@ -95,7 +99,7 @@ def booking(pod):
 
 def held(pod):
     """What the pod holds now, by (UUID, field of the node's card record)."""
-    if phase(pod) in ("Succeeded", "Failed"):
+    if has_ended(pod):
         return Counter()
     shares, lasting, peak = booking(pod), Counter(), Counter()
     for spec in containers_of(pod):

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from e2e.api import wait_for
-from e2e.pods import container, node_of, phase, pod, sidecar, statuses_of, varied
+from e2e.pods import container, has_ended, phase, pod, sidecar, statuses_of, varied
 
 NODE = "node2"
 
@@ -21,11 +21,14 @@ def more_pods_get_their_own_grants(ns, count=3):
     ns.run(*varied("later", count, on=NODE))
 
 
-def failed_or_granted(ns, pods):
-    """Kubelet may fail a pod while the agent is away, but none may start with a wrong grant."""
-    pods = ns.wait_admitted(pods)
-    ns.wait_granted([one for one in pods if phase(one) != "Failed"])
-    return [one for one in pods if phase(one) == "Failed"]
+def wait_served(cluster, pods, containers):
+    """Return as soon as kubelet has recorded a grant for so many containers of these pods."""
+    uids = {one["metadata"]["uid"] for one in pods}
+
+    def served():
+        return sum(entry["PodUID"] in uids for entry in cluster.checkpoint(NODE)) >= containers
+
+    wait_for(served, "the first grants", period=0.002)
 
 
 def test_a_hundred_pods_bound_at_once_in_random_order(ns):
@@ -131,9 +134,11 @@ def test_names_that_are_deleted_and_reused_at_once(ns):
 def test_the_agent_killed_in_a_burst(cluster, ns):
     send = cluster.signaller(cluster.agent(NODE), "agent")
     pods = ns.create_all(varied("p", 12, on=NODE))
-    wait_for(lambda: any(map(node_of, ns.pods())), "the first bind", period=0.005)
+    wait_served(cluster, pods, 3)
     send(signal.SIGKILL)
-    failed_or_granted(ns, pods)
+    cluster.wait_noticed(cluster.agent(NODE))
+    # Kubelet may fail a pod while the agent is away, but none may start with a wrong grant.
+    ns.wait_granted([one for one in ns.wait_admitted(pods) if phase(one) != "Failed"])
     more_pods_get_their_own_grants(ns, 4)
 
 
@@ -143,22 +148,16 @@ def test_the_agent_killed_between_two_containers(cluster, ns):
     wide = ns.create(
         pod("wide", *(container(f"c{i}", gpu=1, gpumem=1001) for i in range(60)), on=NODE)
     )
-
-    def first_is_served():
-        return any(entry["PodUID"] == wide["metadata"]["uid"] for entry in cluster.checkpoint(NODE))
-
-    wait_for(first_is_served, "the first container's grant", period=0.001)
+    wait_served(cluster, [wide], 1)
     send(signal.SIGKILL)
+    cluster.wait_noticed(cluster.agent(NODE))
     ns.wait_failed([wide])
     more_pods_get_their_own_grants(ns)
 
 
 def test_kubelet_killed_in_a_burst(cluster, ns):
     pods = ns.create_all(varied("p", 12, containers=2, on=NODE, restartPolicy="Always"))
-    uids = {one["metadata"]["uid"] for one in pods}
-    wait_for(
-        lambda: uids & {e["PodUID"] for e in cluster.checkpoint(NODE)}, "a grant", period=0.005
-    )
+    wait_served(cluster, pods, 3)
     cluster.kill_daemon(f"{NODE}/kubelet")
     ns.wait_granted(pods)
 
@@ -180,7 +179,7 @@ def test_pods_bound_while_kubelet_is_down_beside_running_finished_and_failed_one
     ended = [
         pod(end, container(then=end, gpu=1, gpumem=2001), on=NODE) for end in ("true", "false")
     ]
-    ns.wait(ns.create_all(ended), lambda one: phase(one) in ("Succeeded", "Failed"), "two to end")
+    ns.wait(ns.create_all(ended), has_ended, "two to end")
     ns.wait_failed([ns.bind(pod("unbooked", container(gpu=1)), NODE)])
     with cluster.kubelet_down(NODE):
         pods = ns.wait_bound(ns.create_all(varied("p", 4, on=NODE)))

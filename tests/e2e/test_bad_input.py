@@ -25,7 +25,7 @@ def test_a_bad_setting_stops_the_pod_with_its_file_line_and_key(cluster, ns, com
     stopped = ns.create(pod("kerf", kerf, volumes=[{"name": "bad", "configMap": {"name": "bad"}}]))
     [stopped] = ns.wait([stopped], lambda one: phase(one) == "Failed", "kerf to stop")
     [line] = cluster.log(stopped, "kerf").splitlines()
-    assert re.search(r"/etc/kerf/bad.yaml:3: \S*deviceSplitCount: \w", line)
+    assert re.search(r"/etc/kerf/bad.yaml:3: \S*deviceSplitCount: .*many.*integer", line)
 
 
 def test_a_node_with_malformed_cards_gets_an_event_and_no_pods(cluster, ns, make_node):

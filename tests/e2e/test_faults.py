@@ -15,6 +15,7 @@ from e2e.cluster import SCHEDULER_LEASE
 from e2e.pods import container, has_condition, name_of, node_of, phase, pod, varied
 
 WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/kerf"
+SECRET = "/api/v1/namespaces/kerf/secrets/kerf-webhook-tls"
 A100 = {"nvidia.com/use-gputype": "A100"}
 # The two A100 cards hold exactly 16 of these, so one booking too many overbooks a card.
 EIGHTH = container(gpu=1, gpumem=5120)
@@ -94,6 +95,7 @@ def test_a_rotated_token_is_taken_up(cluster, ns):
     wait_for(binds_with_new_token, "a bind with the new token", timeout=90, period=3)
 
 
+@pytest.mark.chart()
 def test_no_pod_fails_while_the_agent_is_upgraded(cluster, ns):
     old = cluster.agent("node2")
     [early] = ns.run(pod("early", container(gpu=1, gpumem=3001), on="node2"))
@@ -145,15 +147,17 @@ class TestTwoReplicas:
 
     def test_the_certificate_is_renewed_with_no_refused_pod(self, cluster, ns):
         def stored():
-            secret = cluster.api.get("/api/v1/namespaces/kerf/secrets/kerf-webhook-tls")
-            return ssl.PEM_cert_to_DER_cert(b64decode(secret["data"]["tls.crt"]).decode())
+            data = cluster.api.get(SECRET).get("data")
+            return data and ssl.PEM_cert_to_DER_cert(b64decode(data["tls.crt"]).decode())
 
         def served(replica):
             with cluster.api.network():
                 text = ssl.get_server_certificate((replica["status"]["podIP"], 9443), timeout=10)
             return ssl.PEM_cert_to_DER_cert(text)
 
-        first = stored()
+        # The certificate from the install would outlast the test, so have a short one issued.
+        cluster.api.patch(SECRET, {"data": None})
+        first = wait_for(stored, "a certificate in place of the lost one")
 
         def renewed():
             ns.dry_run(pod("p", container(gpu=1)))

@@ -68,6 +68,11 @@ def test_cards_are_given_in_the_order_of_the_booking(cluster, ns):
     assert env["CUDA_DEVICE_SM_LIMIT"] == "30"
 
 
+def test_a_percentage_of_unlike_cards_is_worked_out_for_each(ns):
+    [every] = ns.run(pod("every", container(gpu=4, gpumem_percentage=50), on="node1"))
+    assert [mib for _, mib in ns.report(every)[1]] == [11514, 7680, 20480, 20480]
+
+
 def test_pods_on_one_card_are_each_held_to_their_own_memory(cluster, ns):
     card = cluster.card("node1", "A100")["id"]
     # The second process starts once the first holds its memory.
