@@ -145,7 +145,7 @@ class TestTwoReplicas:
         ns.wait_granted(bound(ns))
         assert len(bound(ns)) == 16
 
-    def test_the_certificate_is_renewed_with_no_refused_pod(self, cluster, ns):
+    def test_the_certificate_is_replaced_and_renewed_with_no_refused_pod(self, cluster, ns):
         def stored():
             data = cluster.api.get(SECRET).get("data")
             return data and ssl.PEM_cert_to_DER_cert(b64decode(data["tls.crt"]).decode())
@@ -155,7 +155,6 @@ class TestTwoReplicas:
                 text = ssl.get_server_certificate((replica["status"]["podIP"], 9443), timeout=10)
             return ssl.PEM_cert_to_DER_cert(text)
 
-        # The certificate from the install would outlast the test, so have a short one issued.
         cluster.api.patch(SECRET, {"data": None})
         first = wait_for(stored, "a certificate in place of the lost one")
 
