@@ -141,7 +141,7 @@ int agent_run(const struct agent_options *options, struct error *err)
 {
     /* Static, because a thread that hangs in the driver may outlive this call. */
     static struct agent state;
-    static struct probes probes = {not_ready, write_metrics, &state, NULL};
+    static struct probes probes = {not_ready, write_metrics, .arg = &state};
     struct agent *agent = &state;
     agent->options = *options;
     agent->plugin_dir = path_join(options->kubelet_dir, "device-plugins");

@@ -11,10 +11,12 @@ static void add_label_value(struct buf *out, const char *value)
 {
     AUTO_FREE char *clean = xstrdup(value);
     text_make_printable(clean);
-    for (const char *c = clean; *c; c++) {
-        if (*c == '"' || *c == '\\')
-            buf_add(out, "\\", 1);
-        buf_add(out, c, 1);
+    for (const char *rest = clean; *rest;) {
+        size_t plain = strcspn(rest, "\"\\");
+        buf_add(out, rest, plain);
+        rest += plain;
+        if (*rest)
+            buf_printf(out, "\\%c", *rest++);
     }
 }
 

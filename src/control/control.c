@@ -22,8 +22,11 @@ static const char *not_ready(void *arg)
     return serving_cert_is_ready(control->serving_cert) ? NULL : "waiting for a certificate";
 }
 
-static void write_card_metrics(const struct ledger *ledger, struct buf *out)
+/* Each family goes out in SLICES parts, each with the nodes whose names hash to it. */
+static bool write_card_metrics(void *arg, size_t part, struct buf *out)
 {
+    enum { SLICES = 32 };
+    const struct control *control = arg;
     static const struct {
         const char *name, *help;
     } families[] = {
@@ -33,21 +36,25 @@ static void write_card_metrics(const struct ledger *ledger, struct buf *out)
         {"hami_gpu_core_allocated_ratio", "Percent of compute that is booked."},
         {"hami_gpu_shared_count", "Containers that share the card."},
     };
-    for (size_t f = 0; f < LENGTH(families); f++) {
+    size_t f = part / SLICES;
+    if (f >= LENGTH(families))
+        return false;
+    if (part % SLICES == 0)
         metric_family(out, families[f].name, "gauge", families[f].help);
-        for (const struct node *node = ledger->nodes; node; node = node->hh.next) {
-            for (size_t c = 0; c < node->offer.cards.count; c++) {
-                const struct card *card = &node->offer.cards.items[c];
-                const int64_t values[] = {(int64_t)card->memory << 20, card->used.memory << 20,
-                                          card->cores, card->used.cores, card->used.slots};
-                AUTO_FREE char *index = xprintf("%d", card->index);
-                metric_sample(out, families[f].name,
-                              LABELS("zone", "vGPU", "node", node->name, "device_uuid", card->uuid,
-                                     "device_index", index, "device_type", card->type),
-                              (double)values[f]);
-            }
+    for (const struct node *node = control->ledger.nodes; node; node = node->hh.next) {
+        for (size_t c = 0; c < node->offer.cards.count && node->hh.hashv % SLICES == part % SLICES;
+             c++) {
+            const struct card *card = &node->offer.cards.items[c];
+            const int64_t values[] = {(int64_t)card->memory << 20, card->used.memory << 20,
+                                      card->cores, card->used.cores, card->used.slots};
+            AUTO_FREE char *index = xprintf("%d", card->index);
+            metric_sample(out, families[f].name,
+                          LABELS("zone", "vGPU", "node", node->name, "device_uuid", card->uuid,
+                                 "device_index", index, "device_type", card->type),
+                          (double)values[f]);
         }
     }
+    return true;
 }
 
 static void write_metrics(void *arg, struct buf *out)
@@ -72,7 +79,6 @@ static void write_metrics(void *arg, struct buf *out)
     for (size_t i = 0; i < LENGTH(rows); i++)
         metric_single(out, rows[i].name, rows[i].help, (double)rows[i].value);
     kube_metrics(&control->kube, out);
-    write_card_metrics(&control->ledger, out);
 }
 
 static void tick(void *arg)
@@ -99,7 +105,8 @@ static void stop_when_quiet(void *arg)
 int control_run(const struct control_options *options, struct error *err)
 {
     static struct control state;
-    static struct probes probes = {not_ready, write_metrics, &state, NULL};
+    static struct probes probes = {not_ready, write_metrics, &state,
+                                   .more_metrics = write_card_metrics};
     struct control *control = &state;
     control->options = *options;
     if (settings_load(&control->settings, &options->config_files, NULL, err) < 0 ||

@@ -12,6 +12,8 @@
 #include "net/certificate.h"
 #include "net/loop.h"
 
+#define PLAIN_TEXT "text/plain; charset=utf-8"
+
 struct http_server {
     struct http_listener config;
     struct evhttp *http;
@@ -28,7 +30,7 @@ static void send_body(struct evhttp_request *request, int status, const char *ty
 
 void http_reply(struct evhttp_request *request, int status, const char *text)
 {
-    send_body(request, status, "text/plain; charset=utf-8", text);
+    send_body(request, status, PLAIN_TEXT, text);
 }
 
 void http_reply_json(struct evhttp_request *request, json_t *body)
@@ -36,6 +38,47 @@ void http_reply_json(struct evhttp_request *request, json_t *body)
     AUTO_FREE char *text = json_write(body);
     json_decref(body);
     send_body(request, 200, "application/json", text);
+}
+
+struct parts {
+    struct evhttp_request *request;
+    http_part_fn *make;
+    void *arg;
+    size_t next;
+};
+
+static void end_parts(struct evhttp_connection *connection, void *arg)
+{
+    AUTO_FREE struct parts *parts = arg;
+    evhttp_connection_set_closecb(connection, NULL, NULL);
+    evhttp_send_reply_end(parts->request);
+}
+
+static void send_part(struct evhttp_connection *connection, void *arg)
+{
+    struct parts *parts = arg;
+    AUTO(buf) text = {0};
+    while (!text.length) {
+        if (!parts->make(parts->arg, parts->next++, &text)) {
+            end_parts(connection, parts);
+            return;
+        }
+    }
+    struct evbuffer *chunk = evbuffer_new();
+    evbuffer_add(chunk, text.data, text.length);
+    evhttp_send_reply_chunk_with_cb(parts->request, chunk, send_part, parts);
+    evbuffer_free(chunk);
+}
+
+void http_reply_in_parts(struct evhttp_request *request, http_part_fn *make, void *arg)
+{
+    struct evhttp_connection *connection = evhttp_request_get_connection(request);
+    struct parts *parts = NEW(parts);
+    *parts = (struct parts){request, make, arg, 0};
+    evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Type", PLAIN_TEXT);
+    evhttp_send_reply_start(request, 200, NULL);
+    evhttp_connection_set_closecb(connection, end_parts, parts);
+    send_part(connection, parts);
 }
 
 json_t *http_read_json(struct evhttp_request *request, const struct json_shape *shape)

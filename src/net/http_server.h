@@ -3,6 +3,7 @@
 
 #include <event2/http.h>
 
+#include "base/buf.h"
 #include "base/json.h"
 
 enum { HTTP_MAX_HEADERS = 16 << 10, HTTP_IDLE_SECONDS = 120 };
@@ -37,3 +38,9 @@ void http_reply(struct evhttp_request *request, int status, const char *text);
 
 /* Answers 200, and takes `body`. */
 void http_reply_json(struct evhttp_request *request, json_t *body);
+
+/* Adds piece number `part` of a text to `out`, or yields false if there is none. */
+typedef bool http_part_fn(void *arg, size_t part, struct buf *out);
+
+/* Answers 200 with a text too large to hold: each piece is made once the last has been sent. */
+void http_reply_in_parts(struct evhttp_request *request, http_part_fn *make, void *arg);

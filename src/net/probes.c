@@ -4,7 +4,6 @@
 
 #include "base/log.h"
 #include "base/metrics.h"
-#include "net/http_server.h"
 
 static void healthz(UNUSED void *arg, struct evhttp_request *request)
 {
@@ -19,14 +18,20 @@ static void readyz(void *arg, struct evhttp_request *request)
     http_reply(request, reason ? 503 : 200, text);
 }
 
-static void metrics(void *arg, struct evhttp_request *request)
+static bool write_metrics(void *arg, size_t part, struct buf *out)
 {
     const struct probes *probes = arg;
-    AUTO(buf) out = {0};
-    metric_family(&out, "kerf_build_info", "gauge", "Always 1, with the version as a label.");
-    metric_sample(&out, "kerf_build_info", LABELS("version", KERF_VERSION), 1);
-    probes->metrics(probes->arg, &out);
-    http_reply(request, 200, buf_text(&out));
+    if (part)
+        return probes->more_metrics && probes->more_metrics(probes->arg, part - 1, out);
+    metric_family(out, "kerf_build_info", "gauge", "Always 1, with the version as a label.");
+    metric_sample(out, "kerf_build_info", LABELS("version", KERF_VERSION), 1);
+    probes->metrics(probes->arg, out);
+    return true;
+}
+
+static void metrics(void *probes, struct evhttp_request *request)
+{
+    http_reply_in_parts(request, write_metrics, probes);
 }
 
 int probes_start(struct probes *probes, const char *address, const char *usual, struct error *err)

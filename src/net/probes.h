@@ -1,13 +1,13 @@
 /* /healthz, /readyz and /metrics. */
 #pragma once
 
-#include "base/buf.h"
-#include "base/error.h"
+#include "net/http_server.h"
 
 struct probes {
     const char *(*not_ready)(void *arg); /* the reason, or NULL when ready */
     void (*metrics)(void *arg, struct buf *out);
     void *arg;
+    http_part_fn *more_metrics; /* those that grow with the cluster; may be NULL */
     struct http_server *server;
 };
 

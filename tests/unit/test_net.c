@@ -62,6 +62,49 @@ TEST(tls_is_verified_and_the_server_has_limits)
     assert_contains(err.text, "not a loopback address");
 }
 
+static size_t parts_made;
+
+static bool make_part(UNUSED void *arg, size_t part, struct buf *out)
+{
+    parts_made++;
+    buf_printf(out, "%*s", part % 2 ? 100000 : 0, "");
+    return part < 1000;
+}
+
+static void send_long_text(UNUSED void *arg, struct evhttp_request *request)
+{
+    http_reply_in_parts(request, make_part, NULL);
+}
+
+static int take_bytes(void *left, UNUSED const char *bytes, size_t length)
+{
+    return (*(int64_t *)left -= (int64_t)length) < 0 ? -1 : 0;
+}
+
+static void note_end(void *left, const struct http_response *response)
+{
+    *(int64_t *)left = response->status == 200 && !*(int64_t *)left ? INT64_MAX : INT64_MIN;
+}
+
+TEST(a_long_text_is_made_only_as_fast_as_it_is_read)
+{
+    static const struct http_route routes[] = {{EVHTTP_REQ_GET, "/", send_long_text}, {0}};
+    static struct http_server *volatile server;
+    static int64_t left;
+    AUTO_FREE char *address = free_address(), *url = xprintf("http://%s/", address);
+    struct error err;
+    server = http_server_start(&(struct http_listener){address, routes, .arg = NULL}, &err);
+    assert_non_null(server);
+    for (int whole = 0; whole < 2; whole++) {
+        left = whole ? 500 * 100000 : 1;
+        http_send(&(struct http_request){"GET", url, .proxy = "", .chunk = take_bytes,
+                                         .done = note_end, .arg = &left});
+        RUN_UNTIL(left == (whole ? INT64_MAX : INT64_MIN));
+        run_for(50);
+        assert_true(whole || parts_made < 500);
+    }
+}
+
 static struct buf heard;
 
 static void on_register(UNUSED void *arg, struct grpc_call *call, const ProtobufCMessage *message)
@@ -142,6 +185,7 @@ TEST(a_call_that_hangs_leaves_the_loop_running)
     assert_string_equal(heard.data, "late done");
 }
 
-RUN_TESTS(T(tls_is_verified_and_the_server_has_limits),
+RUN_TESTS(T(a_long_text_is_made_only_as_fast_as_it_is_read),
+          T(tls_is_verified_and_the_server_has_limits),
           T(a_plugin_of_any_kind_registers_with_each_new_kubelet),
           T(a_call_that_hangs_leaves_the_loop_running))
