@@ -3,7 +3,6 @@
 import os
 import re
 import subprocess
-import time
 import urllib.request
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -36,5 +35,4 @@ def metric(network, address, name):
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with suppress(OSError), network, direct.open(f"http://{address}/metrics") as response:
         return float(re.search(rf"(?m)^{name} (\S+)", response.read().decode())[1])
-    time.sleep(0.1)
     return None
