@@ -16,8 +16,8 @@ struct json_reader {
     json_item_fn *item;
     void *arg;
     json_t *root;
-    const char *refusal;
-    size_t values, values_before_item;
+    struct error refusal;
+    size_t values, values_before_item, most_values;
 
     struct frame stack[JSON_MAX_DEPTH];
     int depth;
@@ -34,9 +34,9 @@ static bool skipping(const struct json_reader *reader)
     return reader->skipped_depth || reader->skip_next;
 }
 
-static int refuse(struct json_reader *reader, const char *why)
+static int refuse(struct json_reader *reader, const char *what, size_t limit)
 {
-    reader->refusal = why;
+    error_write(&reader->refusal, "JSON has more than %zu %s", limit, what);
     return 0;
 }
 
@@ -50,7 +50,7 @@ static int attach(struct json_reader *reader, json_t *value)
         json_array_append_new(top->container, value);
     else
         json_object_set_new_nocheck(top->container, buf_text(&reader->key), value);
-    return ++reader->values <= JSON_MAX_VALUES || refuse(reader, "made of more than 200000 values");
+    return ++reader->values <= reader->most_values || refuse(reader, "values", reader->most_values);
 }
 
 static int finish_value(struct json_reader *reader)
@@ -146,7 +146,7 @@ static int on_key(void *arg, const unsigned char *key, size_t length)
 static int open_container(struct json_reader *reader, bool is_array)
 {
     if (reader->depth + reader->skipped_depth >= JSON_MAX_DEPTH)
-        return refuse(reader, "nested more than 100 deep");
+        return refuse(reader, "levels of nesting", JSON_MAX_DEPTH);
     if (skipping(reader)) {
         reader->skipped_depth++;
         return 1;
@@ -205,15 +205,21 @@ struct json_reader *json_reader_new(const struct json_shape *shape, json_item_fn
     reader->next.inside = shape;
     reader->item = item;
     reader->arg = arg;
+    reader->most_values = JSON_MAX_VALUES;
     return reader;
+}
+
+void json_reader_allow(struct json_reader *reader, size_t values)
+{
+    reader->most_values = values;
 }
 
 static int check(struct json_reader *reader, yajl_status status, struct error *err)
 {
     if (status == yajl_status_ok)
         return 0;
-    if (reader->refusal)
-        return error_set(err, "JSON is %s", reader->refusal);
+    if (*reader->refusal.text)
+        return error_set(err, "%s", reader->refusal.text);
     unsigned char *why = yajl_get_error(reader->parser, 0, NULL, 0);
     error_write(err, "JSON %s", text_trim((char *)why));
     yajl_free_error(reader->parser, why);
@@ -243,15 +249,28 @@ void json_reader_free(struct json_reader *reader)
     free(reader);
 }
 
-json_t *json_read(const char *bytes, size_t length, const struct json_shape *shape,
-                  struct error *err)
+static json_t *read_whole(const char *bytes, size_t length, const struct json_shape *shape,
+                          size_t values, struct error *err)
 {
     struct json_reader *reader = json_reader_new(shape, NULL, NULL);
     json_t *root = NULL;
+    json_reader_allow(reader, values);
     if (json_reader_feed(reader, bytes, length, err) == 0)
         root = json_reader_finish(reader, err);
     json_reader_free(reader);
     return root;
+}
+
+json_t *json_read(const char *bytes, size_t length, const struct json_shape *shape,
+                  struct error *err)
+{
+    return read_whole(bytes, length, shape, JSON_MAX_VALUES, err);
+}
+
+json_t *json_read_stored(const char *bytes, size_t length, const struct json_shape *shape,
+                         struct error *err)
+{
+    return read_whole(bytes, length, shape, JSON_MAX_STORED_VALUES, err);
 }
 
 json_t *json_follow(const json_t *root, const char *const *keys)

@@ -12,7 +12,10 @@
 
 enum {
     JSON_MAX_DEPTH = 100,
-    JSON_MAX_VALUES = 200000, /* kept at one time; a value that is skipped does not count */
+    /* Kept at one time; a value that is skipped does not count. */
+    JSON_MAX_VALUES = 200000,
+    /* More than the API server stores in one object, so that no object can fail a whole list. */
+    JSON_MAX_STORED_VALUES = 4000000,
 };
 
 /*
@@ -36,6 +39,7 @@ typedef void json_item_fn(void *arg, json_t *item);
 
 struct json_reader;
 struct json_reader *json_reader_new(const struct json_shape *shape, json_item_fn *item, void *arg);
+void json_reader_allow(struct json_reader *reader, size_t values);
 int json_reader_feed(struct json_reader *reader, const char *bytes, size_t length,
                      struct error *err);
 
@@ -46,6 +50,10 @@ void json_reader_free(struct json_reader *reader);
 /* Reads one whole document. The caller owns the result. */
 json_t *json_read(const char *bytes, size_t length, const struct json_shape *shape,
                   struct error *err);
+
+/* The same for what the API server sends, with JSON_MAX_STORED_VALUES as the limit. */
+json_t *json_read_stored(const char *bytes, size_t length, const struct json_shape *shape,
+                         struct error *err);
 
 /* Follow keys down from `root`. They yield NULL, or 0, where the path or the type differs. */
 #define json_at(root, ...) json_follow(root, (const char *const[]){__VA_ARGS__, NULL})

@@ -68,6 +68,7 @@ static void send_request(struct kube_list *list, struct http_request *request)
 {
     json_reader_free(list->reader);
     list->reader = json_reader_new(list->shape, list->item, list->arg);
+    json_reader_allow(list->reader, JSON_MAX_STORED_VALUES);
     request->chunk = on_chunk;
     request->done = on_page;
     request->arg = list;

@@ -51,7 +51,7 @@ static void back_off(struct watch *watch, const char *why, int retry_after)
 
 static int apply_event(struct watch *watch, const char *bytes, size_t length)
 {
-    AUTO_JSON *event = json_read(bytes, length, watch->event_shape, &watch->stream_error);
+    AUTO_JSON *event = json_read_stored(bytes, length, watch->event_shape, &watch->stream_error);
     const char *type = json_text_at(event, "type");
     json_t *object = json_at(event, "object");
     const char *version = json_text_at(object, "metadata", "resourceVersion");

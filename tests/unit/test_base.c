@@ -61,7 +61,7 @@ TEST(json_past_a_limit_is_refused)
     for (int i = 0; i < 100000; i++)
         buf_add(&text, "[", 1);
     assert_null(json_read(text.data, text.length, shape, &err));
-    assert_contains(err.text, "nested more than 100 deep");
+    assert_contains(err.text, "more than 100 levels of nesting");
     buf_clear(&text);
     for (int i = 0; i <= JSON_MAX_VALUES; i++)
         buf_add(&text, i ? ",0" : "[0", 2);

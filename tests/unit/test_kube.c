@@ -109,13 +109,23 @@ TEST(a_watch_pages_resumes_and_relists)
     static const struct watch_handler handler = {put, drop, listing, listed};
     static struct watch *volatile watch;
     start_server();
+    /* An object with more values than a client may send us is still one that etcd can hold. */
+    AUTO(buf) values = {0};
+    for (int i = 0; i < JSON_MAX_VALUES; i++)
+        buf_add(&values, "0,", 2);
+#define LARGE(name, version) \
+    "{\"metadata\":{\"name\":\"" name "\",\"resourceVersion\":\"" version "\",\"labels\":[%s0]}}"
+    AUTO_FREE char *large_page =
+        xprintf(LIST("\"resourceVersion\":\"5\"", LARGE("b", "2")), values.data);
+    AUTO_FREE char *large_event =
+        xprintf(EVENT("ADDED", LARGE("c", "10")) "{\"type\":\"ADDED\",\"obj", values.data);
     script = (struct step[]){
         {"?fieldSelector=a%3Db&limit=500 ", 200, LIST("\"continue\":\"x/y\"", OBJECT("a", "1"))},
-        {"&continue=x%2Fy ", 200, LIST("\"resourceVersion\":\"5\"", OBJECT("b", "2"))},
+        {"&continue=x%2Fy ", 200, large_page},
         {"resourceVersion=5 ", 200,
          EVENT("DELETED", OBJECT("a", "6")) EVENT("BOOKMARK", OBJECT("", "9"))},
         {"resourceVersion=9 ", SILENT, ""},
-        {"resourceVersion=9 ", 200, EVENT("ADDED", OBJECT("c", "10")) "{\"type\":\"ADDED\",\"obj"},
+        {"resourceVersion=9 ", 200, large_event},
         {"resourceVersion=10 ", 200, EVENT("ERROR", "{\"code\":410,\"message\":\"too old\"}")},
         {"limit=500 ", 503, ""},
         {"limit=500 ", 200, LIST("\"resourceVersion\":\"20\"", OBJECT("d", "11"))},
