@@ -34,9 +34,10 @@ static void remove_booking(const json_t *pod, json_t *patch)
 }
 
 /* Leaves the choice of cards to the agent, whatever the image or the spec says. */
-static void hide_cards(const json_t *container, const char *path, bool has_cards, json_t *patch)
+static void hide_cards(const struct container_walk *walk, bool has_cards, json_t *patch)
 {
-    const json_t *old = json_at(container, "env");
+    AUTO_FREE char *path = xprintf("/spec/%s/%zu", walk->list, walk->index);
+    const json_t *old = json_at(walk->container, "env");
     AUTO_JSON *env = json_array();
     for_each_json (variable, old)
         if (!streq(json_text_at(variable, "name"), VISIBLE_DEVICES))
@@ -76,8 +77,7 @@ static int review_container(const struct container_walk *walk, const struct sett
         return -1;
     struct amounts full = given;
     amounts_complete(&full, settings);
-    AUTO_FREE char *path = xprintf("/spec/%s/%zu", walk->list, walk->index);
-    AUTO_FREE char *limits = xprintf("%s/resources/limits", path);
+    AUTO_FREE char *limits = xprintf("/spec/%s/%zu/resources/limits", walk->list, walk->index);
     for (int i = 0; i < N_RESOURCES; i++)
         if (full.present[i] && !given.present[i] && json_at(walk->container, "resources", "limits"))
             edit(patch, limits, settings->resources[i], json_sprintf("%" PRId64, full.value[i]));
@@ -88,10 +88,18 @@ static int review_container(const struct container_walk *walk, const struct sett
                              "between 1 and %d",
                              walk->name, settings->resources[i],
                              settings->resources[RESOURCE_COUNT], MAX_CARDS);
-    if (hide)
-        hide_cards(walk->container, path, full.value[RESOURCE_COUNT], patch);
+    if (hide || full.value[RESOURCE_COUNT])
+        hide_cards(walk, full.value[RESOURCE_COUNT], patch);
     add_demand(demand, walk, &full, settings);
     return 0;
+}
+
+static bool asks_for_cards(const json_t *container, const struct settings *settings)
+{
+    struct amounts amounts;
+    struct error ignored;
+    amounts_read(container, settings, &amounts, &ignored);
+    return amounts.value[RESOURCE_COUNT];
 }
 
 static bool is_ours(const json_t *spec, const struct settings *settings)
@@ -134,15 +142,17 @@ int review_pod(const json_t *pod, const char *namespace, const struct settings *
         return error_set(err, "pod has no containers");
     remove_booking(pod, patch);
     bool hide = settings->overwrite_env && !strings_has(&settings->overwrite_env_exempt, namespace);
-    bool ours = is_ours(spec, settings);
-    /* Another scheduler's pod gets no booking, so it is only kept from seeing cards. */
-    if (!ours && !hide)
+    if (!is_ours(spec, settings)) { /* it gets no booking, so it is only kept from seeing cards */
+        for (struct container_walk walk = {.spec = spec}; hide && container_next(&walk);)
+            if (!asks_for_cards(walk.container, settings))
+                hide_cards(&walk, false, patch);
         return 0;
+    }
     AUTO(grants) demand = {0};
     for (struct container_walk walk = {.spec = spec}; container_next(&walk);)
         if (review_container(&walk, settings, hide, patch, &demand, err) < 0)
             return -1;
-    if (!ours || !demand.count)
+    if (!demand.count)
         return 0;
     struct load needed = grants_load(&demand, NULL, false);
     int64_t factor = settings->memory_factor;

@@ -89,7 +89,12 @@ TEST(cards_are_hidden_only_on_request)
     expect("overwriteEnv", "true", "",
            "'containers':[{'name':'c','env':[{'name':'NVIDIA_VISIBLE_DEVICES','value':'none'}]}]",
            "");
-    expect("overwriteEnv", "true", "",
+    expect("overwriteEnv", "true", "", LIMITS("'nvidia.com/gpu':'1'") ",'schedulerName':'other'",
+           "");
+    expect("overwriteEnv", "true", "", LIMITS("'nvidia.com/gpu':'0'") ",'schedulerName':'other'",
+           NONE);
+    /* A container with cards never chooses them itself. */
+    expect(NULL, NULL, "",
            "'containers':[{'name':'c'," ALL
            ",'resources':{'limits':{'nvidia.com/gpu':1,'nvidia.com/gpumem':1}}}]",
            "add /spec/containers/0/env []; " TAKEN);
