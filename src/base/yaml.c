@@ -11,6 +11,8 @@ static int syntax_error(const yaml_parser_t *parser, const char *name, const cha
     if (parser->error == YAML_READER_ERROR) /* it gives an offset instead */
         for (size_t i = 0; i < parser->problem_offset; i++)
             line += bytes[i] == '\n';
+    if (parser->error == YAML_SCANNER_ERROR && *parser->buffer.pointer == '\t')
+        return error_set(err, "%s:%zu: a tab; YAML is indented with spaces", name, line);
     return error_set(err, "%s:%zu: %s", name, line, parser->problem ? parser->problem : "bad YAML");
 }
 

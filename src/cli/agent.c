@@ -14,7 +14,7 @@ int command_agent(int argc, char **argv, struct error *err)
                                            .cdi_static_dir = "/etc/cdi"};
     const char *log_level = "info";
     options.node = getenv("NODE_NAME");
-    options.namespace = kube_own_namespace();
+
     const struct flag flags[] = {
         {"node-name", "NAME", "this node; also taken from NODE_NAME", &options.node, NULL},
         FLAG_KUBECONFIG(&options.kubeconfig),
@@ -47,6 +47,8 @@ int command_agent(int argc, char **argv, struct error *err)
     int result = flags_parse(&usage, argc, argv, err);
     if (result)
         return result;
+    if (!options.namespace)
+        options.namespace = kube_own_namespace(options.kubeconfig);
     if (log_set_level(log_level, err) < 0 || require_name("node-name", options.node, err) < 0 ||
         require_name("namespace", options.namespace, err) < 0)
         return -1;

@@ -16,7 +16,7 @@ int command_control(int argc, char **argv, struct error *err)
                                              .webhook_secret = "kerf-webhook-tls"};
     const char *log_level = "info", *lifetime = "31536000";
     gethostname(host, sizeof host - 1);
-    options.namespace = kube_own_namespace();
+
     const struct flag flags[] = {
         FLAG_KUBECONFIG(&options.kubeconfig),
         FLAG_NAMESPACE(&options.namespace),
@@ -45,6 +45,8 @@ int command_control(int argc, char **argv, struct error *err)
     int result = flags_parse(&usage, argc, argv, err);
     if (result)
         return result;
+    if (!options.namespace)
+        options.namespace = kube_own_namespace(options.kubeconfig);
     if (log_set_level(log_level, err) < 0 ||
         require_name("namespace", options.namespace, err) < 0 ||
         require_name("webhook-name", options.webhook_name, err) < 0 ||

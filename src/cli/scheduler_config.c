@@ -64,7 +64,7 @@ static void write_config(struct buf *out, const struct settings *settings, const
 
 int command_scheduler_config(int argc, char **argv, struct error *err)
 {
-    const char *namespace = kube_own_namespace(), *extender = EXTENDER_ADDRESS;
+    const char *namespace = NULL, *extender = EXTENDER_ADDRESS;
     const char *kubeconfig = NULL, *output = NULL;
     AUTO(strings) files = {0};
     const struct flag flags[] = {
@@ -82,6 +82,8 @@ int command_scheduler_config(int argc, char **argv, struct error *err)
     int result = flags_parse(&usage, argc, argv, err);
     if (result)
         return result;
+    if (!namespace)
+    namespace = kube_own_namespace(kubeconfig);
     AUTO(settings) settings = {0};
     AUTO(buf) out = {0};
     if (require_name("namespace", namespace, err) < 0 ||

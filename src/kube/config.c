@@ -152,11 +152,15 @@ static int use_service_account(struct kube_config *config, struct error *err)
     return 0;
 }
 
+static const char *choose_file(const char *given)
+{
+    const char *path = given ? given : getenv("KUBECONFIG");
+    return path && *path ? path : NULL;
+}
+
 int kube_config_load(struct kube_config *config, const char *path, struct error *err)
 {
-    if (!path)
-        path = getenv("KUBECONFIG");
-    if (!path || !*path)
+    if (!(path = choose_file(path)))
         return use_service_account(config, err) < 0 ? -1 : kube_config_refresh(config, err);
     AUTO(yaml) yaml = {0};
     AUTO_FREE char *folder = path_folder(path);
@@ -177,11 +181,11 @@ void kube_config_done(struct kube_config *config)
     *config = (struct kube_config){0};
 }
 
-const char *kube_own_namespace(void)
+const char *kube_own_namespace(const char *kubeconfig)
 {
     static struct buf name;
     struct error ignored;
-    if (!name.length)
+    if (!name.length && !choose_file(kubeconfig))
         file_read(ACCOUNT "namespace", 253, &name, &ignored);
     return name.length ? text_trim(name.data) : "kube-system";
 }

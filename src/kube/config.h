@@ -26,8 +26,8 @@ int kube_config_parse(struct kube_config *config, struct yaml *yaml, const char 
 int kube_config_refresh(struct kube_config *config, struct error *err);
 void kube_config_done(struct kube_config *config);
 
-/* The namespace of the pod that we run in, or kube-system outside one. */
-const char *kube_own_namespace(void);
+/* The namespace of our pod. With a kubeconfig, which may be of another cluster, kube-system. */
+const char *kube_own_namespace(const char *kubeconfig);
 
 /* "host:port", with brackets around an IPv6 address. The caller frees it. */
 char *host_and_port(const char *host, const char *port);

@@ -228,10 +228,14 @@ static int read_nodes(struct reading reading, const yaml_node_t *list, struct se
     reading.per_node = true;
     for (size_t i = 0; i < yaml_count(list); i++) {
         const yaml_node_t *entry = yaml_item(reading.yaml, list, i);
-        const char *name = yaml_text(yaml_get(reading.yaml, entry, "name"));
-        if (!name)
-            return refuse(&reading, entry, "nodeconfig", "an entry needs the node's name");
-        reading.quiet = !streq(name, node);
+        const yaml_node_t *given = yaml_get(reading.yaml, entry, "name");
+        AUTO_FREE char *text =
+            xstrdup(yaml_is_null(given) || !yaml_text(given) ? "" : yaml_text(given));
+        const char *name = text_trim(text);
+        if (!text_is_name(name))
+            return refuse(&reading, given ? given : entry, "nodeconfig",
+                          "an entry needs the node's name");
+        reading.quiet = !node || strcasecmp(name, node) != 0;
         reading.settings = reading.quiet ? scratch : settings;
         if (read_map(&reading, entry, "nodeconfig", "") < 0)
             return -1;

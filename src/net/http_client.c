@@ -1,6 +1,7 @@
 #include "net/http_client.h"
 
 #include <curl/curl.h>
+#include <openssl/ssl.h>
 
 #include "net/loop.h"
 
@@ -139,8 +140,16 @@ static void set_pem(CURL *easy, CURLoption option, char *pem)
         curl_easy_setopt(easy, option, (&(struct curl_blob){pem, strlen(pem), CURL_BLOB_COPY}));
 }
 
+static CURLcode ignore_dates(UNUSED CURL *easy, void *context, UNUSED void *arg)
+{
+    X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_NO_CHECK_TIME);
+    return CURLE_OK;
+}
+
 static void set_tls(CURL *easy, const struct http_tls *tls)
 {
+    if (tls->ignore_dates)
+        curl_easy_setopt(easy, CURLOPT_SSL_CTX_FUNCTION, ignore_dates);
     set_pem(easy, CURLOPT_CAINFO_BLOB, tls->ca);
     set_pem(easy, CURLOPT_SSLCERT_BLOB, tls->cert);
     set_pem(easy, CURLOPT_SSLKEY_BLOB, tls->key);

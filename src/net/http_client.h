@@ -7,6 +7,7 @@ struct http_tls {
     char *ca;         /* PEM; NULL for the system's */
     char *cert, *key; /* PEM, for a client certificate */
     bool insecure;
+    bool ignore_dates; /* for a certificate that is trusted because it is in a local file */
 };
 
 struct http_response {

@@ -17,14 +17,16 @@ static void note_status(void *status, const struct http_response *response)
     *(int *)status = response->status;
 }
 
+static bool any_date;
+
 static int post(const char *host, const char *address, char *ca, const char *path, const char *body)
 {
     AUTO_FREE char *url = xprintf("https://%s%s", host, path);
     static int status;
     status = -1;
     http_send(&(struct http_request){"POST", url, .body = body, .connect_to = address, .proxy = "",
-                                     .tls = &(struct http_tls){.ca = ca}, .done = note_status,
-                                     .arg = &status});
+                                     .tls = &(struct http_tls){.ca = ca, .ignore_dates = any_date},
+                                     .done = note_status, .arg = &status});
     RUN_UNTIL(status >= 0);
     return status;
 }
@@ -56,6 +58,12 @@ TEST(tls_is_verified_and_the_server_has_limits)
     assert_int_equal(post("kerf.test", address, cert, "/echo", "{"), 400);
     assert_int_equal(post("kerf.test", address, cert, "/other", "{}"), 404);
     assert_int_equal(post("kerf.test", address, cert, "/echo", "[1,2,3,4,5,6]"), 413);
+
+    assert_int_equal(http_server_set_certificate(server, other_cert, other_key, &err), 0);
+    assert_int_equal(post("kerf.test", address, other_cert, "/echo", "{}"), 0);
+    any_date = true;
+    assert_int_equal(post("more.test", address, other_cert, "/echo", "{}"), 0);
+    assert_int_equal(post("kerf.test", address, other_cert, "/echo", "{}"), 200);
 
     assert_null(
         http_server_start(&(struct http_listener){":1", routes, .loopback_only = true}, &err));

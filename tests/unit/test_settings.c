@@ -34,6 +34,8 @@ TEST(a_bad_setting_is_named_by_file_line_and_key)
         {"nodeconfig:\n- devicesplitcount: 2", "f:2: nodeconfig: an entry needs the node's name"},
         {"nodeconfig:\n- name: n\n  filterdevices:\n    index: [x]",
          "f:4: filterDevices.index: \"x\" is not an index"},
+        {"nodeconfig:\n- name: a b", "f:2: nodeconfig: an entry needs the node's name"},
+        {"nvidia:\n\tdefaultCores: 1", "f:2: a tab; YAML is indented with spaces"},
         {"nvidia: {}\n---\nnvidia: {}", "f:3: a second document"},
         {"nvidia:\n  a: 'open", "f:2: "},
         {"nvidia:\n  a: \xff", "f:2: invalid leading UTF-8"},
@@ -73,7 +75,8 @@ TEST(a_node_gets_only_its_own_entry)
     const char *text =
         "{\"nodeconfig\": [{\"name\": \"a\", \"devicesplitcount\": 2, \"migstrategy\": \"none\","
         "\"filterdevices\": {\"uuid\": [], \"index\": [1]}},"
-        "{\"name\": \"b\", \"devicememoryscaling\": 1.5}], \"nvidia\": {\"deviceSplitCount\": 7}}";
+        "{\"name\": \" B \", \"devicememoryscaling\": 1.5}], \"nvidia\": {\"deviceSplitCount\": "
+        "7}}";
     AUTO(settings) a = {0};
     AUTO(settings) b = {0};
     struct error err;
