@@ -11,10 +11,11 @@ kerf_sources = files(
   'net/http_client.c', 'net/http_server.c', 'net/loop.c', 'net/probes.c',
   'kube/client.c', 'kube/config.c', 'kube/event.c', 'kube/lease.c', 'kube/list.c', 'kube/queue.c',
   'kube/watch.c',
-  'model/card.c', 'model/grant.c', 'model/host.c', 'model/rules.c',
+  'model/card.c', 'model/grant.c', 'model/host.c', 'model/memo.c', 'model/mix.c', 'model/rules.c',
   'model/spaces.c', 'model/ledger.c', 'model/offer.c', 'model/pod.c',
   'model/request.c', 'model/settings.c', 'model/settings_table.c', 'model/wishes.c',
   'plan/admit.c', 'plan/fit.c', 'plan/place.c', 'plan/preempt.c', 'plan/review.c',
+  'plan/topology.c', 'plan/waste.c',
   'device/gpus.c', 'device/nvml.c',
   'control/bind.c', 'control/evict.c', 'control/filter.c',
   'control/control.c', 'control/extender.c', 'control/retry.c', 'control/serving_cert.c',
@@ -25,7 +26,7 @@ kerf_sources = files(
   'cli/agent.c', 'cli/commands.c', 'cli/control.c', 'cli/scheduler_config.c', 'cli/settings.c',
 )
 
-kerf_libraries = [dependency('threads')]
+kerf_libraries = [dependency('threads'), cc.find_library('m')]
 foreach name : ['jansson', 'yajl', 'yaml-0.1', 'libevent_core', 'libevent_extra',
                 'libevent_openssl', 'openssl', 'libcurl', 'libnghttp2', 'libprotobuf-c']
   kerf_libraries += dependency(name, include_type: 'system')

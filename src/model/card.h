@@ -9,7 +9,10 @@ struct card {
     int32_t slots, memory, cores; /* as offered, after scaling; memory is in MiB */
     int32_t outside;              /* MiB held by processes that kerf did not place */
     bool healthy, cordoned;
-    struct load used; /* kept by the ledger */
+
+    /* Kept by the ledger */
+    uint8_t model; /* stands for `type` */
+    struct load used;
 };
 
 /* A zeroed struct is empty. */

@@ -53,6 +53,11 @@ static inline void load_add(struct load *sum, struct load more)
     sum->cores += more.cores;
 }
 
+static inline bool load_equal(struct load a, struct load b)
+{
+    return a.slots == b.slots && a.memory == b.memory && a.cores == b.cores;
+}
+
 static inline struct load grant_load(const struct grant *grant)
 {
     return (struct load){1, grant->memory, grant->cores};

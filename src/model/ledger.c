@@ -2,6 +2,8 @@
 
 #include <utlist.h>
 
+#include "base/hash.h"
+
 struct node *ledger_node(const struct ledger *ledger, const char *name)
 {
     struct node *node;
@@ -47,6 +49,34 @@ static bool recount_card(struct card *card, const struct booking *bookings)
     return now->slots < was.slots || now->memory < was.memory || now->cores < was.cores;
 }
 
+static void adopt_offer(struct ledger *ledger, struct node *node)
+{
+    const struct offer *offer = &node->offer;
+    uint64_t print = HASH_ALL(0, offer->device_ids, offer->host.cpu, offer->host.memory);
+    for (size_t i = 0; i < offer->cards.count; i++) {
+        struct card *card = &offer->cards.items[i];
+        card->model = mix_model(&ledger->mix, card);
+        print = HASH_ALL(hash_text(hash_text(print, card->type), card->mode), card->index,
+                         card->numa, card->slots, card->memory, card->cores, card->outside,
+                         card->healthy, card->cordoned);
+    }
+    for (size_t i = 0; offer->links && i < offer->cards.count * offer->cards.count; i++)
+        print = hash_number(print, offer->links[i]);
+    node->offer_print = print;
+}
+
+static void summarise(struct node *node)
+{
+    node->print = HASH_ALL(node->offer_print, node->device_ids_used, node->host_used.cpu,
+                           node->host_used.memory);
+    node->most_free = 0;
+    for (size_t i = 0; i < node->offer.cards.count; i++) {
+        const struct card *card = &node->offer.cards.items[i];
+        node->print = HASH_ALL(node->print, card->used.slots, card->used.memory, card->used.cores);
+        node->most_free = max64(node->most_free, card_free_memory(card, card->used));
+    }
+}
+
 /* May free the node. */
 static void recount(struct ledger *ledger, struct node *node)
 {
@@ -67,6 +97,7 @@ static void recount(struct ledger *ledger, struct node *node)
         node->gained = ++ledger->gains;
     node->device_ids_used = ids;
     node->agent_unready = unready;
+    summarise(node);
     drop_if_unused(ledger, node);
 }
 
@@ -80,12 +111,11 @@ void ledger_put_node(struct ledger *ledger, const char *name, struct offer *offe
     }
     node->exists = offer;
     node->epoch = ledger->node_epoch;
-    if (fresh.served != node->offer.served || fresh.device_ids != node->offer.device_ids ||
-        fresh.host.cpu != node->offer.host.cpu || fresh.host.memory != node->offer.host.memory ||
-        !cards_equal(&fresh.cards, &node->offer.cards)) {
+    if (!offer_equal(&fresh, &node->offer)) {
         struct offer old = node->offer;
         node->offer = fresh;
         fresh = old;
+        adopt_offer(ledger, node);
         node->gained = ++ledger->gains;
         recount(ledger, node);
     } else {
@@ -201,10 +231,12 @@ static void set_pod(struct ledger *ledger, struct entry *entry, struct pod *pod)
 struct entry *ledger_put_pod(struct ledger *ledger, struct pod *pod)
 {
     struct entry *entry = ledger_entry(ledger, pod->uid);
-    if (!entry)
+    if (!entry) {
         entry = NEW(entry);
-    else if (entry->pod->node && !pod->node) /* only a restored backup unbinds a pod */
+        mix_see(&ledger->mix, pod);
+    } else if (entry->pod->node && !pod->node) { /* only a restored backup unbinds a pod */
         ledger_release(ledger, entry, NULL);
+    }
     set_pod(ledger, entry, pod);
     entry->epoch = ledger->pod_epoch;
     entry->expires = FOREVER;
@@ -280,4 +312,6 @@ void ledger_done(struct ledger *ledger)
         ledger->rule_epoch[kind]++;
         ledger_sweep_rules(ledger, kind);
     }
+    mix_done(&ledger->mix);
+    memo_done(&ledger->memo);
 }

@@ -11,6 +11,8 @@
 
 #include <uthash.h>
 
+#include "model/memo.h"
+#include "model/mix.h"
 #include "model/offer.h"
 #include "model/pod.h"
 #include "model/spaces.h"
@@ -47,6 +49,9 @@ struct entry {
 struct node {
     char *name;
     struct offer offer;
+    uint64_t offer_print; /* a hash of the offer, but for the cards' UUIDs */
+    uint64_t print;       /* of that and what is used: nodes with the same one cost the same */
+    int64_t most_free;    /* MiB on one card */
     struct booking *bookings;
     struct host host_used;
     int64_t device_ids_used;
@@ -63,6 +68,8 @@ struct ledger {
     struct node *nodes;
     struct entry *entries, *unbound;
     struct space *spaces;
+    struct mix mix;
+    struct memo memo;
     uint64_t gains, quota_lifted;
 
     /* Raise one when a list starts; its sweep then drops what the list did not show. */
@@ -100,6 +107,14 @@ void ledger_release(struct ledger *ledger, struct entry *entry, const struct boo
 
 /* Drops holds that have run out, and pods that the watch never showed. */
 void ledger_expire(struct ledger *ledger, int64_t now);
+
+/* What a node has left of its own processors and memory. What it does not state is no limit. */
+static inline struct host node_spare(const struct node *node)
+{
+    struct host all = node->offer.host, used = node->host_used;
+    return (struct host){all.cpu ? all.cpu - used.cpu : INT64_C(1) << 56,
+                         all.memory ? all.memory - used.memory : INT64_C(1) << 56};
+}
 
 struct booking *entry_booking_on(const struct entry *entry, const struct node *node);
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #define NODE_CARDS "hami.io/node-nvidia-register"
+#define NODE_LINKS "hami.io/node-nvidia-score"
 #define NODE_CORDON "hami.io/device-cordon"
 #define NODE_AGENT "kerf.io/agent"
 #define NODE_OUTSIDE "kerf.io/outside-memory"
@@ -10,6 +11,7 @@
 #define POD_BOOKING_NODE "hami.io/vgpu-node"
 #define POD_BOOKING_TIME "hami.io/vgpu-time"
 #define POD_BOOKING_REST "hami.io/vgpu-devices-to-allocate"
+#define POD_TYPES "nvidia.com/use-gputype"
 #define POD_RETRY "kerf.io/retry"
 
 #define SCHEDULER_LEASE "kerf-scheduler"

@@ -6,6 +6,7 @@
 
 struct offer {
     struct cards cards;
+    uint16_t *links;    /* a score for each pair of cards, or NULL */
     struct host host;   /* allocatable */
     int64_t device_ids; /* the allocatable count */
     bool served;        /* by kerf's agent */
@@ -17,3 +18,14 @@ extern const struct json_shape node_shape[];
 int offer_read(struct offer *offer, const json_t *node, const struct settings *settings,
                struct error *err);
 void offer_done(struct offer *offer);
+
+/* True if both offer the same, whatever is used of it. */
+bool offer_equal(const struct offer *a, const struct offer *b);
+
+/* How well two of its cards are linked; higher is better. It must have links. */
+static inline int32_t offer_link(const struct offer *offer, const struct card *a,
+                                 const struct card *b)
+{
+    const struct card *first = offer->cards.items;
+    return offer->links[(size_t)(a - first) * offer->cards.count + (size_t)(b - first)];
+}

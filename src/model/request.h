@@ -44,11 +44,15 @@ void amounts_complete(struct amounts *amounts, const struct settings *settings);
 void request_set_amounts(struct request *request, const struct amounts *amounts,
                          const struct settings *settings);
 
+static inline int32_t share_memory(int32_t memory, int32_t percent, int32_t card_memory)
+{
+    return memory ? memory : (int32_t)max64(1, (int64_t)card_memory * percent / 100);
+}
+
 /* The MiB that a request takes of a card that has `card_memory`. */
 static inline int32_t request_memory(const struct request *request, int32_t card_memory)
 {
-    return request->memory ? request->memory
-                           : (int32_t)max64(1, (int64_t)card_memory * request->percent / 100);
+    return share_memory(request->memory, request->percent, card_memory);
 }
 
 /* A pod spec's containers in kubelet's order. Start from a struct with only `spec` set. */

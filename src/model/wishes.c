@@ -1,5 +1,7 @@
 #include "model/wishes.h"
 
+#include "model/names.h"
+
 #define WEIGHTS "hami.io/device-scoring-weights"
 
 static void add_key(struct wishes *wishes, enum card_key key)
@@ -14,16 +16,24 @@ static void read_card_policy(struct wishes *wishes, const struct strings *policy
 {
     bool single = policy->count == 1 && !strings_has(policy, "numa");
     bool binpack = strings_has(policy, "binpack");
+    bool least_waste = strings_has(policy, "least-waste");
+    wishes->by_links = strings_has(policy, "topology-aware");
     wishes->alone = strings_has(policy, "mutex");
-    if (wishes->one_numa_node)
+    if (wishes->one_numa_node && !least_waste)
         add_key(wishes, single && binpack ? KEY_NUMA_LOW : KEY_NUMA_HIGH);
     for (size_t i = 0; i < policy->count; i++) {
         if (streq(policy->items[i], "binpack"))
             add_key(wishes, KEY_BINPACK);
+        else if (streq(policy->items[i], "least-waste"))
+            add_key(wishes, KEY_WASTE);
         else if (streq(policy->items[i], "spread"))
             add_key(wishes, KEY_SPREAD);
         else if (streq(policy->items[i], "numa"))
             add_key(wishes, KEY_NUMA_HIGH);
+    }
+    if (least_waste) {
+        add_key(wishes, KEY_BINPACK);
+        return;
     }
     if (!binpack && !strings_has(policy, "numa"))
         add_key(wishes, KEY_SPREAD);
@@ -58,7 +68,7 @@ static int read_weights(struct wishes *wishes, const char *text, struct error *e
 int wishes_read(struct wishes *wishes, const json_t *annotations, const struct settings *settings,
                 struct error *err)
 {
-    strings_split(&wishes->types, json_text_at(annotations, "nvidia.com/use-gputype"));
+    strings_split(&wishes->types, json_text_at(annotations, POD_TYPES));
     strings_split(&wishes->not_types, json_text_at(annotations, "nvidia.com/nouse-gputype"));
     strings_split(&wishes->uuids, json_text_at(annotations, "nvidia.com/use-gpuuuid"));
     strings_split(&wishes->not_uuids, json_text_at(annotations, "nvidia.com/nouse-gpuuuid"));
@@ -67,12 +77,27 @@ int wishes_read(struct wishes *wishes, const json_t *annotations, const struct s
 
     const char *node_policy = json_text_at(annotations, "hami.io/node-scheduler-policy");
     node_policy = node_policy ? node_policy : settings->node_policy;
-    wishes->node_policy = streq(node_policy, "spread") ? NODE_SPREAD : NODE_BINPACK;
+    wishes->node_policy = streq(node_policy, "spread")        ? NODE_SPREAD
+                          : streq(node_policy, "least-waste") ? NODE_LEAST_WASTE
+                                                              : NODE_BINPACK;
 
     AUTO(strings) card_policy = {0};
     strings_split(&card_policy, json_text_at(annotations, "hami.io/gpu-scheduler-policy"));
     read_card_policy(wishes, card_policy.count ? &card_policy : &settings->card_policy);
     return read_weights(wishes, json_text_at(annotations, WEIGHTS), err);
+}
+
+static bool type_is_among(const char *type, const struct strings *parts)
+{
+    for (size_t i = 0; i < parts->count; i++)
+        if (strcasestr(type, parts->items[i]))
+            return true;
+    return false;
+}
+
+bool type_is_wanted(const char *type, const struct strings *types, const struct strings *not_types)
+{
+    return (!types->count || type_is_among(type, types)) && !type_is_among(type, not_types);
 }
 
 void wishes_done(struct wishes *wishes)

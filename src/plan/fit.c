@@ -1,6 +1,8 @@
 #include "plan/fit.h"
 
 #include "model/names.h"
+#include "plan/topology.h"
+#include "plan/waste.h"
 
 /* Picks of a card that one search may undo and make again. */
 enum { SEARCH_STEPS = 2000 };
@@ -27,28 +29,26 @@ struct pick {
 
 /* Lasting containers are placed first; then each init container, beside the sidecars before it. */
 struct search {
-    const struct cards *cards;
+    const struct offer *offer;
     const struct pod *pod;
     struct load allowance;
     struct pick *picks;
     size_t n_picks;
     int steps_left;
     struct refusal *why; /* NULL once the first failure is written down */
+
+    const struct outlook *outlook;
+    struct host spare;     /* with the pod on the node */
+    struct survey *survey; /* of the node without the pod; made when first needed */
 };
 
 struct candidate {
     const struct card *card;
+    struct load before, after;
     float score;
+    double waste;
     bool in_pod; /* an init container costs least on a card that its pod holds anyway */
 };
-
-static bool type_is_among(const char *type, const struct strings *parts)
-{
-    for (size_t i = 0; i < parts->count; i++)
-        if (strcasestr(type, parts->items[i]))
-            return true;
-    return false;
-}
 
 static enum card_refusal check_kind(const struct card *card, const struct wishes *wishes)
 {
@@ -56,8 +56,8 @@ static enum card_refusal check_kind(const struct card *card, const struct wishes
         return CARD_NOT_HEALTHY;
     if (card->cordoned)
         return CARD_CORDONED;
-    if ((wishes->types.count && !type_is_among(card->type, &wishes->types)) ||
-        type_is_among(card->type, &wishes->not_types) || !streq(card->mode, MODE_SHARED) ||
+    if (!type_is_wanted(card->type, &wishes->types, &wishes->not_types) ||
+        !streq(card->mode, MODE_SHARED) ||
         (wishes->mode && *wishes->mode && !strstr(wishes->mode, card->mode)))
         return CARD_TYPE_MISMATCH;
     if ((wishes->uuids.count && !strings_has(&wishes->uuids, card->uuid)) ||
@@ -125,6 +125,8 @@ static bool goes_before(const struct candidate *a, const struct candidate *b, co
     if (a->in_pod != b->in_pod)
         return a->in_pod;
     for (; *keys; keys++) {
+        if (*keys == KEY_WASTE && a->waste != b->waste)
+            return a->waste < b->waste;
         if ((*keys == KEY_BINPACK || *keys == KEY_SPREAD) && a->score != b->score)
             return (a->score > b->score) == (*keys == KEY_BINPACK);
         if ((*keys == KEY_NUMA_HIGH || *keys == KEY_NUMA_LOW) && a->card->numa != b->card->numa)
@@ -135,21 +137,103 @@ static bool goes_before(const struct candidate *a, const struct candidate *b, co
     return a->card->index < b->card->index;
 }
 
+static struct survey *need_survey(const struct search *search)
+{
+    if (!search->survey->outlook)
+        survey_start(search->survey, search->outlook, &search->offer->cards);
+    return search->survey;
+}
+
+/* What a card holds beside a request, or with no request, once the init containers are done. */
+static struct load load_beside(const struct search *search, const struct card *card,
+                               const struct request *request)
+{
+    struct load used = card->used;
+    for (const struct pick *pick = search->picks; pick < search->picks + search->n_picks; pick++)
+        if (pick->card == card && (request ? run_together(pick->request, request)
+                                           : pick->request->kind != CONTAINER_INIT))
+            load_add(&used, pick_load(pick));
+    return used;
+}
+
+/* Puts the picks so far into the survey, or takes them out again. */
+static void survey_picks(const struct search *search, const struct request *request, bool in)
+{
+    for (size_t c = 0; search->n_picks && c < search->offer->cards.count; c++) {
+        const struct card *card = &search->offer->cards.items[c];
+        struct load with = load_beside(search, card, request);
+        if (with.slots != card->used.slots)
+            survey_change(search->survey, card, in ? card->used : with, in ? with : card->used);
+    }
+}
+
+/* Works out the node's waste with each candidate taken. Cards that are alike are weighed once. */
+static void weigh(const struct search *search, const struct request *request,
+                  struct candidate *candidates, size_t count)
+{
+    size_t twin[MAX_CARDS], n_kinds = 0;
+    for (size_t i = 0; i < count; i++) {
+        const struct candidate *other = candidates;
+        while (!load_equal(other->before, candidates[i].before) ||
+               !cards_alike(other->card, candidates[i].card))
+            other++;
+        twin[i] = (size_t)(other - candidates);
+        n_kinds += twin[i] == i;
+    }
+    if (n_kinds < 2)
+        return;
+    const struct survey *survey = need_survey(search);
+    survey_picks(search, request, true);
+    for (size_t i = 0; i < count; i++) {
+        struct candidate *next = &candidates[i];
+        next->waste = twin[i] < i ? candidates[twin[i]].waste
+                                  : survey_waste_if(survey, search->spare, next->card, next->before,
+                                                    next->after);
+    }
+    survey_picks(search, request, false);
+}
+
+static void sort_candidates(struct candidate *candidates, size_t count, const uint8_t *keys)
+{
+    for (size_t i = 1; i < count; i++) {
+        struct candidate next = candidates[i];
+        size_t at = i;
+        for (; at > 0 && goes_before(&next, &candidates[at - 1], keys); at--)
+            candidates[at] = candidates[at - 1];
+        candidates[at] = next;
+    }
+}
+
+/* Moves the best linked cards to the front. The others stay, in case a later container needs it. */
+static void prefer_linked(const struct search *search, struct candidate *ranked, size_t count,
+                          size_t needed)
+{
+    const struct card *cards[MAX_CARDS];
+    for (size_t i = 0; i < count; i++)
+        cards[i] = ranked[i].card;
+    uint64_t chosen =
+        topology_choose(search->offer, cards, count, needed, search->pod->wishes->one_numa_node);
+    for (size_t i = 0, front = 0; i < count; i++) {
+        if (chosen >> i & 1) {
+            struct candidate next = ranked[i];
+            memmove(ranked + front + 1, ranked + front, (i - front) * sizeof next);
+            ranked[front++] = next;
+        }
+    }
+}
+
 /* The cards that can take the request, best first. Says in `why` what stopped the others. */
 static size_t rank(const struct search *search, const struct request *request,
                    struct candidate *ranked, struct refusal *why)
 {
     const struct wishes *wishes = search->pod->wishes;
     size_t count = 0;
-    for (size_t c = 0; c < search->cards->count; c++) {
-        struct candidate next = {.card = &search->cards->items[c]};
-        struct load used = next.card->used;
+    for (size_t c = 0; c < search->offer->cards.count; c++) {
+        struct candidate next = {.card = &search->offer->cards.items[c]};
+        struct load used = load_beside(search, next.card, request);
         for (const struct pick *pick = search->picks; pick < search->picks + search->n_picks;
-             pick++) {
-            if (pick->card == next.card && run_together(pick->request, request))
-                load_add(&used, pick_load(pick));
+             pick++)
             next.in_pod |= pick->card == next.card && request->kind == CONTAINER_INIT;
-        }
         enum card_refusal refusal = check_kind(next.card, wishes);
         if (refusal == CARD_FITS) {
             why->most_memory = max64(why->most_memory, card_free_memory(next.card, used));
@@ -164,13 +248,14 @@ static size_t rank(const struct search *search, const struct request *request,
             why->cards[refusal]++;
             continue;
         }
-        load_add(&used, pick_load(&(struct pick){request, next.card}));
-        next.score = card_score(next.card, used, wishes);
-        size_t at = count++;
-        for (; at > 0 && goes_before(&next, &ranked[at - 1], wishes->keys); at--)
-            ranked[at] = ranked[at - 1];
-        ranked[at] = next;
+        next.before = next.after = used;
+        load_add(&next.after, pick_load(&(struct pick){request, next.card}));
+        next.score = card_score(next.card, next.after, wishes);
+        ranked[count++] = next;
     }
+    if (count > (size_t)request->count && strchr((const char *)wishes->keys, KEY_WASTE))
+        weigh(search, request, ranked, count);
+    sort_candidates(ranked, count, wishes->keys);
     return count;
 }
 
@@ -226,11 +311,13 @@ static bool place_from(struct search *search, size_t turn)
     if (turn >= 2 * n)
         return true;
     const struct request *request = &pod->requests[turn % n];
-    struct refusal why = {.request = request, .n_cards = (uint8_t)search->cards->count};
+    struct refusal why = {.request = request, .n_cards = (uint8_t)search->offer->cards.count};
     struct candidate ranked[MAX_CARDS];
     size_t needed = (size_t)request->count, passed = rank(search, request, ranked, &why);
     size_t usable =
         pod->wishes->one_numa_node ? keep_full_numa_nodes(ranked, passed, request->count) : passed;
+    if (usable > needed && pod->wishes->by_links && search->offer->links)
+        prefer_linked(search, ranked, usable, needed);
     if (usable >= needed && pick_cards(search, turn, request, ranked, usable, needed))
         return true;
     why.cards[usable >= needed  ? CARD_OVER_QUOTA
@@ -268,16 +355,23 @@ struct placing placing_of(struct ledger *ledger, const struct entry *entry, int6
     struct load left = space_allowance(ledger_space(ledger, entry->pod->namespace));
     left.memory += left.memory == UNLIMITED ? 0 : entry->charged.memory;
     left.cores += left.cores == UNLIMITED ? 0 : entry->charged.cores;
-    return (struct placing){entry->pod, now, left};
+    return (struct placing){entry->pod, now, left, &ledger->mix.outlook, &ledger->memo};
 }
 
-bool fit_pod(const struct placing *placing, const struct node *node, struct grants *ret,
-             struct refusal *why)
+static double waste_growth(const struct search *search, const struct node *node)
+{
+    double before = survey_waste(need_survey(search), node_spare(node));
+    survey_picks(search, NULL, true);
+    return survey_waste(search->survey, search->spare) - before;
+}
+
+bool fit_and_weigh(const struct placing *placing, const struct node *node, struct grants *ret,
+                   double *ret_growth, struct refusal *why)
 {
     const struct pod *pod = placing->pod;
     *why = (struct refusal){.whole_node = node_obstacle(node, placing->now)};
     if (node && !pod->n_requests)
-        return true;
+        why->whole_node = NULL;
     size_t total = 0;
     for (size_t r = 0; r < pod->n_requests && !why->whole_node; r++) {
         total += (size_t)pod->requests[r].count;
@@ -288,18 +382,38 @@ bool fit_pod(const struct placing *placing, const struct node *node, struct gran
     if (why->whole_node)
         return false;
     AUTO_FREE struct pick *picks = xcalloc(total, sizeof *picks);
-    struct search search = {&node->offer.cards, pod, placing->allowance, picks, 0,
-                            SEARCH_STEPS,       why};
+    struct survey survey;
+    survey.outlook = NULL; /* the rest is large, and set with it */
+    struct host spare = node_spare(node);
+    struct search search = {
+        .offer = &node->offer,
+        .pod = pod,
+        .allowance = placing->allowance,
+        .picks = picks,
+        .steps_left = SEARCH_STEPS,
+        .why = why,
+        .outlook = placing->outlook,
+        .spare = {spare.cpu - pod->host.cpu, spare.memory - pod->host.memory},
+        .survey = &survey,
+    };
     if (!place_from(&search, 0))
         return false;
     /* Kubelet keeps its own count, in which a pod on an unhealthy card still takes a healthy ID. */
-    if (node->device_ids_used + pod->device_ids > node->offer.device_ids) {
+    if (total && node->device_ids_used + pod->device_ids > node->offer.device_ids) {
         *why = (struct refusal){.whole_node = "NodeInsufficientAllocatable"};
         return false;
     }
     if (ret)
         write_grants(&search, ret);
+    if (ret_growth)
+        *ret_growth = waste_growth(&search, node);
     return true;
+}
+
+bool fit_pod(const struct placing *placing, const struct node *node, struct grants *ret,
+             struct refusal *why)
+{
+    return fit_and_weigh(placing, node, ret, NULL, why);
 }
 
 bool hold_stands(const struct booking *hold, int64_t now)

@@ -33,6 +33,8 @@ struct placing {
     const struct pod *pod;
     int64_t now;
     struct load allowance; /* what its namespace's quota leaves for it */
+    const struct outlook *outlook;
+    struct memo *memo; /* only place_pod() uses it; may be NULL */
 };
 
 /* The entry's own holds do not count against its allowance. They do against their cards. */
@@ -45,6 +47,10 @@ struct placing placing_of(struct ledger *ledger, const struct entry *entry, int6
  */
 bool fit_pod(const struct placing *placing, const struct node *node, struct grants *ret,
              struct refusal *why);
+
+/* Like fit_pod(), and says by how much the node's waste grows, in MiB. It can shrink. */
+bool fit_and_weigh(const struct placing *placing, const struct node *node, struct grants *ret,
+                   double *ret_growth, struct refusal *why);
 
 /* Why no pod can be bound to the node at present, or NULL. `node` may be NULL. */
 const char *node_obstacle(const struct node *node, int64_t now);

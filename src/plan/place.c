@@ -1,6 +1,9 @@
 #include "plan/place.h"
 
 #include <inttypes.h>
+#include <math.h>
+
+#include "base/hash.h"
 
 float node_score(const struct node *node)
 {
@@ -15,33 +18,129 @@ float node_score(const struct node *node)
                  (float)used.memory / (float)max64(all.memory, 1));
 }
 
-static double node_cost(const struct placing *placing, const struct node *node)
+static double score_cost(const struct placing *placing, const struct node *node)
 {
     return placing->pod->wishes->node_policy == NODE_SPREAD ? node_score(node) : -node_score(node);
+}
+
+/*
+ * Between nodes that waste the same, the one with less free GPU wins, so that large holes stay
+ * large. Nodes without cards come first, and of those the least busy.
+ */
+static double tie_break(const struct node *node)
+{
+    int64_t free = 0;
+    for (size_t i = 0; i < node->offer.cards.count; i++)
+        free += card_free_memory(&node->offer.cards.items[i], node->offer.cards.items[i].used);
+    double busy = (double)node->host_used.cpu / (double)max64(node->offer.host.cpu, 1);
+    return 1e-6 * ((double)free + (node->offer.cards.count ? 0 : fmin(busy, 1) - 1));
 }
 
 bool place_on(const struct placing *placing, const struct node *node, struct grants *ret,
               double *ret_cost, struct refusal *why)
 {
-    if (!fit_pod(placing, node, ret, why))
+    bool by_waste = placing->pod->wishes->node_policy == NODE_LEAST_WASTE;
+    double growth = 0;
+    if (!fit_and_weigh(placing, node, ret, by_waste ? &growth : NULL, why))
         return false;
-    *ret_cost = node_cost(placing, node);
+    *ret_cost = by_waste ? growth + tie_break(node) : score_cost(placing, node);
     return true;
+}
+
+/* A hash of all that a cost depends on, but for the node. */
+static uint64_t placing_print(const struct placing *placing)
+{
+    const struct pod *pod = placing->pod;
+    const struct wishes *wishes = pod->wishes;
+    uint64_t print = HASH_ALL(placing->outlook->edition, pod->host.cpu, pod->host.memory,
+                              pod->device_ids, placing->allowance.memory, placing->allowance.cores,
+                              wishes->node_policy, wishes->one_numa_node, wishes->alone,
+                              wishes->by_links, (int64_t)wishes->slot_weight,
+                              (int64_t)wishes->core_weight, (int64_t)wishes->memory_weight);
+    for (const struct request *r = pod->requests; r && r < pod->requests + pod->n_requests; r++)
+        print = HASH_ALL(print, r->kind, r->count, r->memory, r->percent, r->cores);
+    print = hash_text(hash_text(print, (const char *)wishes->keys), wishes->mode);
+    return hash_strings(hash_strings(print, &wishes->types), &wishes->not_types);
+}
+
+/* No card with less free memory than this can serve the pod's largest request. */
+static int64_t least_free(const struct pod *pod)
+{
+    int64_t least = 0;
+    for (size_t i = 0; i < pod->n_requests; i++)
+        least = max64(least, max64(pod->requests[i].memory, 1));
+    return least;
+}
+
+/* A pod whose costs are looked up in the memo before they are worked out. */
+struct query {
+    struct placing placing;
+    uint64_t print;
+};
+
+static struct query query_of(const struct placing *placing, const struct pod *pod)
+{
+    struct query query = {*placing, 0};
+    query.placing.pod = pod;
+    query.print = placing_print(&query.placing);
+    /* A node's print leaves out its UUIDs, so that nodes in the same state share their costs. */
+    if (pod->wishes->uuids.count || pod->wishes->not_uuids.count)
+        query.placing.memo = NULL;
+    return query;
+}
+
+/* INFINITY if the pod does not fit. */
+static double query_cost(const struct query *query, const struct node *node)
+{
+    uint64_t key = (query->print ^ node->print) | 1;
+    struct memo_slot *slot =
+        query->placing.memo ? memo_slot(query->placing.memo, key) : &(struct memo_slot){0};
+    if (slot->key != key) {
+        struct refusal why;
+        *slot = (struct memo_slot){key, INFINITY};
+        place_on(&query->placing, node, NULL, &slot->cost, &why);
+    }
+    return slot->cost;
+}
+
+/*
+ * Pods differ more in processors and memory than in their shares. Without those, many pods become
+ * one, whose costs the memo is likely to have, and which are never above their own. That holds only
+ * where the best card is sure to be found, so for a pod with one card at most.
+ */
+static struct pod lighter_pod(const struct pod *pod)
+{
+    struct pod lighter = *pod;
+    if (!pod->n_requests ||
+        (pod->n_requests == 1 && pod->requests[0].count == 1 && !pod->wishes->by_links))
+        lighter.host = (struct host){0};
+    return lighter;
 }
 
 struct node *place_pod(const struct placing *placing, struct node *const *nodes, size_t n_nodes,
                        struct grants *ret)
 {
+    struct pod lighter = lighter_pod(placing->pod);
+    struct query exact = query_of(placing, placing->pod), bound = query_of(placing, &lighter);
+    int64_t needed = least_free(placing->pod);
+    if (placing->memo)
+        memo_reserve(placing->memo, n_nodes);
+
     struct node *best = NULL;
-    double least = 0;
+    double least = INFINITY;
+    for (size_t i = 0; i < n_nodes; i++) {
+        struct node *node = nodes[i];
+        if (!node || node->most_free < needed || (needed && node_obstacle(node, placing->now)) ||
+            query_cost(&bound, node) >= least)
+            continue;
+        double cost = query_cost(&exact, node);
+        if (cost < least) {
+            least = cost;
+            best = node;
+        }
+    }
     struct refusal why;
-    for (size_t i = 0; i < n_nodes; i++)
-        if (nodes[i] && (!best || node_cost(placing, nodes[i]) < least) &&
-            place_on(placing, nodes[i], NULL, &least, &why))
-            best = nodes[i];
-    if (best)
-        place_on(placing, best, ret, &least, &why);
-    return best;
+    return best && fit_pod(placing, best, ret, &why) ? best : NULL;
 }
 
 char *place_shortage(const struct placing *placing, struct node *const *nodes, size_t n_nodes)

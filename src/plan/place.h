@@ -10,7 +10,10 @@ float node_score(const struct node *node);
 bool place_on(const struct placing *placing, const struct node *node, struct grants *ret,
               double *ret_cost, struct refusal *why);
 
-/* The best of `nodes`, some of which may be NULL, with its grants in `ret`. NULL if none fits. */
+/*
+ * The first of `nodes` with the lowest cost, with its grants in `ret`; NULL if none fits. The nodes
+ * must be the ledger's own, or NULL.
+ */
 struct node *place_pod(const struct placing *placing, struct node *const *nodes, size_t n_nodes,
                        struct grants *ret);
 

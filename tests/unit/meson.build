@@ -12,6 +12,7 @@ foreach name : [
   'preempt',
   'review',
   'settings',
+  'waste',
 ]
   executable('test_' + name, 'test_' + name + '.c', dependencies: test_support)
 endforeach
