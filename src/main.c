@@ -11,6 +11,7 @@ static const struct command {
     {"agent", "offer a node's cards, and give containers their shares", command_agent},
     {"scheduler-config", "print that kube-scheduler's configuration", command_scheduler_config},
     {"settings", "check settings files, and print what is in effect", command_settings},
+    {"simulate", "show what a policy would make of a workload; needs no cluster", command_simulate},
 };
 
 static void print_help(FILE *out)

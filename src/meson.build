@@ -16,6 +16,8 @@ kerf_sources = files(
   'model/request.c', 'model/settings.c', 'model/settings_table.c', 'model/wishes.c',
   'plan/admit.c', 'plan/fit.c', 'plan/place.c', 'plan/preempt.c', 'plan/review.c',
   'plan/topology.c', 'plan/waste.c',
+  'simulate/csv.c', 'simulate/documents.c', 'simulate/dump.c', 'simulate/plot.c',
+  'simulate/replay.c', 'simulate/report.c', 'simulate/tables.c', 'simulate/workload.c',
   'device/gpus.c', 'device/nvml.c',
   'control/bind.c', 'control/evict.c', 'control/filter.c',
   'control/control.c', 'control/extender.c', 'control/retry.c', 'control/serving_cert.c',
@@ -24,6 +26,7 @@ kerf_sources = files(
   'agent/inventory.c', 'agent/lookup.c', 'agent/plugin.c', 'agent/residents.c', 'agent/sharing.c',
   'agent/store.c',
   'cli/agent.c', 'cli/commands.c', 'cli/control.c', 'cli/scheduler_config.c', 'cli/settings.c',
+  'cli/simulate.c',
 )
 
 kerf_libraries = [dependency('threads'), cc.find_library('m')]

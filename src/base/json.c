@@ -232,6 +232,11 @@ int json_reader_feed(struct json_reader *reader, const char *bytes, size_t lengt
     return check(reader, yajl_parse(reader->parser, (const unsigned char *)bytes, length), err);
 }
 
+size_t json_reader_consumed(const struct json_reader *reader)
+{
+    return yajl_get_bytes_consumed(reader->parser);
+}
+
 json_t *json_reader_finish(struct json_reader *reader, struct error *err)
 {
     if (check(reader, yajl_complete_parse(reader->parser), err) < 0)

@@ -43,6 +43,9 @@ void json_reader_allow(struct json_reader *reader, size_t values);
 int json_reader_feed(struct json_reader *reader, const char *bytes, size_t length,
                      struct error *err);
 
+/* How far it has come in the bytes that it is being fed, or in which it failed. */
+size_t json_reader_consumed(const struct json_reader *reader);
+
 /* Ends the input. The caller owns the result. */
 json_t *json_reader_finish(struct json_reader *reader, struct error *err);
 void json_reader_free(struct json_reader *reader);

@@ -8,6 +8,7 @@ int command_agent(int argc, char **argv, struct error *err);
 int command_control(int argc, char **argv, struct error *err);
 int command_scheduler_config(int argc, char **argv, struct error *err);
 int command_settings(int argc, char **argv, struct error *err);
+int command_simulate(int argc, char **argv, struct error *err);
 
 /* Rows of a flag table that several commands have. */
 #define FLAG_CONFIG(list)                                                          \

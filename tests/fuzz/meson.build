@@ -1,7 +1,9 @@
 foreach name : [
+  'dump',
   'grpc',
   'json',
   'objects',
+  'tables',
   'text',
   'yaml',
 ]

@@ -1,0 +1,355 @@
+"""kerf simulate as a user runs it, on small workloads that are made here."""
+
+import csv
+import json
+import random
+import subprocess
+from collections import Counter
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+import yaml
+
+KERF = Path(__file__).resolve().parent.parent / "build/asan/kerf"
+NODE_HEADER = "sn,cpu_milli,memory_mib,gpu,model\n"
+POD_HEADER = "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec\n"
+NODES = NODE_HEADER + "big,64000,65536,2,A100\nsmall,8000,8192,1,A10\n"
+PODS = POD_HEADER + (
+    "pair,1000,1024,2,1000,\n"
+    "half,1000,1024,1,500,A10|T4\n"
+    "too-large,1000,1024,1,501,\n"
+    "no-cpu-left,7001,1024,1,100,\n"
+    "plain,60000,1024,0,0,\n"
+)
+PLACED = [
+    ["pair", "big", "0|1"],
+    ["half", "small", "0"],
+    ["too-large", "", ""],
+    ["no-cpu-left", "", ""],
+    ["plain", "big", ""],
+]
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def run(*flags, stdin=None):
+    return subprocess.run(
+        [KERF, "simulate", *flags], capture_output=True, text=True, input=stdin, timeout=120
+    )
+
+
+def output(*flags, stdin=None):
+    result = run(*flags, stdin=stdin)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def report(*flags):
+    return json.loads(output(*flags, "--output", "json"))
+
+
+def failure(*flags):
+    result = run(*flags)
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (1, "", 1)
+    return result.stderr
+
+
+def save(name, content):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return name
+
+
+def tables(nodes=NODES, pods=PODS):
+    return "--nodes", save("n.csv", nodes), "--pods", save("p.csv", pods)
+
+
+def placements(*flags):
+    output(*flags, "--placements", "out.csv")
+    with open("out.csv", newline="", encoding="utf-8") as file:
+        header, *rows = csv.reader(file)
+    assert header == ["pod", "node", "cards"]
+    return rows
+
+
+def random_tables(seed):
+    dice = random.Random(seed)
+    nodes = [(f"n{i}", 48000, 99999, dice.choice([2, 4, 8]), "AB"[i % 2]) for i in range(40)]
+    sizes = [(0, 0), (1, 200), (1, 330), (1, 450), (1, 700), (1, 1000), (1, 1000), (2, 1000)]
+    pods = [
+        (f"p{i}", dice.choice([1000, 4000, 12000]), 4096, *dice.choice(sizes), dice.choice("   A"))
+        for i in range(400)
+    ]
+    texts = ("".join(",".join(map(str, row)) + "\n" for row in rows) for rows in (nodes, pods))
+    return nodes, pods, tables(NODE_HEADER + next(texts), POD_HEADER + next(texts))
+
+
+def test_pods_are_offered_in_file_order():
+    assert placements(*tables()) == PLACED
+    [policy] = report(*tables())["policies"]
+    assert (policy["policy"], policy["pods_placed"]) == ("least-waste", 3)
+    assert policy["allocation_percent"] == pytest.approx(100 * 2.5 / 3)
+    assert "83.33%" in output(*tables())
+
+
+def test_a_model_must_match_whole():
+    flags = tables(NODE_HEADER + "n,1,1,1,A100\n", POD_HEADER + "p,1,1,1,1,A10\n")
+    assert placements(*flags) == [["p", "", ""]]
+
+
+@pytest.mark.parametrize("policy", ["least-waste", "hami", "spread", "spread/binpack+numa"])
+def test_nothing_is_overbooked_and_no_pod_that_fits_is_refused(policy):
+    nodes, pods, flags = random_tables(1)
+    cpu = {node[0]: node[1] for node in nodes}
+    memory = {node[0]: node[2] for node in nodes}
+    free = {node[0]: [1000] * node[3] for node in nodes}
+    rows = placements(*flags, "--policy", policy)
+    for (name, pod_cpu, pod_memory, count, milli, spec), row in zip(pods, rows, strict=True):
+        fitting = [
+            node
+            for node, *_, model in nodes
+            if cpu[node] >= pod_cpu
+            and memory[node] >= pod_memory
+            and sum(left >= milli for left in free[node]) >= count
+            and (spec in (" ", model) or not count)
+        ]
+        assert row[0] == name
+        assert row[1] in (fitting or [""])
+        if fitting:
+            cards = {int(card) for card in row[2].split("|") if card}
+            assert len(cards) == count
+            cpu[row[1]] -= pod_cpu
+            memory[row[1]] -= pod_memory
+            for card in cards:
+                free[row[1]][card] -= milli
+                assert free[row[1]][card] >= 0
+    assert any(not row[1] for row in rows)
+
+
+def test_later_pods_do_not_change_earlier_choices():
+    *_, flags = random_tables(2)
+    whole = placements(*flags)
+    save("p.csv", "".join(Path("p.csv").read_text().splitlines(keepends=True)[:151]))
+    assert placements(*flags) == whole[:150]
+
+
+@pytest.mark.parametrize("factor", [0.5, 3])
+def test_inflating_drops_or_copies_pods(factor):
+    *_, flags = random_tables(3)
+    result = report(*flags, "--inflate", str(factor), "--seeds", "3")
+    runs = result["policies"][0]["runs"]
+    assert [run["seed"] for run in runs] == [1, 2, 3]
+    assert all(0 <= factor * result["cards"] - run["demanded_cards"] < 2 for run in runs)
+    assert len({run["pods_offered"] for run in runs}) > 1
+    rows = placements(*flags, "--inflate", str(factor), "--seed", "2")
+    assert len({row[0] for row in rows}) == len(rows) == runs[1]["pods_offered"]
+    assert sum(bool(row[1]) for row in rows) == runs[1]["pods_placed"]
+
+
+def test_policies_are_compared_and_drawn():
+    *_, flags = random_tables(4)
+    flags += ("--inflate", "1.3", "--seeds", "3", "--policy", "least-waste,hami")
+    ours, *others = report(*flags, "--policy", "binpack", "--plot", "out.svg")["policies"]
+    assert [other["policy"] for other in others] == ["hami", "binpack"]
+    assert all(ours["allocation_percent"] > other["allocation_percent"] for other in others)
+    picture = ElementTree.parse("out.svg").getroot()
+    assert Counter(part.tag.split("}")[1] for part in picture)["polyline"] == 6
+    assert f"least-waste: {ours['allocation_percent']:.2f}%" in "".join(picture.itertext())
+    assert "Against hami, least-waste allocates" in output(*flags)
+
+
+def each_row(change):
+    return lambda text: "".join(change(line.split(",")) + "\n" for line in text.splitlines())
+
+
+SAVED_AS = {
+    "bom-crlf": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    "cr": lambda text: text.replace("\n", "\r"),
+    "semicolons": lambda text: "sep=;\n" + text.replace(",", ";"),
+    "utf-16-tabs": lambda text: text.replace(",", "\t").encode("utf-16"),
+    "headings": lambda text: text.replace("cpu_milli", "CPU Milli").replace("_mib", " (MiB)"),
+    "reordered": each_row(lambda cells: ",".join([*reversed(cells), "extra"])),
+    "quoted": each_row(lambda cells: " , ".join(f'"{cell}"' for cell in cells)),
+    "title-and-blanks": lambda text: "Our cluster\n\n" + text.replace("\n", "\n,,\n\n"),
+    "decimals": lambda text: text.replace("1024", "1024.0").rstrip(),
+}
+
+
+@pytest.mark.parametrize("change", SAVED_AS.values(), ids=SAVED_AS)
+def test_files_as_people_save_them(change):
+    assert placements(*tables(change(NODES), change(PODS))) == PLACED
+
+
+def test_names_stay_text():
+    pods = POD_HEADER + '"a,""b""\nc",1,1,0,0,\n=1+1,1,1,0,0,\ncafé,1,1,0,0,\n'
+    rows = placements(*tables(pods=pods.encode("latin-1")))
+    assert [row[0] for row in rows] == ['a,"b"\nc', "'=1+1", "café"]
+
+
+BAD_TABLES = [
+    (NODES, PODS + "\np,lots,1,1,1,\n", "p.csv:8: column 2 (cpu_milli): expected a whole number"),
+    (NODES, PODS + "p,1,1,1,1001,\n", "p.csv:7: column 5 (gpu_milli): expected a whole number"),
+    (NODES, PODS + "p,1.000,1,1,1,\n", 'without separators, not "1.000"'),
+    (NODES, PODS + "p,1,\x1b[2J,1,1,\n", 'not "?[2J"'),
+    (NODES, PODS + "p,1,1\n", "p.csv:7: column 4 (num_gpu)"),
+    (NODES, PODS + "p,1,000,1,1,1,T4\n", "p.csv:7: column 7: the header has only 6 columns"),
+    (NODES, PODS + 'p,"1,1,1,1,\n', "p.csv:7: column 2: a quote is not closed"),
+    (NODES, PODS + "p,\0", "p.csv:7: column 2: holds a NUL byte"),
+    (NODES, PODS + "p" * 2**21, "p.csv:7: column 1: a row can have at most 1 MiB"),
+    (NODES, PODS.replace("num_gpu", "cards"), "p.csv:1: the header has no column num_gpu"),
+    (NODES, POD_HEADER, "p.csv: has a header, but no pods"),
+    (NODES, "", "p.csv:1: the file is empty"),
+    (NODES + "big,1,1,1,T4\n", PODS, 'n.csv:4: column 1 (sn): "big" is on line 2 already'),
+    (NODES + "n,1,1,65,T4\n", PODS, "n.csv:4: column 4 (gpu): expected a whole number from 0"),
+    (NODE_HEADER + "n,1,1,0,\n", PODS, "n.csv: no node has a card"),
+]
+
+
+@pytest.mark.parametrize(("nodes", "pods", "message"), BAD_TABLES, ids=range(len(BAD_TABLES)))
+def test_a_bad_row_is_named(nodes, pods, message):
+    assert message in failure(*tables(nodes, pods))
+
+
+@pytest.mark.parametrize(
+    ("flag", "value", "message"),
+    [
+        ("--policy", "best", "expected least-waste"),
+        ("--inflate", "nan", "from 0.01 to 10"),
+        ("--seeds", "0", "from 1 to 1000"),
+        ("--output", "xml", "text or json"),
+        ("--cluster", "dump", "either --nodes and --pods, or --cluster"),
+        ("--plot", "missing/out.svg", "No such file"),
+        ("--placements", "./p.csv", "that is an input file"),
+        ("--pods", "missing.csv", "missing.csv: No such file"),
+    ],
+)
+def test_a_bad_flag_is_named(flag, value, message):
+    assert message in failure(*tables(), flag, value)
+
+
+def node(name, count, product="Tesla-T4", **more_labels):
+    labels = {"product": product, "count": str(count), "memory": "16000", **more_labels}
+    offered = count * int(more_labels.get("replicas", 1))
+    return {
+        "kind": "Node",
+        "metadata": {
+            "name": name,
+            "labels": {f"nvidia.com/gpu.{key}": value for key, value in labels.items()},
+        },
+        "status": {"allocatable": {"cpu": "8", "memory": "64Gi", "nvidia.com/gpu": str(offered)}},
+    }
+
+
+def pod(name, on, cpu="1", phase="Running", annotations=None, **limits):
+    resources = {
+        "requests": {"cpu": cpu},
+        "limits": {f"nvidia.com/{key}": str(value) for key, value in limits.items()},
+    }
+    return {
+        "kind": "Pod",
+        "metadata": {"name": name, "namespace": "ml", "annotations": annotations or {}},
+        "spec": {"nodeName": on, "containers": [{"name": "c", "resources": resources}]},
+        "status": {"phase": phase},
+    }
+
+
+def dump(*items, write=json.dumps):
+    return "--cluster", save("dump", write({"items": list(items), "kind": "List"}))
+
+
+WHOLE_CARDS = [
+    pod("waits", None, phase="Pending", gpu=2),
+    node("n1", 2),
+    node("n2", 2),
+    node("n3", 1, "A100"),
+    pod("a", "n1", gpu=1),
+    pod("b", "n2", gpu=1),
+    pod("c", "n3", gpu=1),
+    pod("done", "n1", phase="Succeeded", gpu=1),
+]
+WRITERS = {
+    "json": lambda value: json.dumps(value, indent=4),
+    "yaml": yaml.safe_dump,
+    "powershell": lambda value: json.dumps(value, indent=4).replace("\n", "\r\n").encode("utf-16"),
+}
+
+
+@pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)
+def test_a_cluster_of_whole_cards_is_packed_anew(write):
+    flags = dump(*WHOLE_CARDS, write=write)
+    assert placements(*flags) == [
+        ["ml/a", "n1", "0"],
+        ["ml/b", "n1", "1"],
+        ["ml/c", "n3", "0"],
+        ["ml/waits", "n2", "0|1"],
+    ]
+    result = report(*flags)
+    assert result["today"]["allocation_percent"] == 60
+    assert result["policies"][0]["allocation_percent"] == 100
+
+
+def test_a_dump_can_be_piped_and_its_cards_shared():
+    text = output("--cluster", "-", stdin=json.dumps({"items": WHOLE_CARDS}))
+    assert "Against today, least-waste allocates 2.0 cards' worth more" in text
+    assert "try --share 50" in text
+    assert report(*dump(*WHOLE_CARDS[1:]), "--share", "50")["policies"][0]["cards_in_use"] == 2
+
+
+def test_pods_without_cards_keep_their_processors():
+    items = [node("n1", 1), node("n2", 1), pod("web", "n1", "7500m"), pod("a", "n2", gpu=1)]
+    assert placements(*dump(*items)) == [["ml/a", "n2", "0"]]
+
+
+def test_a_node_selector_names_one_model():
+    waiting = pod("p", None, gpu=1)
+    waiting["spec"]["nodeSelector"] = {"nvidia.com/gpu.product": "NVIDIA-A10"}
+    nodes = node("n1", 1, "NVIDIA-A100"), node("n2", 4, "NVIDIA-A10")
+    assert placements(*dump(*nodes, waiting)) == [["ml/p", "n2", "0"]]
+
+
+def test_hami_bookings_are_today():
+    shared = node("n", 2)
+    cards = "".join(f"GPU-{i},10,16000,100,NVIDIA-T4,0,true:" for i in range(2))
+    shared["metadata"]["annotations"] = {"hami.io/node-nvidia-register": cards}
+    bookings = [{"hami.io/vgpu-devices-allocated": f"GPU-{i},NVIDIA,4000,0:;"} for i in range(2)]
+    pods = [pod(f"p{i}", "n", annotations=bookings[i], gpu=1, gpumem="4k") for i in range(2)]
+    odd = [pod("bad", None, gpu=1, gpumem="4Gi"), pod("lost", "gone", gpu=1)]
+    result = report(*dump(shared, *pods, *odd), "--policy", "least-waste,hami")
+    rows = [result["today"], *result["policies"]]
+    assert [row["cards_in_use"] for row in rows] == [2, 1, 2]
+    assert [row["allocated_cards"] for row in rows] == [0.5] * 3
+    assert len(result["notes"]) == 2
+    assert "ml/bad: invalid nvidia.com/gpumem" in result["notes"][1]
+
+
+def test_a_time_slice_is_a_part_of_a_card():
+    result = report(*dump(node("n", 1, replicas="4"), *(pod(name, "n", gpu=1) for name in "abc")))
+    assert result["cards"] == 1
+    assert result["today"]["allocated_cards"] == result["policies"][0]["allocated_cards"] == 0.75
+
+
+def test_a_dump_larger_than_any_one_item_may_be():
+    ballast = {**pod("web", "n1", "1m"), "managedFields": "x" * 2**16}
+    assert report(*dump(*WHOLE_CARDS, *[ballast] * 300))["today"]["pods_placed"] == 3
+
+
+BAD_DUMPS = [
+    ('{"items": [\n  {"kind": oops}]}', "dump:2: column 12: JSON"),
+    ('{"items": [\n{"kind": "Pod"', "dump:2: column 15: JSON parse error: premature EOF"),
+    ("items:\n- kind: Job\n kind: Node\n", "dump:3: column 2: did not find expected key"),
+    ("items: &a [*a]", "dump:1: column 12: a YAML alias"),
+    ("items: []\n---\nitems: []\n", "dump:3: column 1: a second document"),
+    ("items: " + "[" * 100000, "nested more than 100 deep"),
+    ('{"items": ["' + "x" * 2**25, "found no whole item within 16 MiB"),
+    ("NAME STATUS\nn1 Ready\n", "dump: has no items; expected the output of"),
+    (json.dumps({"items": [node("n", 1, memory="lots")]}), "node n, which ends here: label"),
+    (json.dumps({"items": [node("n", 1)]}), "dump: no pod asks for a card"),
+]
+
+
+@pytest.mark.parametrize(("text", "message"), BAD_DUMPS, ids=range(len(BAD_DUMPS)))
+def test_a_bad_dump_is_named(text, message):
+    assert message in failure("--cluster", save("dump", text))
