@@ -1,4 +1,4 @@
-/* This process's slot in the container's usage file (files.h).
+/* This process's slot in the container's usage file (limiter_files.h).
  *
  * No lock guards the figures, so a process that is stopped or killed holds nobody up. A process
  * writes only to its own slot. To charge, it adds first and then sums all slots, and backs out if
@@ -8,7 +8,7 @@
 
 #include <stdbool.h>
 
-#include "files.h"
+#include "limiter_files.h"
 
 /* Maps the file and claims a slot until exit or exec. Returns NULL, or why it could not. */
 const char *budget_open(const char *path);

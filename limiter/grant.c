@@ -172,12 +172,6 @@ bool grant_from_environment(char *(*lookup)(const char *name), struct grant *gra
     return limited;
 }
 
-const char *contention_name(enum contention contention)
-{
-    static const char *const names[] = {"shared", "alone", "outranked"};
-    return names[contention];
-}
-
 void contention_parse(const char *text, const struct grant *grant, uint64_t now,
                       enum contention cards[USAGE_CARDS])
 {

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "files.h"
+#include "limiter_files.h"
 #include "nvidia/uuid.h"
 
 #define UNLIMITED UINT64_MAX
@@ -31,12 +31,6 @@ bool grant_from_environment(char *(*lookup)(const char *name), struct grant *gra
 
 /* The card's position, or -1. */
 int grant_find(const struct grant *grant, const char *uuid);
-
-/* Who else is running kernels on a card: an equal, nobody, or someone more urgent. */
-enum contention { CONTENTION_SHARED, CONTENTION_ALONE, CONTENTION_OUTRANKED };
-
-/* As the contention file spells it. */
-const char *contention_name(enum contention contention);
 
 /* Reads a contention file. A card is SHARED unless the text says otherwise and, at `now` seconds
  * since the epoch, has not expired.

@@ -48,11 +48,11 @@ static enum state start_from_file(const char *text)
 {
     struct grant grant;
     unsigned bad_line = grant_parse(text, &grant);
-    const char *problem = bad_line ? NULL : budget_open(USAGE_PATH);
+    const char *problem = bad_line ? NULL : budget_open(GUEST_USAGE);
     if (bad_line)
-        log_at(LOG_ERROR, "%s: line %u is malformed", LIMITS_PATH, bad_line);
+        log_at(LOG_ERROR, "%s: line %u is malformed", GUEST_LIMITS, bad_line);
     if (problem)
-        log_at(LOG_ERROR, "cannot use %s: %s", USAGE_PATH, problem);
+        log_at(LOG_ERROR, "cannot use %s: %s", GUEST_USAGE, problem);
     if (bad_line || problem)
         return BROKEN;
     guest.grant = grant;
@@ -76,11 +76,11 @@ static enum state start_from_environment(void)
 static enum state start(void)
 {
     char text[4096];
-    if (os_read_text(LIMITS_PATH, text, sizeof text))
+    if (os_read_text(GUEST_LIMITS, text, sizeof text))
         return start_from_file(text);
     if (errno == ENOENT)
         return start_from_environment();
-    log_at(LOG_ERROR, "cannot read %s: %s", LIMITS_PATH, strerror(errno));
+    log_at(LOG_ERROR, "cannot read %s: %s", GUEST_LIMITS, strerror(errno));
     return BROKEN;
 }
 

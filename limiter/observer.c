@@ -7,7 +7,7 @@
 #include "log.h"
 #include "os.h"
 
-enum { FIRST_CAPACITY = 64, MAX_CAPACITY = 1 << 16, PROBE_ROUNDS = 6, PROBE_SIZES = 16 };
+enum { FIRST_CAPACITY = 512, MAX_CAPACITY = 1 << 16, PROBE_ROUNDS = 6, PROBE_SIZES = 16 };
 
 struct census {
     unsigned count;

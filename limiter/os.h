@@ -47,17 +47,21 @@ static inline uint64_t os_clock(clockid_t clock)
 
 /* Holds the mutex until the end of the scope. */
 #define LOCK(mutex) \
-    __attribute__((cleanup(os_unlock), unused)) pthread_mutex_t *locked = os_lock(mutex)
+    __attribute__((cleanup(os_unlock), unused)) struct held held_lock = os_lock(mutex)
 
-static inline pthread_mutex_t *os_lock(pthread_mutex_t *mutex)
+struct held {
+    pthread_mutex_t *mutex;
+};
+
+static inline struct held os_lock(pthread_mutex_t *mutex)
 {
     pthread_mutex_lock(mutex);
-    return mutex;
+    return (struct held){mutex};
 }
 
-static inline void os_unlock(pthread_mutex_t **mutex)
+static inline void os_unlock(struct held *held)
 {
-    pthread_mutex_unlock(*mutex);
+    pthread_mutex_unlock(held->mutex);
 }
 
 /* A signal may cut it short. */

@@ -54,6 +54,7 @@ static struct pool *find_or_add(CUmemoryPool handle, struct card *card)
 /* Replaces the pool's charge, and an advance, by what it holds. True if that is more. */
 static bool settle(struct pool *pool, uint64_t advance)
 {
+    RELAX_CAPTURE();
     uint64_t held, paid = pool->charged + advance;
     if (pool->destroyed ||
         (pool->handle ? REAL(cuMemPoolGetAttribute)(pool->handle,
@@ -282,6 +283,7 @@ struct draw {
 
 static struct pool *pool_for(CUmemoryPool handle, CUstream stream)
 {
+    RELAX_CAPTURE();
     CUcontext context;
     CUdevice device = driver_stream_device(stream, &context);
     if (device < 0 || (!handle && REAL(cuDeviceGetMemPool)(&handle, device)))

@@ -13,8 +13,10 @@ static const struct hook {
 
 enum { N_HOOKS = sizeof hooks / sizeof *hooks };
 
-/* The hook for what cuGetProcAddress means by these arguments, or -1. */
-static int choose(const char *name, int version, uint64_t flags)
+/* The hook for `found`, which cuGetProcAddress gave for these arguments, or -1. A driver normally
+ * gives the function that it exports. Where it gives another, the version and flags decide.
+ */
+static int choose(const char *name, const void *found, int version, uint64_t flags)
 {
     size_t length = strlen(name);
     int chosen = -1;
@@ -22,9 +24,18 @@ static int choose(const char *name, int version, uint64_t flags)
         const char *exported = driver_name(i);
         if (strncmp(exported, name, length) != 0 || (exported[length] && exported[length] != '_'))
             continue;
-        if (hooks[i].since <= version &&
+        const void *real = driver_find(i, true);
+        if (real == found)
+            return i;
+        if (real && hooks[i].since <= version &&
             (flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM || !strstr(exported, "_ptsz")))
             chosen = i;
+    }
+    /* A newer CUDA may have given the name other parameters, which our hook would garble. */
+    if (chosen >= 0 && version > ENTRIES_CUDA_VERSION) {
+        log_at(LOG_ERROR, "%s of CUDA %d is unknown to this limiter, and is not limited", name,
+               version);
+        return -1;
     }
     return chosen;
 }
@@ -32,16 +43,9 @@ static int choose(const char *name, int version, uint64_t flags)
 static CUresult substitute(CUresult result, const char *name, void **function, int version,
                            uint64_t flags)
 {
-    int hook = result || !function || !*function ? -1 : choose(name, version, flags);
-    if (hook < 0)
-        return result;
-    /* A newer CUDA may have given the name other parameters, which our hook would garble. */
-    void *real = driver_find(hook, true);
-    if (real && (version <= ENTRIES_CUDA_VERSION || *function == real))
+    int hook = result || !function || !*function ? -1 : choose(name, *function, version, flags);
+    if (hook >= 0)
         *function = hooks[hook].function;
-    else
-        log_at(LOG_ERROR, "%s of CUDA %d is unknown to this limiter, and is not limited", name,
-               version);
     return result;
 }
 

@@ -49,7 +49,7 @@ static void review(const struct grant *grant)
         return;
     char text[2048];
     enum contention contention[USAGE_CARDS];
-    bool told = guest_has_agent() && os_read_text(CONTENTION_PATH, text, sizeof text);
+    bool told = guest_has_agent() && os_read_text(GUEST_CONTENTION, text, sizeof text);
     contention_parse(told ? text : "", grant, os_clock(CLOCK_REALTIME) / SECOND, contention);
 
     bool all_open = true;

@@ -57,7 +57,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
         refund_if_unused(physical);
     else
         add_handle(physical, *handle);
-    footprint_end_change();
+    footprint_end_change(); // NOLINT(clang-analyzer-unix.Malloc): the table of blocks owns it
     return result;
 }
 

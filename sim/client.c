@@ -5,20 +5,20 @@
 #include <stdlib.h>
 #include <time.h>
 
-/* Counts down. Reading the clock in each round keeps the compiler from removing the loop. */
+/* Counts down. Without the volatile store, the driver's compiler would remove the loop. */
 static const char ptx[] = ".version 6.0\n"
                           ".target sm_50\n"
                           ".address_size 64\n"
                           ".visible .entry work(.param .u64 iterations)\n"
                           "{\n"
                           "    .reg .u64 left;\n"
-                          "    .reg .u32 ticks;\n"
+                          "    .shared .u64 sink;\n"
                           "    .reg .pred done;\n"
                           "    ld.param.u64 left, [iterations];\n"
                           "again:\n"
                           "    setp.eq.u64 done, left, 0;\n"
                           "    @done ret;\n"
-                          "    mov.u32 ticks, %clock;\n"
+                          "    st.volatile.shared.u64 [sink], left;\n"
                           "    sub.u64 left, left, 1;\n"
                           "    bra again;\n"
                           "}\n";

@@ -22,6 +22,7 @@ enum { CREATION_BYTE = MAX_CHANNELS, BEYOND_PIDS = 1 << 22 };
 
 /* Never closed: closing any descriptor of the file would drop all of this process's locks. */
 static int state_fd = -1;
+static pid_t owners[MAX_CHANNELS]; /* As of the last sweep. */
 
 static uint64_t clock_ns(clockid_t clock)
 {
@@ -208,25 +209,23 @@ void machine_raise_xid(struct machine *machine, unsigned card, unsigned code)
     machine->n_xids++;
 }
 
-/* Unlike F_GETLK, F_OFD_GETLK also sees the caller's own locks. */
-static struct flock channel_lock(unsigned channel)
-{
-    struct flock lock = {.l_type = F_WRLCK, .l_start = channel, .l_len = 1};
-    fcntl(state_fd, F_OFD_GETLK, &lock);
-    return lock;
-}
-
 unsigned channel_pid(unsigned channel)
 {
-    pid_t pid = setting("KERF_SIM_FOREIGN_PIDS") ? 0 : channel_lock(channel).l_pid;
-    return pid > 0 ? (unsigned)pid : BEYOND_PIDS + channel;
+    bool shown = owners[channel] > 0 && !setting("KERF_SIM_FOREIGN_PIDS");
+    return shown ? (unsigned)owners[channel] : BEYOND_PIDS + channel;
 }
 
 void machine_sweep(struct machine *machine)
 {
-    for (unsigned i = 0; i < machine->n_channels; i++)
-        if (machine->channels[i].open && channel_lock(i).l_type == F_UNLCK)
+    for (unsigned i = 0; i < machine->n_channels; i++) {
+        /* Unlike F_GETLK, F_OFD_GETLK also sees the caller's own locks. */
+        struct flock lock = {.l_type = F_WRLCK, .l_start = i, .l_len = 1};
+        if (!machine->channels[i].open || fcntl(state_fd, F_OFD_GETLK, &lock) < 0)
+            continue;
+        owners[i] = lock.l_pid;
+        if (lock.l_type == F_UNLCK)
             channel_close(machine, i);
+    }
     machine->swept_at = machine_now();
 }
 

@@ -122,7 +122,8 @@ void channel_close(struct machine *machine, unsigned channel);
 bool channel_take(struct machine *machine, unsigned channel, uint64_t bytes);
 void channel_give(struct machine *machine, unsigned channel, uint64_t bytes);
 
-/* The owner's PID. One from outside the caller's namespace shows as a number that no PID has. */
+/* The owner's PID at the last sweep. One from outside the caller's namespace shows as a number that
+ * no PID has. */
 unsigned channel_pid(unsigned channel);
 
 /* Plays every card's queues up to the present, which it returns. */

@@ -82,7 +82,8 @@ static nvmlReturn_t check_call(bool arguments_valid)
 static nvmlReturn_t check_device(nvmlDevice_t device, bool arguments_valid)
 {
     uintptr_t offset = (uintptr_t)device - (uintptr_t)devices;
-    nvmlReturn_t result = check_call(arguments_valid && offset < n_devices * sizeof *devices);
+    nvmlReturn_t result =
+        check_call(arguments_valid && device && offset < n_devices * sizeof *devices);
     return result || card_answers(device->card) ? result : NVML_ERROR_GPU_IS_LOST;
 }
 

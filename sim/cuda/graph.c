@@ -176,9 +176,9 @@ CUresult cuGraphAddMemAllocNode(CUgraphNode *node, CUgraph graph, const CUgraphN
 CUresult cuGraphAddNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t n_after,
                         CUgraphNodeParams *params)
 {
-    if (params && params->type != CU_GRAPH_NODE_TYPE_MEM_ALLOC)
-        return CUDA_ERROR_NOT_SUPPORTED;
-    return cuGraphAddMemAllocNode(node, graph, after, n_after, params ? &params->alloc : NULL);
+    if (!params || params->type != CU_GRAPH_NODE_TYPE_MEM_ALLOC)
+        return params ? CUDA_ERROR_NOT_SUPPORTED : CUDA_ERROR_INVALID_VALUE;
+    return cuGraphAddMemAllocNode(node, graph, after, n_after, &params->alloc);
 }
 
 CUresult cuGraphAddNode_v2(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,

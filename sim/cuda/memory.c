@@ -30,7 +30,9 @@ CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes)
 
 static CUresult allocate(enum kind kind, bool valid, uint64_t bytes, CUdeviceptr *handle)
 {
-    CALL(NEED_NO_CAPTURE, valid);
+    if (!valid)
+        return CUDA_ERROR_INVALID_VALUE;
+    CALL(NEED_NO_CAPTURE, true);
     if (call.error)
         return call.error;
     struct object *object =

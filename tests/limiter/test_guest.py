@@ -66,6 +66,30 @@ def test_a_newer_cuda_is_hooked_where_its_function_is_the_one_we_know(machine):
     assert refusal(program.alloc, "plain", 4 * GIB) == OUT_OF_MEMORY
 
 
+def test_a_driver_that_hands_out_unexported_functions_is_hooked_by_version(machine, tmp_path):
+    source = """int cuLaunchKernel(void) { return 1; }
+        int cuLaunchKernel_ptsz(void) { return 2; }
+        int cuCtxCreate_v2(void) { return 3; }
+        int cuCtxCreate_v3(void) { return 4; }
+        int unexported(void) { return 5; }
+        int cuGetProcAddress(char *name, void **function) {
+            *function = name[2] == 'G' ? (void *)cuGetProcAddress : unexported;
+            return 0;
+        }
+        int cuGetProcAddress_v2(char *n, void **f) { return cuGetProcAddress(n, f); }"""
+    compile_c(tmp_path / "libcuda.so.1", source, "-shared", "-fPIC", "-Wl,-Bsymbolic")
+    program = machine.standalone(device=None, LD_LIBRARY_PATH=f"{tmp_path}:{BUILD}/sim")
+    for query, origin in [
+        (["cuLaunchKernel", 11030, 0], f"{LIMITER.name}:cuLaunchKernel"),
+        (["cuLaunchKernel", 11030, PER_THREAD], f"{LIMITER.name}:cuLaunchKernel_ptsz"),
+        (["cuCtxCreate", 11030, 0], f"{LIMITER.name}:cuCtxCreate_v2"),
+        (["cuCtxCreate", 11040, 0], f"{LIMITER.name}:cuCtxCreate_v3"),
+        (["cuCtxCreate", 99000, 0], "libcuda.so.1:unexported"),
+    ]:
+        assert program.origin(*query) == origin
+    assert "cuCtxCreate of CUDA 99000 is unknown" in program.log.read_text()
+
+
 def test_dlsym_still_serves_everyone_else(machine, tmp_path):
     shim = """#include <dlfcn.h>
         int getpid(void) { return ((int (*)(void))dlsym(RTLD_NEXT, "getpid"))() > 0 ? -7 : 0; }"""

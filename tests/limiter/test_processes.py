@@ -119,7 +119,10 @@ def test_l4a_300_processes_start_at_once(make_machine, pids):
     machine = make_machine("a100-40gb")
     container = machine.container(16384)
     with ExitStack() as stack:
-        start_together(container.prefix(KERF_SIM_FOREIGN_PIDS=pids), 300, stack)
+        native = start_together(container.prefix(LD_PRELOAD=""), 300, stack)
+    with ExitStack() as stack:
+        limited = start_together(container.prefix(KERF_SIM_FOREIGN_PIDS=pids), 300, stack)
+        print(f"all had started after {limited:.2f} s; with no limiter, {native:.2f} s")
         start = time.monotonic()
         latecomer = container.start()
         assert time.monotonic() - start < 1

@@ -7,9 +7,19 @@
 #include <stdint.h>
 
 /* The paths inside a container. docs/limiter.md gives the two text formats. */
-#define LIMITS_PATH "/usr/local/kerf/grant/limits"
-#define CONTENTION_PATH "/usr/local/kerf/grant/contention"
-#define USAGE_PATH "/usr/local/kerf/usage"
+#define GUEST_GRANT "/usr/local/kerf/grant"
+#define GUEST_LIMITS GUEST_GRANT "/limits"
+#define GUEST_CONTENTION GUEST_GRANT "/contention"
+#define GUEST_USAGE "/usr/local/kerf/usage"
+
+/* Who else is running kernels on a card: an equal, nobody, or someone more urgent. */
+enum contention { CONTENTION_SHARED, CONTENTION_ALONE, CONTENTION_OUTRANKED };
+
+static inline const char *contention_name(enum contention contention)
+{
+    static const char *const names[] = {"shared", "alone", "outranked"};
+    return names[contention];
+}
 
 #define USAGE_MAGIC 0x317375206672656bULL /* "kerf us1" */
 
