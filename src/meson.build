@@ -24,7 +24,8 @@ kerf_sources = files(
   'control/sync.c', 'control/webhook.c',
   'agent/agent.c', 'agent/cdi.c', 'agent/checkpoint.c', 'agent/edits.c', 'agent/inject.c',
   'agent/inventory.c', 'agent/lookup.c', 'agent/plugin.c', 'agent/residents.c', 'agent/sharing.c',
-  'agent/store.c',
+  'agent/store.c', 'agent/contention.c', 'agent/owner.c', 'agent/usage.c', 'agent/usage_file.c',
+  'agent/usage_metrics.c',
   'cli/agent.c', 'cli/commands.c', 'cli/control.c', 'cli/scheduler_config.c', 'cli/settings.c',
   'cli/simulate.c',
 )

@@ -7,6 +7,7 @@
 
 #include "agent/checkpoint.h"
 #include "agent/store.h"
+#include "agent/usage.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/metrics.h"
@@ -48,6 +49,7 @@ static void take_over(void *arg)
     log_info("serving node %s", agent->options.node);
     agent->plugin = plugin_start(agent->plugin_dir, "nvidia-gpu.sock",
                                  agent->settings.resources[RESOURCE_COUNT], &sharing_kind, agent);
+    usage_start(agent);
     inventory_update(agent);
     residents_start(agent);
     agent_update_lease(agent);
@@ -90,6 +92,7 @@ static void write_metrics(void *arg, struct buf *out)
             out, "kerf_card_healthy",
             LABELS("node", agent->options.node, "device_uuid", agent->cards.items[i].uuid),
             agent->cards.items[i].healthy);
+    usage_metrics(agent, out);
     kube_metrics(&agent->kube, out);
 }
 

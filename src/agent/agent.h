@@ -6,6 +6,7 @@
  *   residents.c   the node's pods that hold cards
  *   sharing.c     answers kubelet's calls, with lookup.c to find the caller
  *   inject.c      what a container is given; store.c and cdi.c keep the files behind that
+ *   usage.c       who uses each card, and how much
  *
  * A new part gets its start call in take_over() and its metrics in write_metrics(), in agent.c.
  */
@@ -52,6 +53,8 @@ struct agent {
     struct resident *residents; /* by UID */
     struct watch *pod_watch;
     uint32_t pod_epoch;
+
+    struct usage_watch *usage; /* NULL until this agent serves the node */
 
     struct plugin *plugin; /* NULL while another agent serves the node */
     struct lease *lease;

@@ -5,16 +5,16 @@
  *     lib/libkerf-limit-HASH.so      one for each build, since a library in use must not change
  *     lib/ld.so.preload
  *     containers/UID_NAME/grant/limits
+ *     containers/UID_NAME/grant/contention
  *     containers/UID_NAME/usage      shared by the container's processes, who can write anything
  */
 #pragma once
 
 #include "base/error.h"
+#include "limiter_files.h"
 
-/* Where a container sees them. */
+/* Where a container sees the library. */
 #define GUEST_LIMITER "/usr/local/kerf/libkerf-limit.so"
-#define GUEST_GRANT "/usr/local/kerf/grant"
-#define GUEST_USAGE "/usr/local/kerf/usage"
 
 /* Copies the limiter that came with this program into the store. The caller frees the path. */
 char *store_install(const char *state_dir, struct error *err);

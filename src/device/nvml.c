@@ -1,25 +1,30 @@
 #include "device/nvml.h"
 
 #include <dlfcn.h>
+#include <time.h>
 
 #include "base/file.h"
 
 #define LIBRARY "libnvidia-ml.so.1"
 
-#define CALLS(X)                        \
-    X(nvmlInit_v2)                      \
-    X(nvmlErrorString)                  \
-    X(nvmlDeviceGetCount_v2)            \
-    X(nvmlDeviceGetHandleByIndex_v2)    \
-    X(nvmlDeviceGetUUID)                \
-    X(nvmlDeviceGetName)                \
-    X(nvmlDeviceGetMinorNumber)         \
-    X(nvmlDeviceGetMemoryInfo)          \
-    X(nvmlDeviceGetPciInfo_v3)          \
-    X(nvmlDeviceGetMigMode)             \
-    X(nvmlDeviceGetSupportedEventTypes) \
-    X(nvmlDeviceRegisterEvents)         \
-    X(nvmlEventSetCreate)               \
+#define CALLS(X)                                \
+    X(nvmlInit_v2)                              \
+    X(nvmlErrorString)                          \
+    X(nvmlDeviceGetCount_v2)                    \
+    X(nvmlDeviceGetHandleByIndex_v2)            \
+    X(nvmlDeviceGetUUID)                        \
+    X(nvmlDeviceGetName)                        \
+    X(nvmlDeviceGetMinorNumber)                 \
+    X(nvmlDeviceGetMemoryInfo)                  \
+    X(nvmlDeviceGetPciInfo_v3)                  \
+    X(nvmlDeviceGetMigMode)                     \
+    X(nvmlDeviceGetUtilizationRates)            \
+    X(nvmlDeviceGetComputeRunningProcesses_v3)  \
+    X(nvmlDeviceGetGraphicsRunningProcesses_v3) \
+    X(nvmlDeviceGetProcessUtilization)          \
+    X(nvmlDeviceGetSupportedEventTypes)         \
+    X(nvmlDeviceRegisterEvents)                 \
+    X(nvmlEventSetCreate)                       \
     X(nvmlEventSetWait_v2)
 
 #define POINTER(name) __typeof__(name) *(name);
@@ -140,6 +145,79 @@ int nvml_probe(unsigned index, const char *host_root, struct gpu_facts *ret, str
     facts.memory = (int64_t)(memory.total >> 20);
     facts.numa = read_numa_node(host_root, &pci);
     *ret = facts;
+    return 0;
+}
+
+enum { FIRST_ROOM = 64, MOST_ROOM = 1 << 16 };
+
+/* A process that both computes and draws is in both lists, each time with all of its memory. */
+static void add_process(struct gpu_activity *activity, const nvmlProcessInfo_t *info)
+{
+    for (size_t i = 0; i < activity->n_processes; i++)
+        if (activity->processes[i].pid == info->pid)
+            return;
+    bool known = info->usedGpuMemory != (unsigned long long)NVML_VALUE_NOT_AVAILABLE;
+    *APPEND(activity->processes, activity->n_processes) =
+        (struct gpu_process){.pid = info->pid, .bytes = known ? info->usedGpuMemory : 0};
+}
+
+static nvmlReturn_t list_processes(nvmlDevice_t card, bool graphics, struct gpu_activity *activity)
+{
+    nvmlReturn_t result = NVML_ERROR_INSUFFICIENT_SIZE;
+    for (unsigned room = FIRST_ROOM; result == NVML_ERROR_INSUFFICIENT_SIZE && room <= MOST_ROOM;
+         room *= 4) {
+        AUTO_FREE nvmlProcessInfo_t *infos = xcalloc(room, sizeof *infos);
+        unsigned count = room;
+        result = graphics ? CALL(nvmlDeviceGetGraphicsRunningProcesses_v3, card, &count, infos)
+                          : CALL(nvmlDeviceGetComputeRunningProcesses_v3, card, &count, infos);
+        for (unsigned i = 0; result == NVML_SUCCESS && i < count; i++)
+            add_process(activity, &infos[i]);
+    }
+    return result;
+}
+
+/* False if the driver cannot say. */
+static bool read_loads(nvmlDevice_t card, unsigned window_ms, struct gpu_activity *activity)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    uint64_t since =
+        (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000 - window_ms * 1000ULL;
+    unsigned count = 0;
+    nvmlReturn_t result = CALL(nvmlDeviceGetProcessUtilization, card, NULL, &count, since);
+    count += FIRST_ROOM;
+    AUTO_FREE nvmlProcessUtilizationSample_t *samples = xcalloc(count, sizeof *samples);
+    if (result == NVML_ERROR_INSUFFICIENT_SIZE)
+        result = CALL(nvmlDeviceGetProcessUtilization, card, samples, &count, since);
+    for (size_t p = 0; result == NVML_SUCCESS && p < activity->n_processes; p++) {
+        unsigned found = 0, total = 0;
+        for (unsigned i = 0; i < count; i++) {
+            if (samples[i].pid == activity->processes[p].pid && samples[i].smUtil <= 100) {
+                found++;
+                total += samples[i].smUtil;
+            }
+        }
+        activity->processes[p].load = found ? total / found : 0;
+    }
+    return result == NVML_SUCCESS || result == NVML_ERROR_NOT_FOUND; /* the latter: all are idle */
+}
+
+int nvml_sample(nvmlDevice_t card, unsigned window_ms, struct gpu_activity *ret, struct error *err)
+{
+    nvmlMemory_t memory = {0};
+    nvmlUtilization_t rates = {0};
+    struct gpu_activity activity = {0};
+    if (check_optional(CALL(nvmlDeviceGetMemoryInfo, card, &memory), "its memory", err) ||
+        check_optional(CALL(nvmlDeviceGetUtilizationRates, card, &rates), "its load", err) ||
+        check_optional(list_processes(card, false, &activity), "its processes", err) ||
+        check_optional(list_processes(card, true, &activity), "its processes", err)) {
+        free(activity.processes);
+        return -1;
+    }
+    activity.bytes = memory.used;
+    activity.load = rates.gpu;
+    activity.knows_loads = !activity.n_processes || read_loads(card, window_ms, &activity);
+    *ret = activity;
     return 0;
 }
 

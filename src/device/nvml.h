@@ -25,6 +25,20 @@ int nvml_count(const char *driver_root, unsigned *ret, struct error *err);
 /* Asks one card for its facts. `host_root` is where /sys is. */
 int nvml_probe(unsigned index, const char *host_root, struct gpu_facts *ret, struct error *err);
 
+struct gpu_activity {
+    uint64_t bytes;
+    unsigned load;    /* percent */
+    bool knows_loads; /* false if the driver cannot give each process's load */
+    struct gpu_process {
+        unsigned pid, load;
+        uint64_t bytes;
+    } * processes; /* the caller frees it */
+    size_t n_processes;
+};
+
+/* Asks who uses a card. The loads of processes are means over the last `window_ms`. */
+int nvml_sample(nvmlDevice_t card, unsigned window_ms, struct gpu_activity *ret, struct error *err);
+
 /* Makes the card's Xids reach nvml_wait_xid(). A card that has no such events is no error. */
 int nvml_watch_xids(nvmlDevice_t card, struct error *err);
 

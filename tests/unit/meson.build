@@ -9,6 +9,7 @@ foreach name : [
   'ledger',
   'model',
   'net',
+  'owner',
   'preempt',
   'review',
   'settings',
