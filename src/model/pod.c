@@ -10,7 +10,8 @@
           KEEP("labels"), KEEP("deletionTimestamp"),                                           \
           SHAPE("annotations", KEEP("hami.io/*"), KEEP("nvidia.com/*"))),                      \
         SHAPE("spec", KEEP("nodeName"), KEEP("resources"), KEEP("overhead"), KEEP("priority"), \
-              KEEP("preemptionPolicy"), SHAPE("affinity", SHAPE("*", KEEP(PREFERRED))),        \
+              KEEP("preemptionPolicy"),                                                        \
+              SHAPE("affinity", SHAPE("*", SHAPE(PREFERRED, KEEP("weight")))),                 \
               SHAPE("topologySpreadConstraints", KEEP("whenUnsatisfiable")),                   \
               SHAPE("initContainers", __VA_ARGS__), SHAPE("containers", __VA_ARGS__)),         \
         SHAPE("status", KEEP("nominatedNodeName"),                                             \
@@ -53,15 +54,19 @@ static int read_requests(struct pod *pod, const json_t *object, const struct set
             return error_set(err, "more than 1024 containers");
         if (amounts_read(walk.container, settings, &amounts, err) < 0)
             result = -1; /* its count still stands, so that the agent can tell whose call it is */
+        if (!pod->node && result == 0)
+            result = amounts_check_count(&amounts, walk.name, settings, err);
         if (!amounts.value[RESOURCE_COUNT])
             continue;
+        amounts_complete(&amounts, settings); /* for a pod that the webhook did not see */
         if (!text_is_name(walk.name))
             return error_set(err, "\"%.63s\" is not a container's name", walk.name);
         struct request *request = APPEND(pod->requests, pod->n_requests);
         *request = (struct request){.container = xstrdup(walk.name),
                                     .position = (uint16_t)walk.position,
                                     .kind = walk.kind,
-                                    .unlimited = control_is_disabled(walk.container)};
+                                    .unlimited = settings->may_disable_control &&
+                                                 control_is_disabled(walk.container)};
         request_set_amounts(request, &amounts, settings);
         pod->device_ids = (int32_t)max64(pod->device_ids, lasting_ids + request->count);
         if (walk.kind == CONTAINER_INIT)

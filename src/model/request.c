@@ -64,6 +64,17 @@ void amounts_complete(struct amounts *amounts, const struct settings *settings)
     }
 }
 
+int amounts_check_count(const struct amounts *amounts, const char *container,
+                        const struct settings *settings, struct error *err)
+{
+    for (int i = RESOURCE_MEMORY; i <= RESOURCE_CORES; i++)
+        if (amounts->value[i] && !amounts->present[RESOURCE_COUNT])
+            return error_set(
+                err, "container %.63s asks for %s but not for %s, which must be between 1 and %d",
+                container, settings->resources[i], settings->resources[RESOURCE_COUNT], MAX_CARDS);
+    return 0;
+}
+
 void request_set_amounts(struct request *request, const struct amounts *amounts,
                          const struct settings *settings)
 {

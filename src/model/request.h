@@ -40,6 +40,10 @@ int amounts_read(const json_t *container, const struct settings *settings, struc
 /* Adds what is implied: the count for a bare share, and all the cores for a whole card. */
 void amounts_complete(struct amounts *amounts, const struct settings *settings);
 
+/* Fails for memory or cores without a count, for which kubelet would never call the agent. */
+int amounts_check_count(const struct amounts *amounts, const char *container,
+                        const struct settings *settings, struct error *err);
+
 /* Fills in the amounts of a request, with the settings' defaults. */
 void request_set_amounts(struct request *request, const struct amounts *amounts,
                          const struct settings *settings);

@@ -33,7 +33,7 @@ struct settings {
     char *core_policy, *id_strategy, *cdi_prefix;
     struct strings list_strategies;
     int64_t limiter_log_level;
-    bool no_core_limit, pass_device_specs, gdrcopy, gds, mofed;
+    bool may_disable_control, no_core_limit, pass_device_specs, gdrcopy, gds, mofed;
 
     /* Health */
     struct strings ignored_xids, fatal_xids;

@@ -72,6 +72,7 @@ const struct setting setting_table[] = {
     {ROW("filterDevices.index", LIST, hidden_indexes, ""), TEST(is_index, "an index"), NODE},
 
     {ROW("gpuCorePolicy", TEXT, core_policy, "default"), .choices = "default, force, disable"},
+    {ROW("allowDisableControl", BOOL, may_disable_control, "true"), NODE},
     {ROW("disableCoreLimit", BOOL, no_core_limit, "false"), NODE},
     {ROW("libCudaLogLevel", INT, limiter_log_level, "1"), RANGE(0, 4), NODE},
     {ROW("deviceListStrategy", LIST, list_strategies, "envvar"), NODE,

@@ -143,18 +143,29 @@ struct node *place_pod(const struct placing *placing, struct node *const *nodes,
     return best && fit_pod(placing, best, ret, &why) ? best : NULL;
 }
 
+/* Higher for a node that came closer: by free memory, then by having more to tell. */
+static int64_t closeness(const struct refusal *why)
+{
+    int64_t reached = 0;
+    for (int i = 0; i < N_CARD_REFUSALS; i++) /* a withdrawn card says more than an unwanted one */
+        reached += why->cards[i] && i != CARD_TYPE_MISMATCH && i != CARD_UUID_MISMATCH;
+    return why->whole_node ? why->n_cards : ((why->most_memory + 1) << 8) + reached;
+}
+
 char *place_shortage(const struct placing *placing, struct node *const *nodes, size_t n_nodes)
 {
     struct refusal best = {0};
+    const char *best_name = NULL;
     for (size_t i = 0; i < n_nodes; i++) {
         struct refusal why;
         if (fit_pod(placing, nodes[i], NULL, &why) || !why.request)
             continue;
-        bool closer = !why.whole_node != !best.whole_node ? !why.whole_node
-                      : why.whole_node                    ? why.n_cards > best.n_cards
-                                                          : why.most_memory > best.most_memory;
-        if (!best.request || closer)
+        /* The name breaks ties, so that each try gives the same text and raises no new event. */
+        int64_t lead = best_name ? closeness(&why) - closeness(&best) : 1;
+        if (lead > 0 || (lead == 0 && strcmp(nodes[i]->name, best_name) < 0)) {
             best = why;
+            best_name = nodes[i]->name;
+        }
     }
     const struct request *request = best.request;
     if (!request)

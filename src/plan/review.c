@@ -81,13 +81,8 @@ static int review_container(const struct container_walk *walk, const struct sett
     for (int i = 0; i < N_RESOURCES; i++)
         if (full.present[i] && !given.present[i] && json_at(walk->container, "resources", "limits"))
             edit(patch, limits, settings->resources[i], json_sprintf("%" PRId64, full.value[i]));
-    for (int i = RESOURCE_MEMORY; i <= RESOURCE_CORES; i++)
-        if (given.value[i] && !full.present[RESOURCE_COUNT])
-            return error_set(err,
-                             "container %.63s asks for %s but not for %s, which must be "
-                             "between 1 and %d",
-                             walk->name, settings->resources[i],
-                             settings->resources[RESOURCE_COUNT], MAX_CARDS);
+    if (amounts_check_count(&full, walk->name, settings, err) < 0)
+        return -1;
     if (hide || full.value[RESOURCE_COUNT])
         hide_cards(walk, full.value[RESOURCE_COUNT], patch);
     add_demand(demand, walk, &full, settings);

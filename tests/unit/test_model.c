@@ -85,6 +85,31 @@ TEST(a_pod_that_asks_for_nothing_holds_nothing)
     pod_free(pod);
 }
 
+TEST(a_pod_that_missed_the_webhook_is_read_alike_or_is_faulty)
+{
+    struct pod *whole = test_pod(
+        "p", "", "'containers':[{'name':'c','resources':{'limits':{'nvidia.com/gpu':1}}}]");
+    struct pod *bare = test_pod(
+        "p", "", "'containers':[{'name':'c','resources':{'limits':{'nvidia.com/gpumem':5}}}]");
+    assert_int_equal(whole->requests->cores, 100);
+    assert_contains(bare->fault, "asks for nvidia.com/gpumem but not for nvidia.com/gpu");
+    pod_free(whole);
+    pod_free(bare);
+}
+
+TEST(the_switch_for_the_limiter_can_be_forbidden)
+{
+    for (int allowed = 0; allowed < 2; allowed++) {
+        test_settings()->may_disable_control = allowed;
+        struct pod *pod = test_pod(
+            "p", "",
+            "'containers':[{'name':'c','env':[{'name':'CUDA_DISABLE_CONTROL','value':'True'}],"
+            "'resources':{'limits':{'nvidia.com/gpu':1}}}]");
+        assert_int_equal(pod->requests->unlimited, allowed);
+        pod_free(pod);
+    }
+}
+
 TEST(processors_are_counted_as_the_scheduler_counts_them)
 {
 #define CPU(name, cpu, more) \
@@ -128,7 +153,9 @@ TEST(budgets_select_pods_by_their_labels)
     }
 }
 
-RUN_TESTS(T(cards_are_stored_as_hami_stores_them), T(a_malformed_card_list_names_its_fault),
+RUN_TESTS(T(a_pod_that_missed_the_webhook_is_read_alike_or_is_faulty),
+          T(the_switch_for_the_limiter_can_be_forbidden), T(cards_are_stored_as_hami_stores_them),
+          T(a_malformed_card_list_names_its_fault),
           T(all_of_hamis_spellings_of_an_empty_entry_read_alike),
           T(a_malformed_booking_is_the_pods_fault), T(a_pod_that_asks_for_nothing_holds_nothing),
           T(processors_are_counted_as_the_scheduler_counts_them),
