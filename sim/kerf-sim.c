@@ -6,7 +6,7 @@
 
 #include "machine.h"
 
-enum { XID_FELL_OFF_BUS = 79 };
+enum { XID_DOUBLE_BIT_ERROR = 48, XID_FELL_OFF_BUS = 79 };
 
 struct request {
     struct machine *machine;
@@ -15,7 +15,7 @@ struct request {
 
 static void list(const struct request *request)
 {
-    static const char *const faults[] = {"healthy", "lost", "hung"};
+    static const char *const faults[] = {"healthy", "lost", "hung", "worn"};
     for (unsigned i = 0; i < request->machine->n_cards; i++) {
         const struct card *card = &request->machine->cards[i];
         char uuid[GPU_UUID_SIZE];
@@ -53,6 +53,12 @@ static void hang(const struct request *request)
     request->machine->cards[request->card].fault = FAULT_HUNG;
 }
 
+static void wear(const struct request *request)
+{
+    request->machine->cards[request->card].fault = FAULT_WORN;
+    machine_raise_xid(request->machine, request->card, XID_DOUBLE_BIT_ERROR);
+}
+
 static void heal(const struct request *request)
 {
     request->machine->cards[request->card].fault = FAULT_NONE;
@@ -75,7 +81,8 @@ static const struct command {
     {"xid", "INDEX CODE", 2, xid, "raise an Xid"},
     {"lose", "INDEX", 1, lose, "drop a card off the bus: Xid 79, then every call on it fails"},
     {"hang", "INDEX", 1, hang, "make every call on a card block"},
-    {"heal", "INDEX", 1, heal, "undo lose or hang"},
+    {"wear", "INDEX", 1, wear, "fail a card's memory: Xid 48, and a repair that awaits a reset"},
+    {"heal", "INDEX", 1, heal, "undo lose, hang or wear"},
     {"no-samples", "", 0, no_samples, "make NVML stop supporting utilisation by process"},
 };
 

@@ -26,7 +26,7 @@ enum {
     GROUPS = 16
 };
 
-enum fault { FAULT_NONE, FAULT_LOST, FAULT_HUNG };
+enum fault { FAULT_NONE, FAULT_LOST, FAULT_HUNG, FAULT_WORN };
 
 struct model {
     char key[16]; /* As KERF_SIM_GPUS spells it. */

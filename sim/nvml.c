@@ -155,15 +155,89 @@ nvmlReturn_t nvmlDeviceGetMinorNumber(nvmlDevice_t device, unsigned int *minor)
     return result;
 }
 
+static void describe_pci(unsigned index, nvmlPciInfo_t *pci)
+{
+    unsigned char bus = 0x1a + 0x0d * index;
+    *pci = (nvmlPciInfo_t){.bus = bus,
+                           .pciDeviceId = machine->cards[index].model.pci_id << 16 | 0x10de};
+    snprintf(pci->busIdLegacy, sizeof pci->busIdLegacy, "0000:%02X:00.0", bus);
+    snprintf(pci->busId, sizeof pci->busId, "00000000:%02X:00.0", bus);
+}
+
 nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci)
 {
     nvmlReturn_t result = check_device(device, pci);
+    if (!result)
+        describe_pci(device->index, pci);
+    return result;
+}
+
+/* Cards sit in pairs behind a switch, and in fours on a processor. */
+nvmlReturn_t nvmlDeviceGetTopologyCommonAncestor(nvmlDevice_t a, nvmlDevice_t b,
+                                                 nvmlGpuTopologyLevel_t *level)
+{
+    nvmlReturn_t result = check_device(a, level);
+    if (result || (result = check_device(b, true)))
+        return result;
+    *level = a->index / 2 == b->index / 2   ? NVML_TOPOLOGY_SINGLE
+             : a->index / 4 == b->index / 4 ? NVML_TOPOLOGY_NODE
+                                            : NVML_TOPOLOGY_SYSTEM;
+    return NVML_SUCCESS;
+}
+
+/* A pair of like data-centre cards is bridged by twelve links. */
+static nvmlReturn_t check_link(nvmlDevice_t device, unsigned link, bool arguments_valid)
+{
+    nvmlReturn_t result = check_device(device, arguments_valid && link < NVML_NVLINK_MAX_LINKS);
     if (result)
         return result;
-    unsigned char bus = 0x1a + 0x0d * device->index;
-    *pci = (nvmlPciInfo_t){.bus = bus, .pciDeviceId = device->card->model.pci_id << 16 | 0x10de};
-    snprintf(pci->busIdLegacy, sizeof pci->busIdLegacy, "0000:%02X:00.0", bus);
-    snprintf(pci->busId, sizeof pci->busId, "00000000:%02X:00.0", bus);
+    unsigned peer = device->index ^ 1;
+    bool bridged = peer < machine->n_cards && device->card->model.mig_capable &&
+                   device->card->model.pci_id == machine->cards[peer].model.pci_id;
+    return bridged && link < 12 ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
+}
+
+nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned int link,
+                                      nvmlEnableState_t *active)
+{
+    nvmlReturn_t result = check_link(device, link, active);
+    if (!result)
+        *active = NVML_FEATURE_ENABLED;
+    return result;
+}
+
+nvmlReturn_t nvmlDeviceGetNvLinkRemotePciInfo_v2(nvmlDevice_t device, unsigned int link,
+                                                 nvmlPciInfo_t *pci)
+{
+    nvmlReturn_t result = check_link(device, link, pci);
+    if (!result)
+        describe_pci(device->index ^ 1, pci);
+    return result;
+}
+
+static bool retires_pages(nvmlDevice_t device)
+{
+    return strcmp(device->card->model.key, "t4") == 0;
+}
+
+nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t device, unsigned int *corrected,
+                                       unsigned int *uncorrected, unsigned int *pending,
+                                       unsigned int *failed)
+{
+    nvmlReturn_t result = check_device(device, corrected && uncorrected && pending && failed);
+    if (result || retires_pages(device))
+        return result ? result : NVML_ERROR_NOT_SUPPORTED;
+    *uncorrected = *pending = device->card->fault == FAULT_WORN;
+    *corrected = *failed = 0;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetRetiredPagesPendingStatus(nvmlDevice_t device, nvmlEnableState_t *pending)
+{
+    nvmlReturn_t result = check_device(device, pending);
+    if (result || !retires_pages(device))
+        return result ? result : NVML_ERROR_NOT_SUPPORTED;
+    *pending = device->card->fault == FAULT_WORN ? NVML_FEATURE_ENABLED : NVML_FEATURE_DISABLED;
     return NVML_SUCCESS;
 }
 

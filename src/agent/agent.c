@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "agent/checkpoint.h"
+#include "agent/lookup.h"
 #include "agent/store.h"
 #include "agent/usage.h"
 #include "base/file.h"
@@ -35,7 +36,8 @@ void agent_update_lease(struct agent *agent)
     if (!agent->plugin || !uid)
         return;
     lease_set_owner(agent->lease, agent->options.node, uid);
-    lease_set(agent->lease, plugin_is_linked(agent->plugin) && !agent->stopping_since);
+    lease_set(agent->lease, plugin_is_linked(agent->plugin) && !*agent->kubelet_trouble.text &&
+                                !agent->stopping_since);
 }
 
 /* One agent serves a node at a time. A second one waits here with everything else ready. */
@@ -67,6 +69,8 @@ static const char *not_ready(void *arg)
         return "stopping";
     if (!agent->node.object)
         return "waiting for the Node";
+    if (*agent->kubelet_trouble.text && (agent->plugin || agent->gpus.surveyed))
+        return agent->kubelet_trouble.text;
     if (agent->plugin)
         return !plugin_is_linked(agent->plugin) ? "waiting for kubelet"
                : agent->published               ? NULL
@@ -159,6 +163,7 @@ int agent_run(const struct agent_options *options, struct error *err)
     agent->standby = timer_new(take_over, agent);
     agent->drain = timer_new(drain, agent);
     inventory_start(agent);
+    lookup_start(agent);
     take_over(agent);
 
     loop_run(begin_stop, agent);

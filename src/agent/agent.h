@@ -2,7 +2,7 @@
  * `kerf agent`: the state that its parts share.
  *
  *   agent.c       start-up, hand-over between two agents, readiness, the stop
- *   inventory.c   turns the cards into what the Node and kubelet are told
+ *   inventory.c   turns the cards into what the Node and kubelet are told; links.c adds to it
  *   residents.c   the node's pods that hold cards
  *   sharing.c     answers kubelet's calls, with lookup.c to find the caller
  *   inject.c      what a container is given; store.c and cdi.c keep the files behind that
@@ -44,8 +44,11 @@ struct agent {
     char *plugin_dir;
 
     struct gpus gpus;
-    struct cards cards; /* those on offer, as published */
-    json_t *outside;    /* MiB by UUID */
+    struct cards cards;     /* those on offer, as published */
+    json_t *outside;        /* MiB by UUID */
+    struct strings foreign; /* UUIDs of the cards that another plugin gave to pods that still run */
+    char *links;            /* the annotation of pair scores */
+    struct survey *link_survey; /* the latest, while it runs */
     struct mirror node;
     struct queue *publisher;
     bool published; /* the Node has shown our annotations */
@@ -56,7 +59,10 @@ struct agent {
 
     struct usage_watch *usage; /* NULL until this agent serves the node */
 
-    struct plugin *plugin; /* NULL while another agent serves the node */
+    struct plugin *plugin;        /* NULL while another agent serves the node */
+    struct error kubelet_trouble; /* why kubelet's pods cannot be read; empty while they can */
+    struct timer *kubelet_check;
+    int kubelet_failures;
     struct lease *lease;
     char *limiter; /* the host's copy of the library */
     uint64_t granted, refused;
@@ -76,6 +82,8 @@ struct subject agent_subject(const struct agent *agent);
 
 void inventory_start(struct agent *agent);
 void inventory_update(struct agent *agent);
+void inventory_publish(struct agent *agent);
+void links_refresh(struct agent *agent);
 
 /* Publishes the MiB of a card that processes which kerf did not place hold. */
 void agent_set_outside(struct agent *agent, const char *uuid, int64_t memory);

@@ -6,7 +6,7 @@
 
 static const struct json_shape own_node_shape[] = {
     SHAPE("metadata", KEEP("uid"), KEEP("resourceVersion"),
-          SHAPE("annotations", KEEP(NODE_CARDS), KEEP("kerf.io/*"))),
+          SHAPE("annotations", KEEP(NODE_CARDS), KEEP(NODE_LINKS), KEEP("kerf.io/*"))),
     SHAPE("status", KEEP("addresses"), KEEP("daemonEndpoints")),
     {0},
 };
@@ -86,11 +86,18 @@ static void publish(void *arg, struct work *work)
 {
     struct agent *agent = arg;
     AUTO_FREE char *cards = cards_encode(&agent->cards);
-    AUTO_FREE char *outside = json_object_size(agent->outside) ? json_write(agent->outside) : NULL;
+    AUTO_JSON *taken = json_copy(agent->outside);
+    for (const struct card *card = agent->cards.items;
+         card && card < agent->cards.items + agent->cards.count; card++)
+        if (strings_has(&agent->foreign, card->uuid))
+            json_object_set_new(taken, card->uuid, json_integer(card->memory));
+    AUTO_FREE char *outside = json_object_size(taken) ? json_write(taken) : NULL;
     AUTO_JSON *changes = json_object();
     want(agent, changes, NODE_CARDS, cards);
     want(agent, changes, NODE_AGENT, KERF_VERSION);
     want(agent, changes, NODE_OUTSIDE, outside);
+    if (!agent->link_survey)
+        want(agent, changes, NODE_LINKS, agent->links);
     agent->published |= !json_object_size(changes);
     if (!json_object_size(changes) || !agent->node.object) {
         work_done(work);
@@ -101,7 +108,7 @@ static void publish(void *arg, struct work *work)
                json_pack("{s{sO}}", "metadata", "annotations", changes), work_written, work);
 }
 
-static void request_publishing(struct agent *agent)
+void inventory_publish(struct agent *agent)
 {
     if (!agent->publisher)
         agent->publisher = queue_new("publishing the cards of", 1, publish, agent);
@@ -124,7 +131,8 @@ void inventory_update(struct agent *agent)
     log_cards(agent);
     cdi_refresh(agent); /* the folder is emptied at boot, and kubelet then asks nothing again */
     plugin_set_devices(agent->plugin, list_devices(agent));
-    request_publishing(agent);
+    links_refresh(agent);
+    inventory_publish(agent);
 }
 
 static void cards_changed(void *agent)
@@ -154,7 +162,7 @@ void agent_set_outside(struct agent *agent, const char *uuid, int64_t memory)
     else
         json_object_del(agent->outside, uuid);
     if (agent->plugin)
-        request_publishing(agent);
+        inventory_publish(agent);
 }
 
 static void node_changed(void *arg)

@@ -8,18 +8,16 @@
 #include "model/names.h"
 #include "net/loop.h"
 
-enum {
-    AMBIGUOUS_MS = 5000, /* for a rejected pod's status to reach the API server */
-    OUTAGE_MS = 60000,   /* an error fails the pod for good, so an outage is waited out */
-};
+/* For a rejected pod's status to reach the API server. */
+enum { AMBIGUOUS_MS = 5000 };
 
 struct lookup {
     struct agent *agent;
     size_t *counts, n_counts;
     struct admission admission;
-    bool by_name; /* how kubelet's certificate is checked in this try */
+
     struct timer *timer;
-    int64_t started, ambiguous_since;
+    int64_t deadline, ambiguous_since;
     int failures;
     lookup_fn *done;
     void *arg;
@@ -42,7 +40,7 @@ static void finish(struct lookup *lookup, const struct caller *caller, struct er
 static void fail(struct lookup *lookup, const char *doing, struct error why)
 {
     error_prepend(&why, "%s", doing);
-    if (now_ms() - lookup->started >= OUTAGE_MS) {
+    if (now_ms() >= lookup->deadline) {
         finish(lookup, NULL, &why);
         return;
     }
@@ -90,15 +88,34 @@ static void on_known_pod(void *arg, json_t *object)
         strings_add(&lookup->admission.known, uid);
 }
 
+static void note_kubelet(struct agent *agent, const struct kube_reply *reply)
+{
+    /* A kubelet that restarts fails a few tries too. */
+    enum { TRIES_BEFORE_EVENT = 10 };
+    agent->kubelet_failures = reply->ok ? 0 : agent->kubelet_failures + 1;
+    agent->kubelet_trouble = reply->why;
+    if (!reply->ok) {
+        kubelet_by_name ^= !reply->status;
+        error_prepend(&agent->kubelet_trouble, "cannot read kubelet's /pods");
+        timer_set(agent->kubelet_check, backoff_ms(agent->kubelet_failures, 20, 5000));
+    }
+    if (agent->kubelet_failures == TRIES_BEFORE_EVENT)
+        event_raise(&agent->kube, agent_subject(agent), true, "KubeletUnreadable",
+                    "no GPU pod is placed here: %s. The agent must reach kubelet's port, and trust "
+                    "its certificate (--kubelet-ca)",
+                    agent->kubelet_trouble.text);
+    agent_update_lease(agent);
+}
+
 static void on_known_pods(void *arg, const struct kube_list_end *end)
 {
     struct lookup *lookup = arg;
+    note_kubelet(lookup->agent, &end->reply);
     if (!end->reply.ok) {
-        lookup->by_name ^= !end->reply.status;
         fail(lookup, "asking kubelet for its pods", end->reply.why);
         return;
     }
-    kubelet_by_name = lookup->by_name;
+
     AUTO_FREE char *fields = xprintf("spec.nodeName=%s," LIVE_PODS, lookup->agent->options.node);
     struct kube_query query = {"/api/v1/pods", fields, pod_shape_with_env};
     kube_list(&lookup->agent->kube, &query, on_live_pod, on_live_pods, lookup);
@@ -113,21 +130,21 @@ static const char *node_address(const json_t *node, const char *type)
 }
 
 /* The cluster's authority, and kubelet's certificate if it signed that itself. */
-static char *kubelet_authorities(const struct agent *agent)
+static char *kubelet_authorities(const struct agent *agent, bool *ret_has_own)
 {
     struct buf pem = {0};
     struct error err;
     AUTO_FREE char *usual = path_join(agent->options.kubelet_dir, "pki/kubelet.crt");
     const char *given = agent->options.kubelet_ca;
     buf_printf(&pem, "%s\n", agent->kube.config.tls.ca ? agent->kube.config.tls.ca : "");
-    if (file_read(given ? given : usual, 1 << 20, &pem, &err) < 0 && given)
+    *ret_has_own = file_read(given ? given : usual, 1 << 20, &pem, &err) == 0;
+    if (!*ret_has_own && given)
         log_warn("--kubelet-ca: %s", err.text);
     return buf_take(&pem);
 }
 
-static void ask_kubelet(struct lookup *lookup)
+static void ask_kubelet(struct agent *agent, json_item_fn *item, kube_list_fn *done, void *arg)
 {
-    struct agent *agent = lookup->agent;
     const json_t *node = agent->node.object;
     const char *name = node_address(node, "Hostname"), *ip = node_address(node, "InternalIP");
     name = name ? name : agent->options.node;
@@ -135,15 +152,41 @@ static void ask_kubelet(struct lookup *lookup)
     AUTO_FREE char *port = xprintf("%" PRId64, number ? number : 10250);
     AUTO_FREE char *dialled = host_and_port(ip ? ip : name, port);
     AUTO_FREE char *named = host_and_port(name, port);
-    AUTO_FREE char *url = xprintf("https://%s/pods", lookup->by_name ? named : dialled);
+    AUTO_FREE char *url = xprintf("https://%s/pods", kubelet_by_name ? named : dialled);
     struct http_request request = kube_request(&agent->kube, "GET", url);
-    AUTO_FREE char *authorities = kubelet_authorities(agent);
     struct http_tls tls = *request.tls;
+    /* Kubelet signs its own for one year, and never renews it. */
+    AUTO_FREE char *authorities = kubelet_authorities(agent, &tls.ignore_dates);
     tls.ca = authorities;
     request.tls = &tls;
     request.connect_to = dialled;
     request.proxy = "";
-    kube_list_from(&agent->kube, request, uid_shape, on_known_pod, on_known_pods, lookup);
+    kube_list_from(&agent->kube, request, uid_shape, item, done, arg);
+}
+
+static void skip_pod(UNUSED void *agent, UNUSED json_t *object)
+{
+}
+
+static void on_checked(void *agent, const struct kube_list_end *end)
+{
+    note_kubelet(agent, &end->reply);
+}
+
+static void check_kubelet(void *arg)
+{
+    struct agent *agent = arg;
+    if (agent->node.object && agent->gpus.counted)
+        ask_kubelet(agent, skip_pod, on_checked, agent);
+    else
+        timer_set(agent->kubelet_check, *agent->gpus.no_driver.text ? 1000 : 20);
+}
+
+void lookup_start(struct agent *agent)
+{
+    error_write(&agent->kubelet_trouble, "waiting for kubelet");
+    agent->kubelet_check = timer_new(check_kubelet, agent);
+    check_kubelet(agent);
 }
 
 static void attempt(void *arg)
@@ -156,19 +199,19 @@ static void attempt(void *arg)
                         agent->settings.resources[RESOURCE_COUNT], &err) < 0)
         fail(lookup, "reading kubelet's checkpoint", err);
     else
-        ask_kubelet(lookup);
+        ask_kubelet(lookup->agent, on_known_pod, on_known_pods, lookup);
 }
 
-void lookup_caller(struct agent *agent, const size_t *counts, size_t n_counts, lookup_fn *done,
-                   void *arg)
+void lookup_caller(struct agent *agent, const size_t *counts, size_t n_counts, int64_t patience_ms,
+                   lookup_fn *done, void *arg)
 {
     struct lookup *lookup = NEW(lookup);
     *lookup = (struct lookup){.agent = agent,
                               .counts = xcalloc(n_counts, sizeof *counts),
                               .n_counts = n_counts,
-                              .by_name = kubelet_by_name,
+
                               .timer = timer_new(attempt, lookup),
-                              .started = now_ms(),
+                              .deadline = now_ms() + patience_ms,
                               .done = done,
                               .arg = arg};
     memcpy(lookup->counts, counts, n_counts * sizeof *counts);

@@ -1,5 +1,7 @@
 #include "agent/agent.h"
+#include "agent/checkpoint.h"
 #include "agent/store.h"
+#include "base/log.h"
 #include "model/names.h"
 #include "net/loop.h"
 
@@ -28,16 +30,45 @@ static void drop(struct agent *agent, struct resident *resident)
     free(resident);
 }
 
-static void remove_pod(void *agent, json_t *object)
+/*
+ * NVIDIA's own plugin names a card "UUID" or "UUID::N", and books nothing. A pod that got one
+ * before kerf came may use all of it at any time.
+ */
+static void find_foreign_cards(struct agent *agent)
 {
+    AUTO(admission) admission = {0};
+    struct error err;
+    if (checkpoint_read(&admission, agent->plugin_dir, agent->settings.resources[RESOURCE_COUNT],
+                        &err) < 0) {
+        log_warn("%s", err.text);
+        return;
+    }
+    strings_done(&agent->foreign);
+    for (size_t s = 0; s < admission.n_served; s++) {
+        const struct served *served = &admission.served[s];
+        bool alive = !watch_is_synced(agent->pod_watch) || find(agent, served->uid);
+        for (size_t i = 0; alive && !served->stamp && i < served->ids.count; i++) {
+            AUTO_FREE char *uuid =
+                xstrndup(served->ids.items[i], strcspn(served->ids.items[i], ":"));
+            strings_add(&agent->foreign, uuid);
+        }
+    }
+    inventory_publish(agent);
+}
+
+static void remove_pod(void *arg, json_t *object)
+{
+    struct agent *agent = arg;
     drop(agent, find(agent, json_text_at(object, "metadata", "uid")));
+    if (agent->foreign.count)
+        find_foreign_cards(agent);
 }
 
 static void put_pod(void *arg, json_t *object)
 {
     struct agent *agent = arg;
     struct pod *pod = pod_read(object, &agent->settings);
-    remove_pod(agent, object);
+    drop(agent, find(agent, json_text_at(object, "metadata", "uid")));
     if (!pod || !pod->n_requests) {
         pod_free(pod);
         return;
@@ -60,6 +91,7 @@ static void listed(void *arg)
     HASH_ITER (hh, agent->residents, resident, next)
         if (resident->epoch != agent->pod_epoch)
             drop(agent, resident);
+    find_foreign_cards(agent);
 }
 
 static bool is_resident(void *agent, const char *uid)
@@ -81,6 +113,7 @@ void residents_start(struct agent *agent)
     AUTO_FREE char *fields = xprintf("spec.nodeName=%s," LIVE_PODS, agent->options.node);
     struct kube_query query = {"/api/v1/pods", fields, pod_shape};
     agent->pod_watch = watch_start(&agent->kube, &query, &handler, agent);
+    find_foreign_cards(agent);
     agent->tidy = timer_new(tidy, agent);
     timer_set(agent->tidy, TIDY_MS);
 }

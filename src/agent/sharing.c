@@ -3,6 +3,10 @@
 #include "agent/lookup.h"
 #include "base/log.h"
 
+/* A failed Allocate fails its pod for good, so it waits out an outage. A preference is only advice.
+ */
+enum { ALLOCATE_PATIENCE_MS = 60000, PREFER_PATIENCE_MS = 2000 };
+
 struct question {
     struct agent *agent;
     struct grpc_call *call;
@@ -33,7 +37,8 @@ static void ask(struct question question, const size_t *counts, lookup_fn *answe
     struct question *copy = NEW(question);
     *copy = question;
     grpc_on_gone(copy->call, abandon, copy);
-    lookup_caller(copy->agent, counts, copy->n_containers, answer, copy);
+    lookup_caller(copy->agent, counts, copy->n_containers,
+                  copy->choices ? PREFER_PATIENCE_MS : ALLOCATE_PATIENCE_MS, answer, copy);
 }
 
 static void answer_allocate(void *arg, const struct admission *admission,

@@ -11,7 +11,7 @@ struct errand {
     unsigned index, count;
     struct gpu_facts facts;
     nvmlEventData_t event;
-    bool watched;
+    bool watched, suspect;
     int result;
     struct error err;
 };
@@ -49,7 +49,8 @@ static void judge(struct gpus *gpus, unsigned index)
     gpu->checked = true;
     gpu->trouble = gpu->failure;
     if (gpu->xid_until)
-        error_write(&gpu->trouble, "Xid %" PRIu64, gpu->xid);
+        error_write(&gpu->trouble, "Xid %" PRIu64 "%s%s", gpu->xid, *gpu->failure.text ? "; " : "",
+                    gpu->failure.text);
     if (was_healthy != gpu_is_healthy(gpu) && index < gpus->count)
         gpus->health_changed(gpus->arg, index);
     report(gpus);
@@ -63,6 +64,9 @@ static void probe(void *arg)
         nvml_probe(errand->index, errand->gpus->host_root, &errand->facts, &errand->err);
     if (errand->result == 0 && (!errand->watched || old.handle != errand->facts.handle))
         errand->result = nvml_watch_xids(errand->facts.handle, &errand->err);
+    errand->watched = errand->result == 0;
+    if (errand->result == 0 && errand->suspect)
+        errand->result = nvml_check_memory(errand->facts.handle, &errand->err);
 }
 
 static void probed(void *arg)
@@ -73,9 +77,9 @@ static void probed(void *arg)
         gpu->xid_until = gpu->xid_rounds = 0;
     gpu->busy = false;
     gpu->facts = errand->facts;
-    gpu->watched = errand->result == 0;
+    gpu->watched = errand->watched;
     gpu->failure = errand->result == 0 ? (struct error){0} : errand->err;
-    if (errand->result == 0 && gpu->xid_until <= now_ms())
+    if (errand->result == 0 && errand->suspect && gpu->xid_until <= now_ms())
         gpu->xid_until = 0;
     judge(errand->gpus, errand->index);
 }
@@ -92,8 +96,11 @@ static void probe_all(struct gpus *gpus)
 {
     for (unsigned i = 0; i < gpus->count; i++) {
         struct gpu *gpu = &gpus->items[i];
+        /* An Xid that came before this agent is known only by what it left behind. */
+        bool suspect = !gpu_is_healthy(gpu);
         if (!gpu->busy)
-            send_errand((struct errand){gpus, i, .facts = gpu->facts, .watched = gpu->watched},
+            send_errand((struct errand){gpus, i, .facts = gpu->facts, .watched = gpu->watched,
+                                        .suspect = suspect},
                         probe, probed, probe_is_late);
         gpu->busy = true;
     }

@@ -24,6 +24,11 @@
     X(nvmlDeviceGetProcessUtilization)          \
     X(nvmlDeviceGetSupportedEventTypes)         \
     X(nvmlDeviceRegisterEvents)                 \
+    X(nvmlDeviceGetTopologyCommonAncestor)      \
+    X(nvmlDeviceGetNvLinkState)                 \
+    X(nvmlDeviceGetNvLinkRemotePciInfo_v2)      \
+    X(nvmlDeviceGetRemappedRows)                \
+    X(nvmlDeviceGetRetiredPagesPendingStatus)   \
     X(nvmlEventSetCreate)                       \
     X(nvmlEventSetWait_v2)
 
@@ -98,8 +103,10 @@ int nvml_count(const char *driver_root, unsigned *ret, struct error *err)
     if (!library && load(driver_root, err) < 0)
         return -1;
     if (!started) {
-        if (check(CALL(nvmlInit_v2), "starting NVML", err) < 0)
+        if (check(CALL(nvmlInit_v2), "starting NVML", err) < 0) {
+            dlclose(MOVE(library)); /* the driver that comes may bring another version of it */
             return -1;
+        }
         started = true;
         if (CALL(nvmlEventSetCreate, &events) != NVML_SUCCESS)
             events = NULL;
@@ -146,6 +153,47 @@ int nvml_probe(unsigned index, const char *host_root, struct gpu_facts *ret, str
     facts.numa = read_numa_node(host_root, &pci);
     *ret = facts;
     return 0;
+}
+
+int nvml_check_memory(nvmlDevice_t card, struct error *err)
+{
+    unsigned corrected, uncorrected, pending = 0, failed = 0;
+    nvmlEnableState_t retiring = NVML_FEATURE_DISABLED;
+    if (check_optional(
+            CALL(nvmlDeviceGetRemappedRows, card, &corrected, &uncorrected, &pending, &failed),
+            "its remapped rows", err) ||
+        check_optional(CALL(nvmlDeviceGetRetiredPagesPendingStatus, card, &retiring),
+                       "its retired pages", err))
+        return -1;
+    if (failed || pending || retiring)
+        return error_set(err, "its memory %s",
+                         failed ? "cannot be repaired" : "needs a reset of the card");
+    return 0;
+}
+
+static int count_nvlinks(nvmlDevice_t from, nvmlDevice_t to)
+{
+    nvmlPciInfo_t peer, remote;
+    nvmlEnableState_t active;
+    int count = 0;
+    if (CALL(nvmlDeviceGetPciInfo_v3, to, &peer) != NVML_SUCCESS)
+        return 0;
+    for (unsigned link = 0; link < NVML_NVLINK_MAX_LINKS; link++)
+        count += CALL(nvmlDeviceGetNvLinkState, from, link, &active) == NVML_SUCCESS && active &&
+                 CALL(nvmlDeviceGetNvLinkRemotePciInfo_v2, from, link, &remote) == NVML_SUCCESS &&
+                 remote.domain == peer.domain && remote.bus == peer.bus &&
+                 remote.device == peer.device;
+    return count;
+}
+
+int nvml_link_score(nvmlDevice_t a, nvmlDevice_t b)
+{
+    nvmlGpuTopologyLevel_t level;
+    int links = count_nvlinks(a, b);
+    if (links != count_nvlinks(b, a) ||
+        CALL(nvmlDeviceGetTopologyCommonAncestor, a, b, &level) != NVML_SUCCESS)
+        return 0;
+    return 60 - (int)level + 100 * links;
 }
 
 enum { FIRST_ROOM = 64, MOST_ROOM = 1 << 16 };

@@ -25,6 +25,12 @@ int nvml_count(const char *driver_root, unsigned *ret, struct error *err);
 /* Asks one card for its facts. `host_root` is where /sys is. */
 int nvml_probe(unsigned index, const char *host_root, struct gpu_facts *ret, struct error *err);
 
+/* Fails while the card has failed memory that only a reset, or nothing, can take out of use. */
+int nvml_check_memory(nvmlDevice_t card, struct error *err);
+
+/* HAMi's score: 10 (across processors) to 60 (one board) for PCIe, plus 100 for each NVLink. */
+int nvml_link_score(nvmlDevice_t a, nvmlDevice_t b);
+
 struct gpu_activity {
     uint64_t bytes;
     unsigned load;    /* percent */

@@ -1,0 +1,114 @@
+"""What the agent finds on a node: links, failed memory, another plugin's pods, a shy kubelet."""
+
+import json
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from e2e.api import wait_for
+from e2e.cluster import ROOT
+from e2e.pods import booking, container, name_of, pod
+from e2e.standalone import running
+
+
+def annotation(cluster, node, key):
+    return json.loads(
+        cluster.api.get(f"/api/v1/nodes/{node}")["metadata"]["annotations"].get(key, "{}")
+    )
+
+
+def replace_agent(cluster, node):
+    old = cluster.agent(node)
+    cluster.api.delete(f"/api/v1/namespaces/kerf/pods/{name_of(old)}")
+    cluster.wait_gone(old)
+    wait_for(cluster.rolled_out, "a new agent")
+
+
+def test_topology_aware_takes_the_cards_that_the_driver_says_are_bridged(cluster, ns):
+    a10, t4, left, right = (card["id"] for card in cluster.cards("node1"))
+    scores = {
+        row["uuid"]: row["score"]
+        for row in annotation(cluster, "node1", "hami.io/node-nvidia-score")
+    }
+    assert scores[left] == {a10: 20, t4: 20, right: 1250} and scores[a10][t4] == 50
+    policy = {"hami.io/gpu-scheduler-policy": "topology-aware"}
+    [pair] = ns.run(pod("p", container(gpu=2, gpumem=1000), on="node1", annotations=policy))
+    assert {share.uuid for share in booking(pair)["main"]} == {left, right}
+
+
+def test_a_card_whose_memory_awaits_a_reset_stays_out_even_for_a_new_agent(cluster):
+    def health():
+        return [bool(card.get("health")) for card in cluster.cards("node1")]
+
+    for index in 1, 2:
+        cluster.on_node("node1", "kerf-sim", "wear", index)
+    try:
+        wait_for(lambda: health() == [True, False, False, True], "two cards to go")
+        time.sleep(12)  # The quiet time after an Xid, and one more check.
+        assert health() == [True, False, False, True]
+        replace_agent(cluster, "node1")
+        assert health() == [True, False, False, True]
+    finally:
+        for index in 1, 2:
+            cluster.on_node("node1", "kerf-sim", "heal", index)
+    wait_for(lambda: all(health()), "the cards to return")
+
+
+@pytest.fixture
+def lone_agent(cluster, make_node, tmp_path):
+    """Runs an agent outside any pod, on one T4 of the node `lone`, whose kubelet is not there."""
+    make_node("lone", "[]")
+    address = {"addresses": [{"type": "InternalIP", "address": "127.0.0.1"}]}
+    cluster.api.patch("/api/v1/nodes/lone/status", {"status": address})
+    (tmp_path / "device-plugins").mkdir()
+    command = ["env", f"LD_LIBRARY_PATH={ROOT}/build/sim", "KERF_SIM_GPUS=t4"]
+    command += [ROOT / "build/asan/kerf", "agent", f"--kubeconfig={cluster.dir}/kubeconfig"]
+    command += [f"--{flag}={tmp_path}" for flag in ("kubelet-dir", "state-dir", "host-root")]
+
+    @contextmanager
+    def run():
+        log = tmp_path / "log"
+        with running(cluster.api.network(), log, *command, "--node-name=lone") as agent:
+            yield wait_for(lambda: cluster.cards("lone"), "the card")[0]
+        assert agent.returncode == 0, log.read_text()
+
+    return run
+
+
+def test_a_card_from_nvidias_plugin_is_not_shared_until_its_pod_ends(
+    cluster, ns, lone_agent, tmp_path
+):
+    with lone_agent() as card:
+        old = ns.bind(pod("old", container(gpu=1)), "lone")
+    entry = {"PodUID": old["metadata"]["uid"], "ContainerName": "main", "AllocResp": ""}
+    entry |= {"ResourceName": "nvidia.com/gpu", "DeviceIDs": {"-1": [f"{card['id']}::3"]}}
+    checkpoint = tmp_path / "device-plugins/kubelet_internal_checkpoint"
+    checkpoint.write_text(json.dumps({"Data": {"PodDeviceEntries": [entry]}}))
+
+    def taken():
+        return annotation(cluster, "lone", "kerf.io/outside-memory")
+
+    with lone_agent():
+        assert wait_for(taken, "the card to count as taken") == {card["id"]: card["devmem"]}
+        waiting = ns.create(pod("new", container(gpu=1, gpumem=1), on="lone"))
+        assert "1/1 CardInsufficientMemory" in ns.wait_refused(waiting)
+        ns.delete(old, force=True)
+        ns.wait_bound([waiting])
+
+
+def test_an_agent_reads_numa_from_sysfs_and_reports_a_kubelet_out_of_reach(
+    cluster, lone_agent, tmp_path
+):
+    device = tmp_path / "sys/bus/pci/devices/0000:1a:00.0"
+    device.mkdir(parents=True)
+    (device / "numa_node").write_text("3\n")
+    with lone_agent() as card:
+        assert card["numa"] == 3
+        node = {"metadata": {"name": "lone"}}
+        events = wait_for(lambda: cluster.events(node, "KubeletUnreadable"), "the event")
+        assert "--kubelet-ca" in events[0]
+        lease = cluster.api.get(
+            "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/kerf-agent-lone"
+        )
+        assert not lease["spec"].get("holderIdentity")
