@@ -15,7 +15,7 @@ kerf_sources = files(
   'model/spaces.c', 'model/ledger.c', 'model/offer.c', 'model/pod.c',
   'model/request.c', 'model/settings.c', 'model/settings_table.c', 'model/wishes.c',
   'plan/admit.c', 'plan/fit.c', 'plan/place.c', 'plan/preempt.c', 'plan/review.c',
-  'plan/topology.c', 'plan/waste.c',
+  'plan/order.c', 'plan/topology.c', 'plan/waste.c',
   'simulate/csv.c', 'simulate/documents.c', 'simulate/dump.c', 'simulate/plot.c',
   'simulate/replay.c', 'simulate/report.c', 'simulate/tables.c', 'simulate/workload.c',
   'device/gpus.c', 'device/nvml.c',

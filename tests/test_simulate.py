@@ -175,6 +175,7 @@ SAVED_AS = {
     "quoted": each_row(lambda cells: " , ".join(f'"{cell}"' for cell in cells)),
     "title-and-blanks": lambda text: "Our cluster\n\n" + text.replace("\n", "\n,,\n\n"),
     "decimals": lambda text: text.replace("1024", "1024.0").rstrip(),
+    "exponents": lambda text: text.replace("64000", "6.400E+04"),
 }
 
 
@@ -204,6 +205,7 @@ BAD_TABLES = [
     (NODES, "", "p.csv:1: the file is empty"),
     (NODES + "big,1,1,1,T4\n", PODS, 'n.csv:4: column 1 (sn): "big" is on line 2 already'),
     (NODES + "n,1,1,65,T4\n", PODS, "n.csv:4: column 4 (gpu): expected a whole number from 0"),
+    (NODES + "Total,72000,73728,3,\n", PODS, 'n.csv:4: column 1 (sn): "Total" looks like'),
     (NODE_HEADER + "n,1,1,0,\n", PODS, "n.csv: no node has a card"),
 ]
 

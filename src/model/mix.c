@@ -118,8 +118,9 @@ static double total_weight(const struct mix *mix)
 }
 
 /*
- * A small request counts for more than a large one: on a cluster that is nearly full, the small
- * ones are those that can still use what is left.
+ * A small share counts for more than a large one: on a cluster that is nearly full, the small
+ * ones are those that can still use what is left. One for several cards counts a little more too,
+ * or the last empty nodes would be broken up early.
  */
 static double importance(const struct mix *mix, const struct habit *habit)
 {
@@ -127,7 +128,7 @@ static double importance(const struct mix *mix, const struct habit *habit)
     double usual_card = (double)max64(mix->models_memory, 1) / fmax((double)mix->models.count, 1);
     double cards =
         slice->count * (slice->memory ? slice->memory / usual_card : slice->percent / 100.0);
-    return habit->weight / fmin(fmax(cards, SMALLEST), 1);
+    return habit->weight * (cards > 1 ? sqrt(sqrt(cards)) : 1 / fmax(cards, SMALLEST));
 }
 
 /* The shape whose processors and memory are closest to the habit's. */
@@ -186,8 +187,14 @@ static void publish(struct mix *mix)
     }
     for (size_t i = 0; i < n_shapes; i++)
         covered += outlook->shapes[i].chance;
-    for (size_t i = 0; i < n_shapes; i++)
-        outlook->shapes[i].chance /= covered;
+    outlook->in_mib = 0;
+    for (size_t i = 0; i < outlook->n_slices; i++) {
+        const struct slice *slice = &outlook->slices[i];
+        for (size_t j = slice->first_shape; j < slice->first_shape + slice->n_shapes; j++) {
+            outlook->shapes[j].chance /= covered;
+            outlook->in_mib += slice->memory ? outlook->shapes[j].chance : 0;
+        }
+    }
 }
 
 static void review(struct mix *mix)

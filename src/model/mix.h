@@ -13,7 +13,7 @@
 
 enum {
     MAX_HABITS = 512,
-    MAX_SLICES = 96, /* in an outlook */
+    MAX_SLICES = 48, /* in an outlook */
     MAX_MODELS = 63, /* of card that are told apart; any further ones count as one */
 };
 
@@ -35,6 +35,7 @@ struct outlook {
     struct slice slices[MAX_SLICES];
     struct shape shapes[MAX_HABITS];
     size_t n_slices;
+    double in_mib; /* the chance that a request gives its memory in MiB, not as a percentage */
 };
 
 /* A zeroed struct has seen nothing. */

@@ -1,7 +1,7 @@
 #include "plan/fit.h"
 
 #include "model/names.h"
-#include "plan/topology.h"
+#include "plan/order.h"
 #include "plan/waste.h"
 
 /* Picks of a card that one search may undo and make again. */
@@ -40,14 +40,6 @@ struct search {
     const struct outlook *outlook;
     struct host spare;     /* with the pod on the node */
     struct survey *survey; /* of the node without the pod; made when first needed */
-};
-
-struct candidate {
-    const struct card *card;
-    struct load before, after;
-    float score;
-    double waste;
-    bool in_pod; /* an init container costs least on a card that its pod holds anyway */
 };
 
 static enum card_refusal check_kind(const struct card *card, const struct wishes *wishes)
@@ -108,35 +100,6 @@ static bool within_quota(const struct search *search, const struct pick *next, i
            (!sum.cores || sum.cores <= search->allowance.cores);
 }
 
-static float share(int64_t part, int32_t whole)
-{
-    return whole ? (float)part / (float)whole : 0;
-}
-
-static float card_score(const struct card *card, struct load used, const struct wishes *wishes)
-{
-    return 10 * (wishes->slot_weight * share(used.slots, card->slots) +
-                 wishes->core_weight * share(used.cores, card->cores) +
-                 wishes->memory_weight * share(used.memory, card->memory));
-}
-
-static bool goes_before(const struct candidate *a, const struct candidate *b, const uint8_t *keys)
-{
-    if (a->in_pod != b->in_pod)
-        return a->in_pod;
-    for (; *keys; keys++) {
-        if (*keys == KEY_WASTE && a->waste != b->waste)
-            return a->waste < b->waste;
-        if ((*keys == KEY_BINPACK || *keys == KEY_SPREAD) && a->score != b->score)
-            return (a->score > b->score) == (*keys == KEY_BINPACK);
-        if ((*keys == KEY_NUMA_HIGH || *keys == KEY_NUMA_LOW) && a->card->numa != b->card->numa)
-            return (a->card->numa > b->card->numa) == (*keys == KEY_NUMA_HIGH);
-        if (*keys == KEY_INDEX_HIGH)
-            return a->card->index > b->card->index;
-    }
-    return a->card->index < b->card->index;
-}
-
 static struct survey *need_survey(const struct search *search)
 {
     if (!search->survey->outlook)
@@ -188,38 +151,10 @@ static void weigh(const struct search *search, const struct request *request,
         struct candidate *next = &candidates[i];
         next->waste = twin[i] < i ? candidates[twin[i]].waste
                                   : survey_waste_if(survey, search->spare, next->card, next->before,
-                                                    next->after);
+                                                    next->after) +
+                                        waste_in_share(search->outlook, request, next->card);
     }
     survey_picks(search, request, false);
-}
-
-static void sort_candidates(struct candidate *candidates, size_t count, const uint8_t *keys)
-{
-    for (size_t i = 1; i < count; i++) {
-        struct candidate next = candidates[i];
-        size_t at = i;
-        for (; at > 0 && goes_before(&next, &candidates[at - 1], keys); at--)
-            candidates[at] = candidates[at - 1];
-        candidates[at] = next;
-    }
-}
-
-/* Moves the best linked cards to the front. The others stay, in case a later container needs it. */
-static void prefer_linked(const struct search *search, struct candidate *ranked, size_t count,
-                          size_t needed)
-{
-    const struct card *cards[MAX_CARDS];
-    for (size_t i = 0; i < count; i++)
-        cards[i] = ranked[i].card;
-    uint64_t chosen =
-        topology_choose(search->offer, cards, count, needed, search->pod->wishes->one_numa_node);
-    for (size_t i = 0, front = 0; i < count; i++) {
-        if (chosen >> i & 1) {
-            struct candidate next = ranked[i];
-            memmove(ranked + front + 1, ranked + front, (i - front) * sizeof next);
-            ranked[front++] = next;
-        }
-    }
 }
 
 /* The cards that can take the request, best first. Says in `why` what stopped the others. */
@@ -250,12 +185,11 @@ static size_t rank(const struct search *search, const struct request *request,
         }
         next.before = next.after = used;
         load_add(&next.after, pick_load(&(struct pick){request, next.card}));
-        next.score = card_score(next.card, next.after, wishes);
         ranked[count++] = next;
     }
     if (count > (size_t)request->count && strchr((const char *)wishes->keys, KEY_WASTE))
         weigh(search, request, ranked, count);
-    sort_candidates(ranked, count, wishes->keys);
+    order_sort(ranked, count, wishes);
     return count;
 }
 
@@ -284,23 +218,6 @@ static bool pick_cards(struct search *search, size_t turn, const struct request 
     return false;
 }
 
-/* Keeps the cards whose NUMA node has enough of them. */
-static size_t keep_full_numa_nodes(struct candidate *ranked, size_t count, int32_t needed)
-{
-    bool keep[MAX_CARDS];
-    for (size_t i = 0; i < count; i++) {
-        int32_t alike = 0;
-        for (size_t j = 0; j < count; j++)
-            alike += ranked[j].card->numa == ranked[i].card->numa;
-        keep[i] = alike >= needed;
-    }
-    size_t kept = 0;
-    for (size_t i = 0; i < count; i++)
-        if (keep[i])
-            ranked[kept++] = ranked[i];
-    return kept;
-}
-
 /* The requests are gone through twice; the second round is for the ordinary init containers. */
 static bool place_from(struct search *search, size_t turn)
 {
@@ -315,9 +232,9 @@ static bool place_from(struct search *search, size_t turn)
     struct candidate ranked[MAX_CARDS];
     size_t needed = (size_t)request->count, passed = rank(search, request, ranked, &why);
     size_t usable =
-        pod->wishes->one_numa_node ? keep_full_numa_nodes(ranked, passed, request->count) : passed;
+        pod->wishes->one_numa_node ? order_keep_numa(ranked, passed, request->count) : passed;
     if (usable > needed && pod->wishes->by_links && search->offer->links)
-        prefer_linked(search, ranked, usable, needed);
+        order_prefer_linked(ranked, usable, needed, search->offer, pod->wishes);
     if (usable >= needed && pick_cards(search, turn, request, ranked, usable, needed))
         return true;
     why.cards[usable >= needed  ? CARD_OVER_QUOTA
@@ -362,7 +279,10 @@ static double waste_growth(const struct search *search, const struct node *node)
 {
     double before = survey_waste(need_survey(search), node_spare(node));
     survey_picks(search, NULL, true);
-    return survey_waste(search->survey, search->spare) - before;
+    double after = survey_waste(search->survey, search->spare);
+    for (size_t i = 0; i < search->n_picks; i++)
+        after += waste_in_share(search->outlook, search->picks[i].request, search->picks[i].card);
+    return after - before;
 }
 
 bool fit_and_weigh(const struct placing *placing, const struct node *node, struct grants *ret,

@@ -32,6 +32,18 @@ double survey_waste(const struct survey *survey, struct host spare);
 double survey_waste_if(const struct survey *survey, struct host spare, const struct card *card,
                        struct load was, struct load now);
 
+/*
+ * A request for a percentage is content with any card. As far as other pods ask for MiB, a part of
+ * the memory that it gets counts as waste, or taking the largest card would pass for using it.
+ */
+static inline double waste_in_share(const struct outlook *outlook, const struct request *request,
+                                    const struct card *card)
+{
+    return request->memory || request->kind == CONTAINER_INIT
+               ? 0
+               : outlook->in_mib * request_memory(request, card->memory) / 4;
+}
+
 /* True if two cards add the same to a survey when they have the same load. */
 static inline bool cards_alike(const struct card *a, const struct card *b)
 {

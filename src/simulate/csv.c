@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <inttypes.h>
 #include <jansson.h>
+#include <math.h>
 
 enum { HEADER_WITHIN = 20 /* rows */, LONGEST_ROW = 1 << 20 };
 
@@ -245,15 +246,21 @@ const char *csv_text(const struct csv *csv, int column)
 int csv_number(const struct csv *csv, int column, int64_t least, int64_t most, int64_t *ret,
                struct error *err)
 {
-    /* "8.0" and "8,00" are 8, but "8.000" may be 8 or 8000. */
+    /* "8.0", "8,00" and "1.2E+04" are whole, but "8.000" may be 8 or 8000. */
     const char *text = csv_text(csv, column);
-    size_t whole = strcspn(text, ".,"), decimals = text[whole] ? strlen(text + whole + 1) : 0;
-    bool zeros = !decimals || (decimals != 3 && strspn(text + whole + 1, "0") == decimals);
-    AUTO_FREE char *digits = xstrndup(text, whole);
-    if (zeros && text_to_int(digits, least, most, ret))
+    AUTO_FREE char *digits = xstrdup(text);
+    char *mark = strpbrk(digits, ".,"), *end;
+    bool grouped = mark && strspn(mark + 1, "0123456789") == 3 && !strpbrk(mark, "eE");
+    if (mark)
+        *mark = '.';
+    double value = strtod(digits, &end);
+    if (!grouped && *text && !*end && !strpbrk(text, "xX") && value == floor(value) &&
+        value >= (double)least && value <= (double)most) {
+        *ret = (int64_t)value;
         return 0;
+    }
     error_write(err, "expected a whole number from %" PRId64 " to %" PRId64 "%s, not \"%.40s\"",
-                least, most, decimals >= 3 ? " without separators" : "", text);
+                least, most, grouped ? " without separators" : "", text);
     return csv_blame(csv, column, err);
 }
 

@@ -23,7 +23,7 @@ static double demand_of(const struct workload *workload, size_t job)
 static int add_copies(struct arrivals *arrivals, const struct workload *workload, double wanted,
                       struct dice *dice, struct error *err)
 {
-    if (arrivals->demand <= 0)
+    if (!workload->n_jobs || arrivals->demand <= 0)
         return error_set(err, "--inflate: no pod asks for a card");
     AUTO_FREE uint32_t *copies = xcalloc(workload->n_jobs, sizeof *copies);
     for (;;) {

@@ -56,7 +56,8 @@ static void add_row(const struct report *report, int width, const char *name,
 {
     buf_printf(out, "%-*s  %12.2f%%  %11.0f  %8.0f  %12.0f  %12.0f", width, name,
                report_percent(report, figures->allocated), figures->placed,
-               figures->offered - figures->placed, figures->cards_used, figures->nodes_used);
+               rint(figures->offered) - rint(figures->placed), figures->cards_used,
+               figures->nodes_used);
 }
 
 static void add_range(const struct report *report, const struct result *result, struct buf *out)
@@ -88,9 +89,9 @@ static void add_comparison(const char *name, const struct usage_figures *ours, c
         buf_printf(out, "allocates %.1f cards' worth %s, and ", fabs(gain),
                    gain > 0 ? "more" : "less");
     buf_printf(out, "runs ");
-    add_difference(out, ours->placed - theirs->placed, "pod", " on ");
-    add_difference(out, ours->cards_used - theirs->cards_used, "card", " and ");
-    add_difference(out, ours->nodes_used - theirs->nodes_used, "node", ".\n");
+    add_difference(out, rint(ours->placed) - rint(theirs->placed), "pod", " on ");
+    add_difference(out, rint(ours->cards_used) - rint(theirs->cards_used), "card", " and ");
+    add_difference(out, rint(ours->nodes_used) - rint(theirs->nodes_used), "node", ".\n");
 }
 
 static bool has_shares(const struct workload *workload)
@@ -168,10 +169,11 @@ static json_t *result_json(const struct report *report, const struct result *res
 {
     json_t *runs = json_array();
     for (size_t i = 0; i < report->n_runs; i++) {
-        json_t *run = json_pack(
-            "{so sf}", "seed",
-            report->first_seed ? json_integer((json_int_t)(report->first_seed + i)) : json_null(),
-            "cpu_seconds", result->runs[i].cpu_seconds);
+        json_t *run = json_pack("{so sf}", "seed",
+                                report->first_seed
+                                    ? json_integer((json_int_t)report->first_seed + (json_int_t)i)
+                                    : json_null(),
+                                "cpu_seconds", result->runs[i].cpu_seconds);
         json_object_update_new(run, figures_json(report, &result->runs[i].figures));
         json_array_append_new(runs, run);
     }

@@ -50,10 +50,14 @@ static int read_node(struct workload *workload, const struct csv *csv, json_t *l
 {
     AUTO(offer) offer = {0};
     AUTO(buf) type = {0};
-    int64_t count;
+    int64_t count = 0;
     const char *name = csv_text(csv, NAME);
     if (read_common(csv, 1, &offer.host, &count, err) < 0)
         return -1;
+    if (strcasecmp(name, "total") == 0 || strcasecmp(name, "sum") == 0) {
+        error_write(err, "\"%s\" looks like a row of sums; remove it, or rename the node", name);
+        return csv_blame(csv, NAME, err);
+    }
     if (json_at(lines, name)) {
         error_write(err, "\"%.64s\" is on line %lld already", name, json_int_at(lines, name));
         return csv_blame(csv, NAME, err);
@@ -81,8 +85,8 @@ static json_t *wish_for_models(const char *spec)
 
 static int read_pod(struct workload *workload, const struct csv *csv, struct error *err)
 {
-    struct host host;
-    int64_t count, milli = 0;
+    struct host host = {0};
+    int64_t count = 0, milli = 0;
     if (read_common(csv, 0, &host, &count, err) < 0)
         return -1;
     if ((count || *csv_text(csv, MILLI)) &&

@@ -136,6 +136,14 @@ TEST(a_large_card_is_kept_for_large_pods)
     assert_placed(&ledger, (struct ask){.count = 1, .memory = 8000}, "n small");
 }
 
+TEST(a_whole_card_is_the_smallest_that_will_do)
+{
+    AUTO(ledger) ledger = {0};
+    test_node(&ledger, "n", CARD("large", "A100", 80000) T4("small"));
+    teach(&ledger, 20, (struct ask){.count = 1, .memory = 12000});
+    assert_placed(&ledger, (struct ask){.count = 1, .cores = 100}, "n small");
+}
+
 TEST(memory_is_not_stranded_behind_cores_or_slots)
 {
     AUTO(ledger) ledger = {0};
@@ -286,11 +294,17 @@ static double check_node(const struct placing *placing, const struct pod *hami,
     bool fits = fit_and_weigh(placing, node, &grants, &growth, &why);
     assert_int_equal(fits, fit_pod(&other, node, NULL, &why));
     assert_int_equal(fits, place_on(placing, node, NULL, &cost, &why));
-    if (fits)
-        assert_true(
-            growth ==
-            waste_from_scratch(placing->outlook, node, &grants, placing->pod->host) -
-                waste_from_scratch(placing->outlook, node, &(struct grants){0}, (struct host){0}));
+    if (!fits)
+        return cost;
+    const struct pod *pod = placing->pod;
+    double after = waste_from_scratch(placing->outlook, node, &grants, pod->host);
+    double before =
+        waste_from_scratch(placing->outlook, node, &(struct grants){0}, (struct host){0});
+    for (size_t r = 0, g = 0; r < pod->n_requests; r++)
+        for (int i = 0; i < pod->requests[r].count; i++)
+            after += waste_in_share(placing->outlook, &pod->requests[r],
+                                    cards_find(&node->offer.cards, grants.items[g++].uuid));
+    assert_true(fabs(after - before - growth) < 1e-6);
     return cost;
 }
 
@@ -338,7 +352,8 @@ TEST(kept_costs_equal_fresh_ones_and_no_pod_that_fits_is_refused)
 RUN_TESTS(T(least_waste_is_the_default), T(a_hole_that_common_pods_fill_is_kept),
           T(a_hami_policy_holds_beside_least_waste), T(old_pods_fade),
           T(a_pod_counts_once_and_the_mix_is_bounded), T(a_model_that_others_insist_on_is_spared),
-          T(a_large_card_is_kept_for_large_pods), T(memory_is_not_stranded_behind_cores_or_slots),
+          T(a_large_card_is_kept_for_large_pods), T(a_whole_card_is_the_smallest_that_will_do),
+          T(memory_is_not_stranded_behind_cores_or_slots),
           T(a_pod_without_cards_leaves_processors_to_idle_cards),
           T(topology_aware_takes_the_best_pair_or_the_loneliest_card),
           T(topology_aware_finds_an_island_among_many_cards),
