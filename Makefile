@@ -7,17 +7,21 @@ CARDS ?= a100-40gb:2 t4:2
 .PHONY: all sanitized setup image demo cluster cluster-down test bench check-gpu clean
 MAKEFLAGS += --no-print-directory
 
-all: build/build.ninja
+# Meson finds the sources itself, so it must look again when a folder gains or loses a file.
+FOLDERS := $(shell find src -type d) tests/unit tests/fuzz
+
+all: build/configured
 	ninja -C build
 
-sanitized: build/asan/build.ninja
+sanitized: build/asan/configured
 	ninja -C build/asan
 
-build/build.ninja:
-	meson setup build
+build/configured: $(FOLDERS)
+	meson setup $(if $(wildcard $(@D)/build.ninja),--reconfigure) $(@D) && touch $@
 
-build/asan/build.ninja:
-	CC=clang meson setup build/asan -Db_sanitize=address,undefined -Db_lundef=false -Doptimization=1
+build/asan/configured: $(FOLDERS)
+	CC=clang meson setup $(if $(wildcard $(@D)/build.ninja),--reconfigure) $(@D) \
+	  -Db_sanitize=address,undefined -Db_lundef=false -Doptimization=1 && touch $@
 
 setup:
 	scripts/setup

@@ -9,6 +9,7 @@ import yaml
 
 ROOT = Path(__file__).resolve().parent.parent
 pytestmark = pytest.mark.skipif(not shutil.which("helm"), reason="helm is not installed")
+NO_FEATURES = [f"{name}.enabled=false" for name in ("slices", "lending", "fabric", "intel")]
 
 
 def render(*values, version="1.34.3"):
@@ -57,18 +58,28 @@ def test_large_numbers_in_settings_stay_integers():
 
 
 def test_the_agent_mounts_only_the_host_paths_that_it_is_given():
-    assert host_paths(render("kubeletDir=/k", "stateDir=/s", "driverRoot=/d")) == {
+    assert host_paths(render("kubeletDir=/k", "stateDir=/s", "driverRoot=/d", *NO_FEATURES)) == {
         "/k/device-plugins",
         "/k/pki",
         "/s",
         "/d",
+        "/var/run/cdi",
+        "/etc/cdi",
     }
-    with_cdi = host_paths(render("settings.nvidia.deviceListStrategy={envvar,cdi-cri}"))
-    assert with_cdi - host_paths(render()) == {"/var/run/cdi", "/etc/cdi"}
 
 
-def test_by_default_no_webhook_sees_a_plain_pod():
-    [hook] = render()["MutatingWebhookConfiguration/kerf"]["webhooks"]
+def test_settings_that_the_chart_reads_match_in_any_case():
+    objects = render("settings.NVIDIA.overwriteenv=yes", "settings.NVIDIA.resourcecountname=x.io/g")
+    hooks = {
+        hook["name"]: hook for hook in objects["MutatingWebhookConfiguration/kerf"]["webhooks"]
+    }
+    assert '"x.io/g"' in hooks["gpu-pods.kerf.io"]["matchConditions"][0]["expression"]
+    assert "other-pods.kerf.io" in hooks
+    assert "nvidia" not in objects["ConfigMap/kerf-settings"]["data"]["settings.yaml"]
+
+
+def test_for_sharing_alone_no_webhook_sees_a_plain_pod():
+    [hook] = render(*NO_FEATURES)["MutatingWebhookConfiguration/kerf"]["webhooks"]
     assert hook["matchConditions"][0]["name"] == "asks-for-gpu"
 
 

@@ -18,10 +18,26 @@ runtimeClassName: ""
 kubeletDir: /var/lib/kubelet
 # Holds the limiter and each container's accounting file.
 stateDir: /var/lib/kerf
-# Mounted only when a CDI device list strategy is set.
+# For the CDI device list strategies.
 cdi:
   dir: /var/run/cdi
   staticDir: /etc/cdi
+
+# MIG and MPS slices, on nodes labelled nos.nebuly.com/gpu-partitioning.
+slices:
+  enabled: true
+
+# Idle processors, memory and GPU time for best-effort pods.
+lending:
+  enabled: true
+
+# Cards from a fabric.
+fabric:
+  enabled: false
+
+# Intel's seven device kinds.
+intel:
+  enabled: true
 
 webhook:
   # Pods here that ask for no GPU are never sent to the webhook. kerf's own namespace is added.

@@ -7,6 +7,7 @@
 
 #include "agent/checkpoint.h"
 #include "agent/lookup.h"
+#include "agent/parts.h"
 #include "agent/store.h"
 #include "agent/usage.h"
 #include "base/file.h"
@@ -40,26 +41,46 @@ void agent_update_lease(struct agent *agent)
                                 !agent->stopping_since);
 }
 
-/* One agent serves a node at a time. A second one waits here with everything else ready. */
+static bool another_serves(const struct agent *agent)
+{
+    return !agent->in_charge &&
+           (flock(agent->lock, LOCK_EX | LOCK_NB) < 0 || flock(agent->lock, LOCK_UN) < 0);
+}
+
+/* The lock file is empty unless its holder has no driver. */
+static void mark_blind(const struct agent *agent, bool blind)
+{
+    if (ftruncate(agent->lock, blind) < 0)
+        log_warn("cannot mark the lock file: %s", strerror(errno));
+}
+
+/*
+ * One agent serves a node at a time. A second one waits here with everything else ready. One that
+ * finds no driver does what needs none, and offers cards when the driver comes.
+ */
 static void take_over(void *arg)
 {
     struct agent *agent = arg;
-    if (!agent->gpus.surveyed || !agent->node.object || flock(agent->lock, LOCK_EX | LOCK_NB) < 0) {
-        timer_set(agent->standby, *agent->gpus.no_driver.text ? 1000 : STANDBY_MS);
+    bool blind = *agent->gpus.no_driver.text;
+    if (!agent->in_charge && (agent->gpus.surveyed || blind) && agent->node.object &&
+        flock(agent->lock, LOCK_EX | LOCK_NB) == 0) {
+        agent->in_charge = true;
+        mark_blind(agent, blind);
+        residents_start(agent);
+        for_each_agent_part (agent, take_over)
+            part->take_over(state);
+    }
+    if (!agent->in_charge || !agent->gpus.surveyed) {
+        timer_set(agent->standby, blind ? 1000 : STANDBY_MS);
         return;
     }
     log_info("serving node %s", agent->options.node);
+    mark_blind(agent, false);
     agent->plugin = plugin_start(agent->plugin_dir, "nvidia-gpu.sock",
                                  agent->settings.resources[RESOURCE_COUNT], &sharing_kind, agent);
     usage_start(agent);
     inventory_update(agent);
-    residents_start(agent);
     agent_update_lease(agent);
-}
-
-static bool another_serves(const struct agent *agent)
-{
-    return flock(agent->lock, LOCK_EX | LOCK_NB) < 0 || flock(agent->lock, LOCK_UN) < 0;
 }
 
 static const char *not_ready(void *arg)
@@ -77,7 +98,9 @@ static const char *not_ready(void *arg)
                                                 : "publishing the cards";
     /* A node without a driver must not stall a rollout, and a blind agent must replace no other. */
     if (*agent->gpus.no_driver.text)
-        return another_serves(agent) ? agent->gpus.no_driver.text : NULL;
+        return another_serves(agent) && lseek(agent->lock, 0, SEEK_END) == 0
+                   ? agent->gpus.no_driver.text
+                   : NULL;
     return agent->gpus.surveyed && another_serves(agent) ? NULL : "starting";
 }
 
@@ -97,6 +120,9 @@ static void write_metrics(void *arg, struct buf *out)
             LABELS("node", agent->options.node, "device_uuid", agent->cards.items[i].uuid),
             agent->cards.items[i].healthy);
     usage_metrics(agent, out);
+    for_each_agent_part (agent, metrics)
+        if (agent->in_charge)
+            part->metrics(state, out);
     kube_metrics(&agent->kube, out);
 }
 
@@ -147,9 +173,9 @@ static int open_state(struct agent *agent, struct error *err)
 int agent_run(const struct agent_options *options, struct error *err)
 {
     /* Static, because a thread that hangs in the driver may outlive this call. */
-    static struct agent state;
-    static struct probes probes = {not_ready, write_metrics, .arg = &state};
-    struct agent *agent = &state;
+    static struct agent self;
+    static struct probes probes = {not_ready, write_metrics, .arg = &self};
+    struct agent *agent = &self;
     agent->options = *options;
     agent->plugin_dir = path_join(options->kubelet_dir, "device-plugins");
     if (settings_load(&agent->settings, &options->config_files, options->node, err) < 0 ||
@@ -164,10 +190,15 @@ int agent_run(const struct agent_options *options, struct error *err)
     agent->drain = timer_new(drain, agent);
     inventory_start(agent);
     lookup_start(agent);
+    if (agent_parts_start(agent, err) < 0)
+        return -1;
     take_over(agent);
 
     loop_run(begin_stop, agent);
     plugin_stop(agent->plugin);
+    for_each_agent_part (agent, stop)
+        if (agent->in_charge)
+            part->stop(state);
     /* libevent closes the sockets on its next turn, and kubelet must see that before a successor.
      */
     event_base_loop(loop_base(), EVLOOP_NONBLOCK);

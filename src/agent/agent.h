@@ -3,12 +3,11 @@
  *
  *   agent.c       start-up, hand-over between two agents, readiness, the stop
  *   inventory.c   turns the cards into what the Node and kubelet are told; links.c adds to it
- *   residents.c   the node's pods that hold cards
+ *   residents.c   the node's pods
  *   sharing.c     answers kubelet's calls, with lookup.c to find the caller
  *   inject.c      what a container is given; store.c and cdi.c keep the files behind that
  *   usage.c       who uses each card, and how much
- *
- * A new part gets its start call in take_over() and its metrics in write_metrics(), in agent.c.
+ *   parts.c       the features that can be switched off
  */
 #pragma once
 
@@ -21,16 +20,18 @@
 #include "model/card.h"
 #include "model/pod.h"
 
+enum { N_AGENT_PARTS = 3 };
+
 struct agent_options {
     const char *node, *namespace, *kubeconfig, *listen;
     const char *kubelet_dir, *kubelet_ca, *state_dir, *host_root;
     const char *driver_root;  /* as the host sees it */
     const char *driver_mount; /* as we see it */
     const char *cdi_dir, *cdi_static_dir;
-    struct strings config_files;
+    struct strings config_files, without;
 };
 
-/* A live pod on this node that asks for cards. */
+/* A live pod on this node. */
 struct resident {
     struct pod *pod;
     uint32_t epoch;
@@ -51,6 +52,7 @@ struct agent {
     struct survey *link_survey; /* the latest, while it runs */
     struct mirror node;
     struct queue *publisher;
+    bool offered;   /* kubelet has been given a list */
     bool published; /* the Node has shown our annotations */
 
     struct resident *residents; /* by UID */
@@ -67,6 +69,8 @@ struct agent {
     char *limiter; /* the host's copy of the library */
     uint64_t granted, refused;
 
+    void *parts[N_AGENT_PARTS]; /* their states; NULL for one that is switched off */
+    bool in_charge;             /* it holds the lock, though there may be no driver to serve */
     int lock;
     struct timer *standby, *drain, *tidy;
     int64_t stopping_since, released_at;

@@ -93,6 +93,12 @@ static const char *core_policy(const struct settings *settings)
     return settings->no_core_limit ? "disable" : settings->core_policy;
 }
 
+/* A loan books no compute, but is still held to what it asked for. */
+static int32_t cores_of(const struct share *share, const struct grant *grant)
+{
+    return share->pod->loan ? share->request->cores : grant->cores;
+}
+
 /* HAMi's variables. The limiter goes by the limits file, but programs and people read these. */
 static void tell_limits(const struct share *share)
 {
@@ -102,7 +108,7 @@ static void tell_limits(const struct share *share)
         AUTO_FREE char *name = xprintf("CUDA_DEVICE_MEMORY_LIMIT_%d", i);
         edits_env(edits, name, "%dm", share->grants[i].memory);
     }
-    edits_env(edits, "CUDA_DEVICE_SM_LIMIT", "%d", share->grants[0].cores);
+    edits_env(edits, "CUDA_DEVICE_SM_LIMIT", "%d", cores_of(share, share->grants));
     edits_env(edits, "CUDA_DEVICE_MEMORY_SHARED_CACHE", GUEST_USAGE);
     edits_env(edits, "CUDA_TASK_PRIORITY", "%d", share->request->priority);
     edits_env(edits, "LIBCUDA_LOG_LEVEL", "%" PRId64, settings->limiter_log_level);
@@ -121,7 +127,7 @@ static int mount_limiter(const struct share *share, struct error *err)
     buf_printf(&limits, "version 1\n");
     for (const struct grant *grant = share->grants; grant < share->grants + share->request->count;
          grant++)
-        buf_printf(&limits, "card %s %d %d\n", grant->uuid, grant->memory, grant->cores);
+        buf_printf(&limits, "card %s %d %d\n", grant->uuid, grant->memory, cores_of(share, grant));
     buf_printf(&limits, "policy %s\npriority %d\nlog-level %" PRId64 "\n",
                core_policy(&agent->settings), share->request->priority,
                agent->settings.limiter_log_level);

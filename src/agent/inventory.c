@@ -1,13 +1,13 @@
-#include "agent/agent.h"
 #include "agent/cdi.h"
+#include "agent/parts.h"
 #include "base/log.h"
 #include "kube/queue.h"
 #include "model/names.h"
 
 static const struct json_shape own_node_shape[] = {
-    SHAPE("metadata", KEEP("uid"), KEEP("resourceVersion"),
-          SHAPE("annotations", KEEP(NODE_CARDS), KEEP(NODE_LINKS), KEEP("kerf.io/*"))),
-    SHAPE("status", KEEP("addresses"), KEEP("daemonEndpoints")),
+    SHAPE("metadata", KEEP("uid"), KEEP("resourceVersion"), KEEP("labels"), KEEP("annotations")),
+    SHAPE("status", KEEP("addresses"), KEEP("daemonEndpoints"), KEEP("capacity"),
+          KEEP("allocatable")),
     {0},
 };
 
@@ -22,6 +22,11 @@ static const char *why_left_out(const struct agent *agent, unsigned index)
         return "filterDevices names it";
     if (!*gpu->facts.uuid || gpus_find(&agent->gpus, gpu->facts.uuid) != gpu)
         return "it has not answered";
+    for_each_agent_part (agent, withholds) {
+        const char *why = part->withholds(state, gpu);
+        if (why)
+            return why;
+    }
     if (gpu->facts.mig)
         return "it is in MIG mode";
     if (!gpu->facts.memory && !settings->fallback_memory)
@@ -75,16 +80,8 @@ static void log_cards(const struct agent *agent)
     }
 }
 
-static void want(const struct agent *agent, json_t *changes, const char *key, const char *value)
+static void annotate_cards(const struct agent *agent, json_t *wanted)
 {
-    if (!streq(json_text_at(agent->node.object, "metadata", "annotations", key), value))
-        json_object_set_new(changes, key, value ? json_string(value) : json_null());
-}
-
-/* Runs again whenever the Node changes, so an annotation that was lost or edited is put back. */
-static void publish(void *arg, struct work *work)
-{
-    struct agent *agent = arg;
     AUTO_FREE char *cards = cards_encode(&agent->cards);
     AUTO_JSON *taken = json_copy(agent->outside);
     for (const struct card *card = agent->cards.items;
@@ -92,13 +89,29 @@ static void publish(void *arg, struct work *work)
         if (strings_has(&agent->foreign, card->uuid))
             json_object_set_new(taken, card->uuid, json_integer(card->memory));
     AUTO_FREE char *outside = json_object_size(taken) ? json_write(taken) : NULL;
-    AUTO_JSON *changes = json_object();
-    want(agent, changes, NODE_CARDS, cards);
-    want(agent, changes, NODE_AGENT, KERF_VERSION);
-    want(agent, changes, NODE_OUTSIDE, outside);
+    json_object_update_new(wanted, json_pack("{ss ss ss?}", NODE_CARDS, cards, NODE_AGENT,
+                                             KERF_VERSION, NODE_OUTSIDE, outside));
     if (!agent->link_survey)
-        want(agent, changes, NODE_LINKS, agent->links);
-    agent->published |= !json_object_size(changes);
+        json_object_set_new(wanted, NODE_LINKS, json_pack("s?", agent->links));
+}
+
+/* Runs again whenever the Node changes, so an annotation that was lost or edited is put back. */
+static void publish(void *arg, struct work *work)
+{
+    struct agent *agent = arg;
+    AUTO_JSON *changes = json_object();
+    if (agent->plugin)
+        annotate_cards(agent, changes);
+    for_each_agent_part (agent, annotate)
+        part->annotate(state, changes);
+    const char *key;
+    json_t *value;
+    void *next;
+    json_object_foreach_safe (changes, next, key, value)
+        if (streq(json_text_at(agent->node.object, "metadata", "annotations", key),
+                  json_string_value(value)))
+            json_object_del(changes, key);
+    agent->published |= agent->plugin && !json_object_size(changes);
     if (!json_object_size(changes) || !agent->node.object) {
         work_done(work);
         return;
@@ -123,8 +136,9 @@ void inventory_update(struct agent *agent)
     for (unsigned i = 0; i < agent->gpus.count; i++)
         if (!why_left_out(agent, i))
             add_card(agent, i, &cards);
-    if (agent->publisher && cards_equal(&cards, &agent->cards))
+    if (agent->offered && cards_equal(&cards, &agent->cards))
         return;
+    agent->offered = true;
     struct cards old = agent->cards;
     agent->cards = cards;
     cards = old;
@@ -135,8 +149,12 @@ void inventory_update(struct agent *agent)
     inventory_publish(agent);
 }
 
-static void cards_changed(void *agent)
+static void cards_changed(void *arg)
 {
+    struct agent *agent = arg;
+    for_each_agent_part (agent, cards_changed)
+        if (agent->in_charge)
+            part->cards_changed(state);
     inventory_update(agent);
 }
 
@@ -170,9 +188,13 @@ static void node_changed(void *arg)
     struct agent *agent = arg;
     if (!agent->node.object)
         log_warn("waiting for the Node %s, which does not exist", agent->options.node);
+    for_each_agent_part (agent, node_changed)
+        if (agent->in_charge)
+            part->node_changed(state);
     /* The pause keeps a rival writer, such as a second plugin, from starting a storm. */
-    if (agent->plugin)
-        queue_add_after(agent->publisher, agent->options.node, agent->published ? 1000 : 0);
+    if (agent->publisher)
+        queue_add_after(agent->publisher, agent->options.node,
+                        agent->published || !agent->plugin ? 1000 : 0);
     agent_update_lease(agent);
 }
 

@@ -1,5 +1,5 @@
-#include "agent/agent.h"
 #include "agent/checkpoint.h"
+#include "agent/parts.h"
 #include "agent/store.h"
 #include "base/log.h"
 #include "model/names.h"
@@ -56,26 +56,34 @@ static void find_foreign_cards(struct agent *agent)
     inventory_publish(agent);
 }
 
+static void tell_parts(const struct agent *agent, const char *uid, const json_t *object)
+{
+    for_each_agent_part (agent, pod_changed)
+        part->pod_changed(state, uid, object);
+}
+
 static void remove_pod(void *arg, json_t *object)
 {
     struct agent *agent = arg;
-    drop(agent, find(agent, json_text_at(object, "metadata", "uid")));
+    const char *uid = json_text_at(object, "metadata", "uid");
+    drop(agent, find(agent, uid));
     if (agent->foreign.count)
         find_foreign_cards(agent);
+    if (uid)
+        tell_parts(agent, uid, NULL);
 }
 
 static void put_pod(void *arg, json_t *object)
 {
     struct agent *agent = arg;
     struct pod *pod = pod_read(object, &agent->settings);
-    drop(agent, find(agent, json_text_at(object, "metadata", "uid")));
-    if (!pod || !pod->n_requests) {
-        pod_free(pod);
+    if (!pod)
         return;
-    }
+    drop(agent, find(agent, pod->uid));
     struct resident *resident = NEW(resident);
     *resident = (struct resident){.pod = pod, .epoch = agent->pod_epoch};
     HASH_ADD_KEYPTR(hh, agent->residents, pod->uid, strlen(pod->uid), resident);
+    tell_parts(agent, pod->uid, object);
 }
 
 static void listing(void *arg)
@@ -88,10 +96,15 @@ static void listed(void *arg)
 {
     struct agent *agent = arg;
     struct resident *resident, *next;
-    HASH_ITER (hh, agent->residents, resident, next)
-        if (resident->epoch != agent->pod_epoch)
-            drop(agent, resident);
+    HASH_ITER (hh, agent->residents, resident, next) {
+        if (resident->epoch == agent->pod_epoch)
+            continue;
+        AUTO_FREE char *uid = xstrdup(resident->pod->uid);
+        drop(agent, resident);
+        tell_parts(agent, uid, NULL);
+    }
     find_foreign_cards(agent);
+    tell_parts(agent, NULL, NULL);
 }
 
 static bool is_resident(void *agent, const char *uid)

@@ -49,3 +49,15 @@ int flags_parse(const struct usage *usage, int argc, char **argv, struct error *
     }
     return 0;
 }
+
+void flags_add(struct flag **table, const struct flag *more)
+{
+    size_t count = 0;
+    while (*table && (*table)[count].name)
+        count++;
+    for (; more && more->name; more++) {
+        *table = xrealloc(*table, count + 2, sizeof **table);
+        (*table)[count++] = *more;
+        (*table)[count] = (struct flag){0};
+    }
+}

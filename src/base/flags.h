@@ -15,5 +15,8 @@ struct usage {
     const struct flag *flags; /* ends with a zeroed row */
 };
 
+/* Adds `more`, which may be NULL, to a table that starts as NULL. The caller frees the table. */
+void flags_add(struct flag **table, const struct flag *more);
+
 /* Reads argv[1...]. Yields 1 after printing the help, which `--help` or `-h` asks for. */
 int flags_parse(const struct usage *usage, int argc, char **argv, struct error *err);

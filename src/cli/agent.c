@@ -1,4 +1,4 @@
-#include "agent/agent.h"
+#include "agent/parts.h"
 
 #include "base/flags.h"
 #include "base/log.h"
@@ -15,7 +15,7 @@ int command_agent(int argc, char **argv, struct error *err)
     const char *log_level = "info";
     options.node = getenv("NODE_NAME");
 
-    const struct flag flags[] = {
+    const struct flag own_flags[] = {
         {"node-name", "NAME", "this node; also taken from NODE_NAME", &options.node, NULL},
         FLAG_KUBECONFIG(&options.kubeconfig),
         FLAG_NAMESPACE(&options.namespace),
@@ -35,9 +35,14 @@ int command_agent(int argc, char **argv, struct error *err)
          &options.driver_mount, NULL},
         {"cdi-dir", "DIR", "generated CDI specs; kerf's goes here", &options.cdi_dir, NULL},
         {"cdi-static-dir", "DIR", "installed CDI specs", &options.cdi_static_dir, NULL},
+        FLAG_WITHOUT(&options.without),
         FLAG_LOG_LEVEL(&log_level),
         {0},
     };
+    AUTO_FREE struct flag *flags = NULL;
+    flags_add(&flags, own_flags);
+    for (size_t i = 0; i < N_AGENT_PARTS; i++)
+        flags_add(&flags, agent_parts[i]->flags);
     const struct usage usage = {
         "agent",
         "Finds this node's cards, offers them to kubelet, and gives each container its share.",
@@ -49,7 +54,8 @@ int command_agent(int argc, char **argv, struct error *err)
         return result;
     if (!options.namespace)
         options.namespace = kube_own_namespace(options.kubeconfig);
-    if (log_set_level(log_level, err) < 0 || require_name("node-name", options.node, err) < 0 ||
+    if (log_set_level(log_level, err) < 0 || require_features(&options.without, err) < 0 ||
+        require_name("node-name", options.node, err) < 0 ||
         require_name("namespace", options.namespace, err) < 0)
         return -1;
     if (*options.state_dir != '/' || *options.driver_root != '/')

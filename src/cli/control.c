@@ -1,4 +1,4 @@
-#include "control/control.h"
+#include "control/parts.h"
 
 #include <unistd.h>
 
@@ -17,7 +17,7 @@ int command_control(int argc, char **argv, struct error *err)
     const char *log_level = "info", *lifetime = "31536000";
     gethostname(host, sizeof host - 1);
 
-    const struct flag flags[] = {
+    const struct flag own_flags[] = {
         FLAG_KUBECONFIG(&options.kubeconfig),
         FLAG_NAMESPACE(&options.namespace),
         FLAG_CONFIG(&options.config_files),
@@ -32,9 +32,14 @@ int command_control(int argc, char **argv, struct error *err)
         {"certificate-lifetime", "SECONDS", "it is renewed after two thirds", &lifetime, NULL},
         {"identity", "NAME", "the host name of the kube-scheduler beside it", &options.identity,
          NULL},
+        FLAG_WITHOUT(&options.without),
         FLAG_LOG_LEVEL(&log_level),
         {0},
     };
+    AUTO_FREE struct flag *flags = NULL;
+    flags_add(&flags, own_flags);
+    for (size_t i = 0; i < N_CONTROL_PARTS; i++)
+        flags_add(&flags, control_parts[i]->flags);
     const struct usage usage = {
         "control",
         "Admits pods that ask for a share of a card, and places them for a kube-scheduler.",
@@ -47,7 +52,7 @@ int command_control(int argc, char **argv, struct error *err)
         return result;
     if (!options.namespace)
         options.namespace = kube_own_namespace(options.kubeconfig);
-    if (log_set_level(log_level, err) < 0 ||
+    if (log_set_level(log_level, err) < 0 || require_features(&options.without, err) < 0 ||
         require_name("namespace", options.namespace, err) < 0 ||
         require_name("webhook-name", options.webhook_name, err) < 0 ||
         require_name("webhook-secret", options.webhook_secret, err) < 0 ||

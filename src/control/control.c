@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/metrics.h"
+#include "control/parts.h"
 #include "net/loop.h"
 #include "net/probes.h"
 
@@ -78,6 +79,8 @@ static void write_metrics(void *arg, struct buf *out)
     };
     for (size_t i = 0; i < LENGTH(rows); i++)
         metric_single(out, rows[i].name, rows[i].help, (double)rows[i].value);
+    for_each_part (control, metrics)
+        part->metrics(state, out);
     kube_metrics(&control->kube, out);
 }
 
@@ -85,6 +88,11 @@ static void tick(void *arg)
 {
     struct control *control = arg;
     ledger_expire(&control->ledger, now_ms());
+    bool resumed = sync_may_act(control) && !control->was_acting;
+    control->was_acting = sync_may_act(control);
+    for_each_part (control, resume)
+        if (resumed)
+            part->resume(state);
     retry_scan(control);
     timer_set(control->tick, TICK_MS);
 }
@@ -104,10 +112,10 @@ static void stop_when_quiet(void *arg)
 
 int control_run(const struct control_options *options, struct error *err)
 {
-    static struct control state;
-    static struct probes probes = {not_ready, write_metrics, &state,
+    static struct control self;
+    static struct probes probes = {not_ready, write_metrics, &self,
                                    .more_metrics = write_card_metrics};
-    struct control *control = &state;
+    struct control *control = &self;
     control->options = *options;
     if (settings_load(&control->settings, &options->config_files, NULL, err) < 0 ||
         kube_open(&control->kube, options->kubeconfig, err) < 0 ||
@@ -118,6 +126,8 @@ int control_run(const struct control_options *options, struct error *err)
     events_start(&control->kube, "kerf-control", options->identity);
     sync_start(control);
     retry_start(control);
+    if (parts_start(control, err) < 0)
+        return -1;
     control->serving_cert = serving_cert_start(control);
     control->tick = timer_new(tick, control);
     control->stop = timer_new(stop_when_quiet, control);

@@ -6,7 +6,8 @@
  *   extender.c    the calls of kube-scheduler, which filter.c and bind.c answer
  *   evict.c       carries out preemptions
  *   retry.c       has refused pods tried again when room appears
- *   webhook.c     admission of pods; serving_cert.c keeps its certificate
+ *   webhook.c     admission; serving_cert.c keeps its certificate
+ *   parts.c       the features that can be switched off
  */
 #pragma once
 
@@ -16,12 +17,14 @@
 
 #define EXTENDER_ADDRESS "127.0.0.1:9396"
 
+enum { N_CONTROL_PARTS = 4 };
+
 struct control_options {
     const char *kubeconfig, *namespace, *identity;
     const char *listen, *extender_listen, *webhook_listen;
     const char *webhook_name, *webhook_secret;
     int64_t certificate_lifetime;
-    struct strings config_files;
+    struct strings config_files, without;
 };
 
 struct control {
@@ -37,7 +40,8 @@ struct control {
         struct watch *watch;
     } rules[N_RULE_KINDS];
     char *leader; /* the holder of the scheduler's Lease; NULL if there is no such Lease */
-    bool leader_seen, was_whole;
+    bool leader_seen, was_whole, was_acting;
+    void *parts[N_CONTROL_PARTS]; /* their states; NULL for one that is switched off */
 
     struct http_server *extender, *webhook;
     struct serving_cert *serving_cert;
@@ -74,6 +78,9 @@ static inline char *pod_path(struct subject pod, const char *rest)
 void sync_start(struct control *control);
 bool sync_is_whole(const struct control *control);
 bool sync_is_leading(const struct control *control);
+
+/* True while this replica leads, on a whole ledger. Only then may a controller write. */
+bool sync_may_act(const struct control *control);
 
 int extender_start(struct control *control, struct error *err);
 

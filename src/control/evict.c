@@ -54,12 +54,7 @@ static void evict(struct control *control, struct work *work, struct entry *vict
     struct eviction *eviction = NEW(eviction);
     *eviction = (struct eviction){control, work, xstrdup(pod->uid)};
     victim->evicted = true;
-    AUTO_FREE char *path = pod_path(pod_subject(pod), "/eviction");
-    kube_write(&control->kube, "POST", path,
-               json_pack("{ss ss s{ss} s{s{ss}}}", "apiVersion", "policy/v1", "kind", "Eviction",
-                         "metadata", "name", pod->name, "deleteOptions", "preconditions", "uid",
-                         pod->uid),
-               on_evicted, eviction);
+    kube_evict(&control->kube, pod->namespace, pod->name, pod->uid, on_evicted, eviction);
 }
 
 static void on_nominated(void *work, const struct kube_reply *reply)

@@ -101,8 +101,7 @@ static void refuse(struct call *call, struct entry *entry, const struct placing 
         event_raise(&control->kube, pod_subject(entry->pod), true, "FilteringFailed", "%s",
                     shortage);
     }
-    entry->refused = true;
-    entry->refused_at = control->ledger.gains;
+    ledger_refuse(&control->ledger, entry, offered->nodes, offered->count);
     control->counts.unplaced++;
     /* "Unresolvable" keeps the scheduler's own preemption, which knows no shares, off these nodes.
      */

@@ -3,7 +3,7 @@
  * watch to show the last one; a conflict only means that another replica got there first.
  *
  *   1. The Secret holds a good certificate, and a bundle of it and the one before.
- *   2. The webhook configuration trusts that bundle.
+ *   2. The webhook configurations trust that bundle.
  *   3. Once the API servers have had time to see that, the new certificate is served.
  */
 #include <event2/http.h>
@@ -14,13 +14,14 @@
 #include "net/certificate.h"
 #include "net/http_server.h"
 
-#define CONFIGURATIONS "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
+#define MUTATING "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
+#define VALIDATING "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
 
 enum { SETTLE_MS = 5000, CHECK_MS = 3600000 };
 
 struct serving_cert {
     struct control *control;
-    struct mirror secret, configuration;
+    struct mirror secret, configuration, validating;
     struct queue *queue;
     char *secrets; /* the collection's path */
     char *served, *next;
@@ -95,19 +96,19 @@ static void issue(struct serving_cert *state, struct work *work, const struct st
 }
 
 /* Yields true if it had to write, and so has taken over `work`. */
-static bool publish_bundle(struct serving_cert *state, struct work *work, const char *bundle)
+static bool publish_bundle(struct serving_cert *state, struct work *work, const char *collection,
+                           const json_t *object, const char *bundle)
 {
     AUTO_JSON *wanted = encoded(bundle);
-    AUTO_JSON *webhooks = json_deep_copy(json_at(state->configuration.object, "webhooks"));
+    AUTO_JSON *webhooks = json_deep_copy(json_at(object, "webhooks"));
     for_each_json (webhook, webhooks)
         json_object_set(json_at(webhook, "clientConfig"), "caBundle", wanted);
-    if (json_equal(webhooks, json_at(state->configuration.object, "webhooks")))
+    if (!webhooks || json_equal(webhooks, json_at(object, "webhooks")))
         return false;
-    AUTO_FREE char *path = xprintf(CONFIGURATIONS "/%s", state->control->options.webhook_name);
+    AUTO_FREE char *path = xprintf("%s/%s", collection, state->control->options.webhook_name);
     kube_write(&state->control->kube, "PATCH", path,
                json_pack("{s{sO} sO}", "metadata", "resourceVersion",
-                         json_at(state->configuration.object, "metadata", "resourceVersion"),
-                         "webhooks", webhooks),
+                         json_at(object, "metadata", "resourceVersion"), "webhooks", webhooks),
                work_written, work);
     return true;
 }
@@ -151,7 +152,10 @@ static void reconcile(void *arg, struct work *work)
     int64_t left = certificate_renewal_time(stored.cert.data, stored.key.data, &names) - time(NULL);
     if (left <= 0 || left > state->control->options.certificate_lifetime || !stored.bundle.length) {
         issue(state, work, &names, &stored);
-    } else if (!publish_bundle(state, work, stored.bundle.data)) {
+    } else if (!publish_bundle(state, work, MUTATING, state->configuration.object,
+                               stored.bundle.data) &&
+               !publish_bundle(state, work, VALIDATING, state->validating.object,
+                               stored.bundle.data)) {
         int64_t wait = serve(state, &stored);
         work_retry_after(work, wait ? wait : min64(left * 1000, CHECK_MS));
     }
@@ -183,8 +187,10 @@ struct serving_cert *serving_cert_start(struct control *control)
     state->queue = queue_new("keeping the certificate in", 1, reconcile, state);
     mirror_start(&state->secret, &control->kube, state->secrets, options->webhook_secret, NULL,
                  secret_changed, state);
-    mirror_start(&state->configuration, &control->kube, CONFIGURATIONS, options->webhook_name, NULL,
+    mirror_start(&state->configuration, &control->kube, MUTATING, options->webhook_name, NULL,
                  configuration_changed, state);
+    mirror_start(&state->validating, &control->kube, VALIDATING, options->webhook_name, NULL,
+                 secret_changed, state);
     return state;
 }
 

@@ -1,5 +1,5 @@
 #include "base/log.h"
-#include "control/control.h"
+#include "control/parts.h"
 #include "kube/lease.h"
 #include "model/names.h"
 
@@ -15,6 +15,11 @@ bool sync_is_leading(const struct control *control)
 {
     const char *leader = control->leader, *identity = control->options.identity;
     return !leader || (text_starts(leader, identity) && leader[strlen(identity)] == '_');
+}
+
+bool sync_may_act(const struct control *control)
+{
+    return sync_is_whole(control) && sync_is_leading(control) && !control->stopping_since;
 }
 
 static void note_listed(struct control *control)
@@ -40,6 +45,16 @@ static void put_node(void *arg, json_t *object)
                     (struct subject){"Node", NULL, name, json_text_at(object, "metadata", "uid")},
                     true, "MalformedAnnotation", "%s", err.text);
     ledger_put_node(&control->ledger, name, &offer);
+    for_each_part (control, node_changed)
+        part->node_changed(state, name, object);
+}
+
+static void drop_node(struct control *control, const char *name)
+{
+    AUTO_FREE char *copy = xstrdup(name); /* it may be the ledger's own */
+    ledger_put_node(&control->ledger, copy, NULL);
+    for_each_part (control, node_changed)
+        part->node_changed(state, copy, NULL);
 }
 
 static void remove_node(void *arg, json_t *object)
@@ -47,7 +62,7 @@ static void remove_node(void *arg, json_t *object)
     struct control *control = arg;
     const char *name = json_text_at(object, "metadata", "name");
     if (name)
-        ledger_put_node(&control->ledger, name, NULL);
+        drop_node(control, name);
 }
 
 static void listing_nodes(void *control)
@@ -55,9 +70,13 @@ static void listing_nodes(void *control)
     ((struct control *)control)->ledger.node_epoch++;
 }
 
-static void listed_nodes(void *control)
+static void listed_nodes(void *arg)
 {
-    ledger_sweep_nodes(&((struct control *)control)->ledger);
+    struct control *control = arg;
+    struct node *node, *next;
+    HASH_ITER (hh, control->ledger.nodes, node, next)
+        if (node->exists && node->epoch != control->ledger.node_epoch)
+            drop_node(control, node->name);
     note_listed(control);
 }
 

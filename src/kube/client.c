@@ -36,7 +36,8 @@ struct http_request kube_request(struct kube *kube, const char *method, const ch
 struct kube_reply kube_judge(struct kube *kube, const struct http_response *response)
 {
     static const struct json_shape status_shape[] = {{.key = "message"}, {0}};
-    struct kube_reply reply = {.status = response->status, .ok = response->status / 100 == 2};
+    struct kube_reply reply = {
+        .status = response->status, .ok = response->status / 100 == 2, .body = &response->body};
     if (reply.ok)
         return reply;
     kube->failures++;
@@ -86,8 +87,10 @@ static void send_write(void *arg)
 {
     struct write *write = arg;
     struct http_request request = kube_request(write->kube, write->method, write->url);
-    request.content_type =
-        streq(write->method, "PATCH") ? "application/merge-patch+json" : "application/json";
+    request.content_type = !write->body                     ? NULL
+                           : !streq(write->method, "PATCH") ? "application/json"
+                           : *write->body == '['            ? "application/json-patch+json"
+                                                            : "application/merge-patch+json";
     request.body = write->body;
     request.done = on_written;
     request.arg = write;
@@ -102,12 +105,22 @@ void kube_write(struct kube *kube, const char *method, const char *path, json_t 
     *write = (struct write){.kube = kube,
                             .method = method,
                             .url = xprintf("%s%s", kube->config.server, path),
-                            .body = json_write(body),
+                            .body = body ? json_write(body) : NULL,
                             .timer = timer_new(send_write, write),
                             .done = done,
                             .arg = arg};
     json_decref(body);
     send_write(write);
+}
+
+void kube_evict(struct kube *kube, const char *namespace, const char *name, const char *uid,
+                kube_done_fn *done, void *arg)
+{
+    AUTO_FREE char *path = xprintf("/api/v1/namespaces/%s/pods/%s/eviction", namespace, name);
+    kube_write(kube, "POST", path,
+               json_pack("{ss ss s{ss} s{s{ss}}}", "apiVersion", "policy/v1", "kind", "Eviction",
+                         "metadata", "name", name, "deleteOptions", "preconditions", "uid", uid),
+               done, arg);
 }
 
 void kube_metrics(const struct kube *kube, struct buf *out)

@@ -87,7 +87,9 @@ void event_raise(struct kube *kube, struct subject subject, bool warning, const 
     struct recorder *recorder = kube->recorder;
     if (recorder && is_repeat(recorder, subject, message))
         return;
-    const char *namespace = subject.namespace;
+    const char *namespace = subject.namespace, *slash = strrchr(subject.kind, '/');
+    AUTO_FREE char *version = slash ? xstrndup(subject.kind, (size_t)(slash - subject.kind)) : NULL;
+    subject.kind = slash ? slash + 1 : subject.kind;
     log_at(warning ? LOG_WARN : LOG_INFO, "%s %s%s%s: %s: %s", subject.kind,
            namespace ? namespace : "", namespace ? "/" : "", subject.name, reason, message);
     if (!recorder || json_array_size(recorder->waiting) >= MOST_WAITING)
@@ -98,7 +100,8 @@ void event_raise(struct kube *kube, struct subject subject, bool warning, const 
         "{s{ss+ ss} s{ss ss ss* ss ss*} ss ss ss sO si ss ss}",                              //
         "metadata", "generateName", subject.name, "-", "namespace",                          //
         namespace ? namespace : "default",                                                   //
-        "involvedObject", "apiVersion", "v1", "kind", subject.kind, "namespace", namespace,  //
+        "involvedObject", "apiVersion", version ? version : "v1",                            //
+        "kind", subject.kind, "namespace", namespace,                                        //
         "name", subject.name, "uid", subject.uid,                                            //
         "type", warning ? "Warning" : "Normal", "reason", reason, "message", message,        //
         "source", recorder->source, "count", 1, "firstTimestamp", now.text, "lastTimestamp", //

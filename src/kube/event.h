@@ -4,7 +4,8 @@
 #include "kube/client.h"
 
 struct subject {
-    const char *kind, *namespace, *name, *uid; /* a core kind; no namespace for a Node */
+    const char *kind;                   /* "Pod", or outside the core group "group/version/Kind" */
+    const char *namespace, *name, *uid; /* no namespace for a Node and its like */
 };
 
 /* Names the sender. Until this is called, events only go to the log. */

@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "net/loop.h"
 
-enum { MAX_EVENT = 16 << 20 };
+enum { MAX_EVENT = 16 << 20, ABSENT_MS = 10000 };
 
 struct watch {
     struct kube *kube;
@@ -14,7 +14,7 @@ struct watch {
     void *arg;
 
     char *version; /* to resume from; NULL when a list is needed */
-    bool must_relist;
+    bool must_relist, absent;
     struct kube_list *list;
     struct http_call *stream;
     struct buf line;
@@ -26,7 +26,12 @@ struct watch {
 
 bool watch_is_synced(const struct watch *watch)
 {
-    return watch->version && !watch->must_relist;
+    return (watch->version || watch->absent) && !watch->must_relist;
+}
+
+bool watch_is_absent(const struct watch *watch)
+{
+    return watch->absent;
 }
 
 void watch_relist(struct watch *watch)
@@ -98,7 +103,7 @@ static void on_stream_end(void *arg, const struct http_response *response)
     struct watch *watch = arg;
     watch->stream = NULL;
     struct kube_reply reply = kube_judge(watch->kube, response);
-    watch->must_relist |= reply.status == 410;
+    watch->must_relist |= reply.status == 410 || reply.status == 404;
     if (*watch->stream_error.text) {
         back_off(watch, watch->stream_error.text, 0);
     } else if (now_ms() - watch->opened_at > 10000) {
@@ -141,6 +146,16 @@ static void on_listed(void *arg, const struct kube_list_end *end)
 {
     struct watch *watch = arg;
     watch->list = NULL;
+    bool was_absent = watch->absent;
+    watch->absent = end->reply.status == 404;
+    if (watch->absent) {
+        timer_set(watch->next, backoff_ms(++watch->failures, 500, ABSENT_MS));
+        if (!was_absent) {
+            log_info("waiting for %s, which this cluster does not serve", watch->query.path);
+            watch->handler->listed(watch->arg);
+        }
+        return;
+    }
     if (!end->version) {
         back_off(watch, end->reply.ok ? "a list with no version" : end->reply.why.text,
                  end->retry_after);
@@ -156,13 +171,13 @@ static void step(void *arg)
     struct watch *watch = arg;
     http_cancel(MOVE(watch->stream));
     kube_list_cancel(MOVE(watch->list));
-    if (watch_is_synced(watch)) {
+    if (watch->version && !watch->must_relist) {
         open_stream(watch);
         return;
     }
     set_string(&watch->version, NULL);
     watch->must_relist = false;
-    watch->kube->relists++;
+    watch->kube->relists += !watch->absent;
     watch->handler->listing(watch->arg);
     watch->list = kube_list(watch->kube, &watch->query, on_item, on_listed, watch);
 }

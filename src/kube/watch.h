@@ -25,6 +25,8 @@ struct watch *watch_start(struct kube *kube, const struct kube_query *query,
 
 /* False until a list has ended, and again from when the next one is known to be needed. */
 bool watch_is_synced(const struct watch *watch);
+/* True while the kind has no CRD. It counts as an empty list, and is looked for every 10 s. */
+bool watch_is_absent(const struct watch *watch);
 void watch_relist(struct watch *watch);
 void watch_set_silence(struct watch *watch, int64_t silence_ms);
 

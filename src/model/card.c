@@ -53,7 +53,7 @@ bool cards_equal(const struct cards *a, const struct cards *b)
         if (!streq(x->uuid, y->uuid) || !streq(x->type, y->type) || !streq(x->mode, y->mode) ||
             x->index != y->index || x->numa != y->numa || x->slots != y->slots ||
             x->memory != y->memory || x->cores != y->cores || x->outside != y->outside ||
-            x->healthy != y->healthy || x->cordoned != y->cordoned)
+            x->healthy != y->healthy || x->cordoned != y->cordoned || x->idle != y->idle)
             return false;
     }
     return a->count == b->count;

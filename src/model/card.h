@@ -9,6 +9,7 @@ struct card {
     int32_t slots, memory, cores; /* as offered, after scaling; memory is in MiB */
     int32_t outside;              /* MiB held by processes that kerf did not place */
     bool healthy, cordoned;
+    bool idle; /* those who booked its compute are not using it */
 
     /* Kept by the ledger */
     uint8_t model; /* stands for `type` */

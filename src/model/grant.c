@@ -91,10 +91,13 @@ bool grants_match(struct grants *grants, const struct request *requests, size_t 
 {
     size_t i = 0;
     for (size_t r = 0; r < n_requests; r++) {
-        size_t first = i;
+        size_t first = i, wanted = (size_t)requests[r].count;
+        while (r + 1 < n_requests && requests[r + 1].position == requests[r].position)
+            wanted +=
+                (size_t)requests[++r].count; /* a container can ask for several kinds of unit */
         while (i < grants->count && grants->items[i].position == grants->items[first].position)
             i++;
-        if (i - first != (size_t)requests[r].count)
+        if (i - first != wanted)
             return false;
     }
     if (i != grants->count)

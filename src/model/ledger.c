@@ -25,6 +25,7 @@ static struct node *need_node(struct ledger *ledger, const char *name)
         node = NEW(node);
         node->name = xstrdup(name);
         node->agent_until = FOREVER;
+        node->number = ledger->nodes_made++;
         HASH_ADD_KEYPTR(hh, ledger->nodes, node->name, strlen(name), node);
     }
     return node;
@@ -58,7 +59,7 @@ static void adopt_offer(struct ledger *ledger, struct node *node)
         card->model = mix_model(&ledger->mix, card);
         print = HASH_ALL(hash_text(hash_text(print, card->type), card->mode), card->index,
                          card->numa, card->slots, card->memory, card->cores, card->outside,
-                         card->healthy, card->cordoned);
+                         card->healthy, card->cordoned, card->idle);
     }
     for (size_t i = 0; offer->links && i < offer->cards.count * offer->cards.count; i++)
         print = hash_number(print, offer->links[i]);
@@ -81,21 +82,26 @@ static void summarise(struct node *node)
 static void recount(struct ledger *ledger, struct node *node)
 {
     bool gained = false, has_agent = false, has_ready_agent = false;
-    int64_t ids = 0;
+    int64_t ids = 0, tallies = 0;
     node->host_used = (struct host){0};
     for (size_t i = 0; i < node->offer.cards.count; i++)
         gained |= recount_card(&node->offer.cards.items[i], node->bookings);
+    for (size_t i = 0; i < node->offer.units.count; i++)
+        gained |= recount_card(&node->offer.units.items[i], node->bookings);
     for (const struct booking *booking = node->bookings; booking; booking = booking->next) {
         const struct pod *pod = booking->entry->pod;
         ids += pod->device_ids;
+        tallies += (int64_t)pod->tallies.count;
         node->host_used = host_sum(node->host_used, pod->host);
         has_agent |= pod->is_agent;
         has_ready_agent |= pod->is_agent && pod->ready;
     }
     bool unready = has_agent && !has_ready_agent;
-    if (gained || ids < node->device_ids_used || unready < node->agent_unready)
+    if (gained || ids < node->device_ids_used || tallies < node->tallies_used ||
+        unready < node->agent_unready)
         node->gained = ++ledger->gains;
     node->device_ids_used = ids;
+    node->tallies_used = tallies;
     node->agent_unready = unready;
     summarise(node);
     drop_if_unused(ledger, node);
@@ -149,6 +155,19 @@ void ledger_sweep_leases(struct ledger *ledger, int64_t now)
             ledger_put_lease(ledger, node->name, FOREVER, now);
 }
 
+void ledger_refuse(const struct ledger *ledger, struct entry *entry, struct node *const *nodes,
+                   size_t n_nodes)
+{
+    entry->refused = true;
+    entry->refused_at = ledger->gains;
+    entry->n_allowed_words = ledger->nodes_made / 64 + 1;
+    free(entry->allowed);
+    entry->allowed = xcalloc(entry->n_allowed_words, sizeof *entry->allowed);
+    for (size_t i = 0; i < n_nodes; i++)
+        if (nodes[i])
+            entry->allowed[nodes[i]->number / 64] |= UINT64_C(1) << nodes[i]->number % 64;
+}
+
 struct booking *entry_booking_on(const struct entry *entry, const struct node *node)
 {
     struct booking *booking = entry->bookings;
@@ -169,7 +188,8 @@ static struct booking *add_booking(struct entry *entry, struct node *node)
 /* A pod that is held on several nodes will run on one, so it is charged for one. */
 static void recharge(struct ledger *ledger, struct entry *entry)
 {
-    struct load now = entry->bookings ? booking_load(entry->bookings, NULL) : (struct load){0};
+    bool counts = entry->bookings && !entry->pod->n_units;
+    struct load now = counts ? booking_load(entry->bookings, NULL) : (struct load){0};
     ledger_charge(ledger, entry->pod->namespace, entry->charged, now);
     entry->charged = now;
     if (!entry->bookings || entry->pod->node)
@@ -250,6 +270,8 @@ struct entry *ledger_put_pod(struct ledger *ledger, struct pod *pod)
         recount(ledger, node);
         ledger_release(ledger, entry, booking);
         entry->refused = false;
+        free(MOVE(entry->allowed));
+        entry->n_allowed_words = 0;
     }
     return entry;
 }
@@ -272,6 +294,7 @@ static void remove_entry(struct ledger *ledger, struct entry *entry)
 {
     ledger_release(ledger, entry, NULL);
     set_pod(ledger, entry, NULL);
+    free(entry->allowed);
     free(entry);
 }
 

@@ -23,6 +23,7 @@ struct booking {
     struct entry *entry;
     struct node *node;
     struct grants held; /* a hold's; those of a bound pod stay in the pod */
+    bool loan;          /* a hold's */
     int64_t expires;
     struct booking *prev, *next; /* on the node */
     struct booking *sibling;     /* of the same pod */
@@ -36,6 +37,8 @@ struct entry {
 
     bool refused; /* no node had room when the ledger's `gains` was `refused_at` */
     uint64_t refused_at;
+    uint64_t *allowed; /* a bit, by `node.number`, for each that kube-scheduler offered it then */
+    size_t n_allowed_words;
     struct load charged; /* to its namespace */
 
     /* The UIDs of the pods that must go before its hold can be bound. They end with the hold. */
@@ -54,10 +57,11 @@ struct node {
     int64_t most_free;    /* MiB on one card */
     struct booking *bookings;
     struct host host_used;
-    int64_t device_ids_used;
+    int64_t device_ids_used, tallies_used;
     bool agent_unready;  /* it has agent pods, and none is ready */
     int64_t agent_until; /* when the agent's Lease runs out; FOREVER if there is none */
     uint64_t gained;     /* the ledger's `gains` when this node last gained room */
+    uint32_t number;     /* small, and not used again for another */
     uint32_t epoch, lease_epoch;
     bool exists;
     UT_hash_handle hh;
@@ -71,6 +75,7 @@ struct ledger {
     struct mix mix;
     struct memo memo;
     uint64_t gains, quota_lifted;
+    uint32_t nodes_made;
 
     /* Raise one when a list starts; its sweep then drops what the list did not show. */
     uint32_t node_epoch, pod_epoch, lease_epoch, rule_epoch[N_RULE_KINDS];
@@ -114,6 +119,17 @@ static inline struct host node_spare(const struct node *node)
     struct host all = node->offer.host, used = node->host_used;
     return (struct host){all.cpu ? all.cpu - used.cpu : INT64_C(1) << 56,
                          all.memory ? all.memory - used.memory : INT64_C(1) << 56};
+}
+
+/* Notes that the pod fits on none of these nodes, of which some may be NULL. */
+void ledger_refuse(const struct ledger *ledger, struct entry *entry, struct node *const *nodes,
+                   size_t n_nodes);
+
+/* Whether a refused pod's selectors, affinity, tolerations, processors and memory allowed it. */
+static inline bool entry_may_run_on(const struct entry *entry, const struct node *node)
+{
+    return node->number / 64 < entry->n_allowed_words &&
+           entry->allowed[node->number / 64] >> node->number % 64 & 1;
 }
 
 struct booking *entry_booking_on(const struct entry *entry, const struct node *node);

@@ -6,11 +6,24 @@
 #define NODE_CORDON "hami.io/device-cordon"
 #define NODE_AGENT "kerf.io/agent"
 #define NODE_OUTSIDE "kerf.io/outside-memory"
+#define NODE_IDLE "kerf.io/idle-cards"
+#define NODE_INTEL "kerf.io/intel-cards"
+#define NODE_RELEASE "kerf.io/release-cards"
+
+#define NODE_PARTITIONING "nos.nebuly.com/gpu-partitioning" /* a label */
+#define NODE_SLICES "kerf.io/slices"
+#define NODE_PLAN_SLICES "kerf.io/spec-slices"
+#define NODE_PLAN "nos.nebuly.com/spec-partitioning-plan"
+#define NODE_PLAN_APPLIED "nos.nebuly.com/status-partitioning-plan"
+#define NODE_PLAN_COUNTS "nos.nebuly.com/spec-gpu-" /* and INDEX-PROFILE */
+#define NODE_PLAN_FAILED "kerf.io/failed-plan"
 
 #define POD_BOOKING "hami.io/vgpu-devices-allocated"
 #define POD_BOOKING_NODE "hami.io/vgpu-node"
 #define POD_BOOKING_TIME "hami.io/vgpu-time"
 #define POD_BOOKING_REST "hami.io/vgpu-devices-to-allocate"
+#define POD_UNITS "kerf.io/devices-allocated"
+#define POD_LOAN "kerf.io/loan"
 #define POD_TYPES "nvidia.com/use-gputype"
 #define POD_RETRY "kerf.io/retry"
 
@@ -18,6 +31,13 @@
 #define AGENT_LEASE_PREFIX "kerf-agent-"
 
 #define MODE_SHARED "hami-core"
+
+#define NVIDIA_PREFIX "nvidia.com/"
+#define MIG_PREFIX NVIDIA_PREFIX "mig-"
+#define MPS_PREFIX NVIDIA_PREFIX "gpu-"
+#define INTEL_CARDS "gpu.intel.com/i915"
+#define INTEL_CORES "gpu.intel.com/millicores"
+#define INTEL_MEMORY "gpu.intel.com/memory.max"
 
 /* A field selector for the pods that can hold anything. */
 #define LIVE_PODS "status.phase!=Succeeded,status.phase!=Failed"

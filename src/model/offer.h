@@ -1,15 +1,27 @@
 /* The little that is kept of a Node object: what it offers. */
 #pragma once
 
-#include "model/card.h"
 #include "model/host.h"
+#include "model/units.h"
+
+/* What a node that is cut into slices has, and is to have. */
+struct cutting {
+    struct layouts layouts, plan;
+    int64_t plan_id; /* 0 if there has been none */
+    enum { PLAN_APPLIED, PLAN_PENDING, PLAN_FAILED } state;
+    struct strings spec_keys; /* nos's annotations of the plan */
+    uint64_t print;           /* of the annotations that all this was read from */
+};
 
 struct offer {
     struct cards cards;
-    uint16_t *links;    /* a score for each pair of cards, or NULL */
-    struct host host;   /* allocatable */
-    int64_t device_ids; /* the allocatable count */
-    bool served;        /* by kerf's agent */
+    struct cards units;
+    struct tallies tallies;
+    struct cutting *cutting; /* NULL on most nodes */
+    uint16_t *links;         /* a score for each pair of cards, or NULL */
+    struct host host;        /* allocatable */
+    int64_t device_ids;      /* the allocatable count */
+    bool served;             /* by kerf's agent */
 };
 
 extern const struct json_shape node_shape[];

@@ -1,22 +1,26 @@
 #include "model/pod.h"
 
 #include "model/names.h"
+#include "model/selector.h"
 
 #define PREFERRED "preferredDuringSchedulingIgnoredDuringExecution"
 
 #define CONTAINER KEEP("name"), KEEP("resources"), KEEP("restartPolicy")
-#define POD(...)                                                                               \
-    SHAPE("metadata", KEEP("name"), KEEP("namespace"), KEEP("uid"), KEEP("resourceVersion"),   \
-          KEEP("labels"), KEEP("deletionTimestamp"),                                           \
-          SHAPE("annotations", KEEP("hami.io/*"), KEEP("nvidia.com/*"))),                      \
-        SHAPE("spec", KEEP("nodeName"), KEEP("resources"), KEEP("overhead"), KEEP("priority"), \
-              KEEP("preemptionPolicy"),                                                        \
-              SHAPE("affinity", SHAPE("*", SHAPE(PREFERRED, KEEP("weight")))),                 \
-              SHAPE("topologySpreadConstraints", KEEP("whenUnsatisfiable")),                   \
-              SHAPE("initContainers", __VA_ARGS__), SHAPE("containers", __VA_ARGS__)),         \
-        SHAPE("status", KEEP("nominatedNodeName"),                                             \
-              SHAPE("conditions", KEEP("type"), KEEP("status")),                               \
-              SHAPE("initContainerStatuses", KEEP("name"),                                     \
+#define POD(...)                                                                                \
+    SHAPE("metadata", KEEP("name"), KEEP("namespace"), KEEP("uid"), KEEP("resourceVersion"),    \
+          KEEP("labels"), KEEP("deletionTimestamp"),                                            \
+          SHAPE("annotations", KEEP("hami.io/*"), KEEP("nvidia.com/*"), KEEP("kerf.io/*"),      \
+                KEEP("koordinator.sh/*"), KEEP("kubernetes.io/config.hash")),                   \
+          SHAPE("ownerReferences", KEEP("kind"), KEEP("name"))),                                \
+        SHAPE("spec", KEEP("nodeName"), KEEP("resources"), KEEP("overhead"), KEEP("priority"),  \
+              KEEP("preemptionPolicy"),                                                         \
+              SHAPE("affinity", SHAPE("*", SHAPE(PREFERRED, KEEP("weight")))),                  \
+              SHAPE("topologySpreadConstraints", KEEP("whenUnsatisfiable")),                    \
+              SHAPE("initContainers", __VA_ARGS__), SHAPE("containers", __VA_ARGS__)),          \
+        SHAPE("status", KEEP("nominatedNodeName"), KEEP("phase"), KEEP("qosClass"),             \
+              KEEP("startTime"), SHAPE("containerStatuses", KEEP("name"), KEEP("containerID")), \
+              SHAPE("conditions", KEEP("type"), KEEP("status")),                                \
+              SHAPE("initContainerStatuses", KEEP("name"), KEEP("containerID"),                 \
                     SHAPE("state", SHAPE("terminated", KEEP("exitCode")))))
 
 const struct json_shape pod_shape[] = {POD(CONTAINER), {0}};
@@ -78,9 +82,40 @@ static int read_requests(struct pod *pod, const json_t *object, const struct set
     return result;
 }
 
+static void free_requests(struct request **requests, size_t *count)
+{
+    for (size_t i = 0; i < *count; i++) {
+        free((*requests)[i].container);
+        free((*requests)[i].resource);
+    }
+    free(MOVE(*requests));
+    *count = 0;
+}
+
+static int read_units(struct pod *pod, const json_t *spec, struct error *err)
+{
+    for (struct container_walk walk = {.spec = spec};
+         container_next(&walk) && walk.position < 1024;)
+        if (units_read_requests(&walk, &pod->units, &pod->n_units, err) < 0)
+            return -1;
+    if (!pod->n_requests)
+        return 0;
+    /* Beside a share, plain Intel cards are left to kube-scheduler's count and kubelet's choice. */
+    int result = 0;
+    for (const struct request *unit = pod->units; unit && unit < pod->units + pod->n_units; unit++)
+        if (resource_profile(unit->resource) || unit->cores || unit->memory)
+            result = error_set(err,
+                               "container %.63s asks for %.100s, and the pod for a share of a card "
+                               "too; a pod can have only one of them",
+                               unit->container, unit->resource);
+    free_requests(&pod->units, &pod->n_units);
+    return result;
+}
+
 static int read_booking(struct pod *pod, const json_t *annotations, struct error *err)
 {
-    const char *text = json_text_at(annotations, POD_BOOKING);
+    const char *key = pod->n_units ? POD_UNITS : POD_BOOKING;
+    const char *text = json_text_at(annotations, key);
     const char *node = json_text_at(annotations, POD_BOOKING_NODE);
     if (!text)
         return 0;
@@ -88,10 +123,14 @@ static int read_booking(struct pod *pod, const json_t *annotations, struct error
         return error_set(err, POD_BOOKING_NODE ": names %.64s, but the pod is on %s", node,
                          pod->node);
     if (grants_decode(&pod->grants, text, err) < 0)
-        return error_wrap(err, POD_BOOKING);
+        return error_wrap(err, "%s", key);
+    pod->loan = json_at(annotations, POD_LOAN);
+    for (size_t i = 0; pod->loan && i < pod->n_requests; i++)
+        pod->requests[i].priority = INT32_MAX; /* it gives way to everyone */
     /* Grants that match no container still count against their cards, which is the safe side. */
-    if (!grants_match(&pod->grants, pod->requests, pod->n_requests))
-        return error_set(err, POD_BOOKING ": does not match what the containers ask for");
+    if (!grants_match(&pod->grants, pod->n_units ? pod->units : pod->requests,
+                      pod->n_units + pod->n_requests))
+        return error_set(err, "%s: does not match what the containers ask for", key);
     return 0;
 }
 
@@ -119,17 +158,6 @@ static void read_scheduling(struct pod *pod, const json_t *spec)
             streq(json_text_at(constraint, "whenUnsatisfiable"), "ScheduleAnyway");
 }
 
-static char *join_labels(json_t *labels)
-{
-    AUTO(buf) text = {0};
-    const char *key;
-    json_t *value;
-    json_object_foreach (labels, key, value)
-        if (json_is_string(value))
-            buf_printf(&text, ",%s=%s", key, json_string_value(value));
-    return text.length ? xstrdup(text.data) : NULL;
-}
-
 static char *name_at(const json_t *object, const char *part, const char *key)
 {
     const char *text = json_text_at(object, part, key);
@@ -151,15 +179,21 @@ struct pod *pod_read(const json_t *object, const struct settings *settings)
     pod->is_agent = streq(json_text_at(labels, "app.kubernetes.io/name"), "kerf") &&
                     streq(json_text_at(labels, "app.kubernetes.io/component"), "agent");
     pod->leaving = json_text_at(object, "metadata", "deletionTimestamp");
+    pod->classes = classes_read(object);
+    for_each_json (owner, json_at(object, "metadata", "ownerReferences"))
+        pod->is_daemon |= streq(json_text_at(owner, "kind"), "DaemonSet") ||
+                          streq(json_text_at(owner, "kind"), "Node");
+    tallies_of_pod(&pod->tallies, json_at(object, "spec"), settings);
     read_status(pod, object);
     read_scheduling(pod, json_at(object, "spec"));
 
     struct error err;
     const json_t *annotations = json_at(object, "metadata", "annotations");
     bool faulty = read_requests(pod, object, settings, &err) < 0;
-    if (pod->n_requests && pod->node) {
+    faulty |= read_units(pod, json_at(object, "spec"), &err) < 0;
+    if ((pod->n_requests || pod->n_units) && pod->node) {
         faulty |= read_booking(pod, annotations, &err) < 0;
-        pod->labels = join_labels(labels);
+        pod->labels = labels_join(labels);
     } else if (!pod->node) {
         pod->nominated = name_at(object, "status", "nominatedNodeName");
         pod->wishes = NEW(wishes);
@@ -173,13 +207,13 @@ void pod_free(struct pod *pod)
 {
     if (!pod)
         return;
-    for (size_t i = 0; i < pod->n_requests; i++)
-        free(pod->requests[i].container);
+    free_requests(&pod->requests, &pod->n_requests);
+    free_requests(&pod->units, &pod->n_units);
+    tallies_done(&pod->tallies);
     if (pod->wishes)
         wishes_done(pod->wishes);
     grants_done(&pod->grants);
     free(pod->wishes);
-    free(pod->requests);
     free(pod->uid);
     free(pod->namespace);
     free(pod->name);

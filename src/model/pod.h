@@ -1,8 +1,9 @@
 /* The little that is kept of a Pod object. */
 #pragma once
 
-#include "model/grant.h"
+#include "model/classes.h"
 #include "model/host.h"
+#include "model/units.h"
 #include "model/wishes.h"
 
 struct pod {
@@ -11,6 +12,9 @@ struct pod {
 
     struct request *requests; /* of the containers that ask for cards, in kubelet's order */
     size_t n_requests;
+    struct request *units; /* likewise for units. A pod books those or shares, never both */
+    size_t n_units;
+    struct tallies tallies;
     struct wishes *wishes; /* only until it is bound */
     struct grants grants;  /* only once it is bound */
 
@@ -23,6 +27,9 @@ struct pod {
     int32_t priority;
     int32_t device_ids; /* how many kubelet sets aside for it */
     uint16_t n_containers;
+    struct classes classes;
+    bool loan;          /* it is bound to cards whose compute others have booked */
+    bool is_daemon;     /* a DaemonSet or its Node owns it */
     bool started;       /* its ordinary init containers have all succeeded */
     bool ready;         /* the condition Ready */
     bool unschedulable; /* a scheduler has tried it and failed */
@@ -38,3 +45,9 @@ extern const struct json_shape pod_shape[], pod_shape_with_env[];
 /* NULL only for an object whose UID, namespace or name is missing or malformed. */
 struct pod *pod_read(const json_t *object, const struct settings *settings);
 void pod_free(struct pod *pod);
+
+/* Whether placing it is more than a choice of node. */
+static inline bool pod_needs_devices(const struct pod *pod)
+{
+    return pod->n_requests || pod->n_units || pod->tallies.count;
+}

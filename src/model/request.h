@@ -17,6 +17,7 @@ enum container_kind {
 
 struct request {
     char *container;
+    char *resource;    /* NULL for a share; else the kind of unit */
     uint16_t position; /* among the pod's containers, init containers first */
     uint8_t kind;
     bool unlimited; /* CUDA_DISABLE_CONTROL is set */

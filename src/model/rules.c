@@ -21,33 +21,6 @@ static int64_t read_limit(const json_t *object, const char *resource, int64_t fa
     return max64(milli, 0) / 1000 * factor;
 }
 
-static struct label_test *add_test(struct rule *rule, const char *key)
-{
-    struct label_test *test = APPEND(rule->tests, rule->n_tests);
-    test->key = xstrdup(key ? key : "");
-    return test;
-}
-
-static void add_value(struct label_test *test, const json_t *value)
-{
-    strings_add(&test->values, json_is_string(value) ? json_string_value(value) : "");
-}
-
-static void read_selector(struct rule *rule, const json_t *selector)
-{
-    const char *key;
-    json_t *value;
-    json_object_foreach (json_at(selector, "matchLabels"), key, value)
-        add_value(add_test(rule, key), value);
-    for_each_json (expression, json_at(selector, "matchExpressions")) {
-        const char *relation = json_text_at(expression, "operator");
-        struct label_test *test = add_test(rule, json_text_at(expression, "key"));
-        test->negated = streq(relation, "NotIn") || streq(relation, "DoesNotExist");
-        for_each_json (item, json_at(expression, "values"))
-            add_value(test, item);
-    }
-}
-
 struct rule *rule_read(enum rule_kind kind, const json_t *object, const struct settings *settings)
 {
     const char *name = json_text_at(object, "metadata", "name");
@@ -65,7 +38,7 @@ struct rule *rule_read(enum rule_kind kind, const json_t *object, const struct s
                           .name = xstrdup(name),
                           .limit = limit,
                           .disruptions = json_int_at(object, "status", "disruptionsAllowed")};
-    read_selector(rule, selector);
+    selector_read(&rule->selector, selector);
     return rule;
 }
 
@@ -73,25 +46,7 @@ void rule_free(struct rule *rule)
 {
     if (!rule)
         return;
-    for (size_t i = 0; i < rule->n_tests; i++) {
-        free(rule->tests[i].key);
-        strings_done(&rule->tests[i].values);
-    }
-    free(rule->tests);
+    selector_done(&rule->selector);
     free(rule->name);
     free(rule);
-}
-
-bool rule_selects(const struct rule *budget, const char *labels)
-{
-    for (size_t i = 0; i < budget->n_tests; i++) {
-        const struct label_test *test = &budget->tests[i];
-        AUTO_FREE char *start = xprintf(",%s=", test->key);
-        const char *found = labels ? strstr(labels, start) : NULL;
-        const char *rest = found ? found + strlen(start) : "";
-        AUTO_FREE char *value = xstrndup(rest, strcspn(rest, ","));
-        if ((found && (!test->values.count || strings_has(&test->values, value))) == test->negated)
-            return false;
-    }
-    return true;
 }

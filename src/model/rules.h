@@ -2,15 +2,9 @@
 #pragma once
 
 #include "model/grant.h"
+#include "model/selector.h"
 
 enum rule_kind { RULE_QUOTA, RULE_BUDGET, N_RULE_KINDS };
-
-/* One of the conditions of a label selector. */
-struct label_test {
-    char *key;
-    struct strings values; /* none if only the key must exist */
-    bool negated;
-};
 
 struct rule {
     enum rule_kind kind;
@@ -18,9 +12,8 @@ struct rule {
 
     struct load limit; /* a quota's; UNLIMITED in what it does not name */
 
-    struct label_test *tests; /* a budget's selector */
-    size_t n_tests;
-    int64_t disruptions; /* that a budget allows now */
+    struct selector selector; /* a budget's */
+    int64_t disruptions;      /* that a budget allows now */
 
     uint32_t epoch;
     struct rule *next;
@@ -31,6 +24,3 @@ extern const struct json_shape rule_shape[];
 /* NULL for an object that says nothing about cards or pods. */
 struct rule *rule_read(enum rule_kind kind, const json_t *object, const struct settings *settings);
 void rule_free(struct rule *rule);
-
-/* `labels` is in the form that struct pod keeps. */
-bool rule_selects(const struct rule *budget, const char *labels);

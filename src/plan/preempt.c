@@ -71,7 +71,7 @@ static bool within_budgets(const struct trial *trial)
                  t++)
                 disruptions += t->taken && !t->free_to_take &&
                                streq(pod_of(t)->namespace, space->name) &&
-                               rule_selects(rule, pod_of(t)->labels);
+                               selector_matches(&rule->selector, pod_of(t)->labels);
             if (disruptions && disruptions > rule->disruptions)
                 return false;
         }

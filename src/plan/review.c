@@ -2,26 +2,12 @@
 
 #include <inttypes.h>
 
+#include "base/patch.h"
 #include "model/names.h"
 #include "model/request.h"
 #include "model/wishes.h"
 
 #define VISIBLE_DEVICES "NVIDIA_VISIBLE_DEVICES"
-
-/* Takes `value`. Without one the key is removed. */
-static void edit(json_t *patch, const char *parent, const char *key, json_t *value)
-{
-    AUTO(buf) path = {0};
-    buf_printf(&path, "%s/", parent);
-    for (; *key; key++) {
-        if (*key == '/' || *key == '~')
-            buf_add(&path, *key == '/' ? "~1" : "~0", 2);
-        else
-            buf_add(&path, key, 1);
-    }
-    json_array_append_new(patch, json_pack("{ss ss so*}", "op", value ? "add" : "remove", "path",
-                                           path.data, "value", value));
-}
 
 /* A pod made from a copy of a running one brings its booking along. */
 static void remove_booking(const json_t *pod, json_t *patch)
@@ -30,7 +16,7 @@ static void remove_booking(const json_t *pod, json_t *patch)
                                        POD_BOOKING_REST};
     for (size_t i = 0; i < LENGTH(keys); i++)
         if (json_at(pod, "metadata", "annotations", keys[i]))
-            edit(patch, "/metadata/annotations", keys[i], NULL);
+            patch_set(patch, "/metadata/annotations", keys[i], NULL);
 }
 
 /* Leaves the choice of cards to the agent, whatever the image or the spec says. */
@@ -45,7 +31,7 @@ static void hide_cards(const struct container_walk *walk, bool has_cards, json_t
     if (!has_cards)
         json_array_append_new(env, json_pack("{ss ss}", "name", VISIBLE_DEVICES, "value", "none"));
     if (old ? !json_equal(old, env) : json_array_size(env))
-        edit(patch, path, "env", json_incref(env));
+        patch_set(patch, path, "env", json_incref(env));
 }
 
 /* A percentage counts as no memory here, since its size depends on the card. */
@@ -80,7 +66,8 @@ static int review_container(const struct container_walk *walk, const struct sett
     AUTO_FREE char *limits = xprintf("/spec/%s/%zu/resources/limits", walk->list, walk->index);
     for (int i = 0; i < N_RESOURCES; i++)
         if (full.present[i] && !given.present[i] && json_at(walk->container, "resources", "limits"))
-            edit(patch, limits, settings->resources[i], json_sprintf("%" PRId64, full.value[i]));
+            patch_set(patch, limits, settings->resources[i],
+                      json_sprintf("%" PRId64, full.value[i]));
     if (amounts_check_count(&full, walk->name, settings, err) < 0)
         return -1;
     if (hide || full.value[RESOURCE_COUNT])
@@ -123,9 +110,9 @@ static int take_pod(const json_t *pod, const struct settings *settings, json_t *
     if (wishes_read(&wishes, json_at(pod, "metadata", "annotations"), settings, err) < 0)
         return -1;
     if (!streq(json_text_at(spec, "schedulerName"), settings->scheduler_name))
-        edit(patch, "/spec", "schedulerName", json_string(settings->scheduler_name));
+        patch_set(patch, "/spec", "schedulerName", json_string(settings->scheduler_name));
     if (*settings->runtime_class && !json_text_at(spec, "runtimeClassName"))
-        edit(patch, "/spec", "runtimeClassName", json_string(settings->runtime_class));
+        patch_set(patch, "/spec", "runtimeClassName", json_string(settings->runtime_class));
     return 0;
 }
 

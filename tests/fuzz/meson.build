@@ -1,14 +1,6 @@
-foreach name : [
-  'dump',
-  'grpc',
-  'json',
-  'objects',
-  'tables',
-  'text',
-  'usage',
-  'yaml',
-]
-  executable('fuzz_' + name, 'fuzz_' + name + '.c', dependencies: kerf_core,
+foreach source : run_command('sh', '-c', 'cd "$0" && ls fuzz_*.c | grep -vx fuzz_limits.c',
+                             meson.current_source_dir(), check: true).stdout().split()
+  executable(source.split('.')[0], source, dependencies: kerf_core,
     c_args: '-fsanitize=fuzzer', link_args: '-fsanitize=fuzzer')
 endforeach
 

@@ -148,7 +148,7 @@ TEST(budgets_select_pods_by_their_labels)
         AUTO_JSON *object =
             test_json("{'metadata':{'name':'b'},'spec':{'selector':{%s}}}", cases[i].selector);
         struct rule *rule = rule_read(RULE_BUDGET, object, test_settings());
-        assert_int_equal(rule_selects(rule, ",app=web,tier=a"), cases[i].selects);
+        assert_int_equal(selector_matches(&rule->selector, ",app=web,tier=a"), cases[i].selects);
         rule_free(rule);
     }
 }

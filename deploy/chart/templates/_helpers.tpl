@@ -14,9 +14,13 @@ app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
 
 {{/* The settings file: the `settings` value, with runtimeClassName folded in. */}}
 {{- define "kerf.settings" -}}
-{{- $base := dict "nvidia" (dict) }}
-{{- with .Values.runtimeClassName }}
-{{- $_ := set $base.nvidia "runtimeClassName" . }}
+{{- $section := "nvidia" }}
+{{- range $key, $_ := .Values.settings }}
+{{- if eq (lower $key) "nvidia" }}{{ $section = $key }}{{ end }}
+{{- end }}
+{{- $base := dict $section (dict) }}
+{{- if and .Values.runtimeClassName (not (include "kerf.setting" (list . "runtimeClassName"))) }}
+{{- $_ := set $base $section (dict "runtimeClassName" .Values.runtimeClassName) }}
 {{- end }}
 {{- mergeOverwrite $base (deepCopy .Values.settings) | toYaml }}
 {{- end }}
@@ -82,16 +86,69 @@ securityContext:
   capabilities: {drop: [ALL]}
 {{- end }}
 
-{{/* A CEL expression: does any container of the pod name one of kerf's resources? */}}
+{{/* Takes (list $ KEY), and gives that setting. Like kerf itself, it matches keys in any case. */}}
+{{- define "kerf.setting" -}}
+{{- range $section, $keys := (first .).Values.settings }}
+{{- if eq (lower $section) "nvidia" }}
+{{- range $key, $value := $keys }}
+{{- if and (eq (lower $key) (lower (last $))) (not (kindIs "invalid" $value)) }}
+{{- toString $value | trim }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* A CEL expression: does the pod ask for anything that kerf must see to? */}}
 {{- define "kerf.asksForGPU" -}}
-{{- $nvidia := .Values.settings.nvidia | default dict }}
-{{- $names := list
-  ($nvidia.resourceCountName | default "nvidia.com/gpu")
-  ($nvidia.resourceMemoryName | default "nvidia.com/gpumem")
-  ($nvidia.resourceMemoryPercentageName | default "nvidia.com/gpumem-percentage")
-  ($nvidia.resourceCoreName | default "nvidia.com/gpucores")
-  ($nvidia.resourcePriorityName | default "nvidia.com/priority") -}}
-(object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
+{{- $names := list }}
+{{- range $key, $usual := dict "Count" "gpu" "Memory" "gpumem" "MemoryPercentage" "gpumem-percentage" "Core" "gpucores" "Priority" "priority" }}
+{{- $given := include "kerf.setting" (list $ (print "resource" $key "Name")) }}
+{{- $names = append $names ($given | default (print "nvidia.com/" $usual)) }}
+{{- end -}}
+((object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
   {{ toJson $names }}.exists(name,
     name in c.?resources.?limits.orValue({}) || name in c.?resources.?requests.orValue({})))
+{{- range include "kerf.features" (list . "pods") | fromYamlArray }} ||
+  {{ . }}
+{{- end }})
+{{- end }}
+
+{{/* Takes a regular expression, and gives CEL: does a container's limit name such a resource? */}}
+{{- define "kerf.limitsMatch" -}}
+(object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c, c.?resources.?limits.orValue({}).exists(name, name.matches('{{ . }}')))
+{{- end }}
+
+{{/*
+Takes (list $ SLOT), and gives the list items that the enabled features have for that slot. Each
+feature answers in the template "kerf.NAME" of its own file. The slots are COMPONENT.ClusterRole,
+.Role, .args, .env, .volumes and .mounts; mutating and validating, for webhooks; and pods, for CEL
+expressions that send a new pod to the webhook that must not be missed.
+*/}}
+{{- define "kerf.features" -}}
+{{- range $name := list "slices" "lending" "fabric" "intel" }}
+{{- if (index (first $).Values $name).enabled }}
+{{- with include (print "kerf." $name) $ | trim }}
+{{ . }}
+{{- end }}
+{{- else if hasSuffix ".args" (last $) }}
+- --without={{ $name }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/*
+Takes (list $ CRD), and renders that CustomResourceDefinition unless something else has installed
+one of its name. It is kept on uninstall, since its objects would go with it.
+*/}}
+{{- define "kerf.crd" -}}
+{{- $crd := last . }}
+{{- $found := lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" $crd.metadata.name }}
+{{- $release := (first .).Release }}
+{{- $owner := list (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $found)
+  (dig "metadata" "annotations" "meta.helm.sh/release-namespace" "" $found) }}
+{{- if or (not $found) (deepEqual $owner (list $release.Name $release.Namespace)) }}
+---
+{{ dict "metadata" (dict "annotations" (dict "helm.sh/resource-policy" "keep")) | merge $crd | toYaml }}
+{{- end }}
 {{- end }}

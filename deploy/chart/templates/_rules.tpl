@@ -8,7 +8,7 @@
 - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
 - apiGroups: [admissionregistration.k8s.io]
-  resources: [mutatingwebhookconfigurations]
+  resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
   resourceNames: [kerf]
   verbs: [list, watch, patch]
 {{- end }}

@@ -1,5 +1,4 @@
 {{- $agent := list . "agent" }}
-{{- $cdi := contains "cdi-" (toJson (.Values.settings.nvidia | default dict).deviceListStrategy) }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -28,12 +27,11 @@ spec:
           hostPath: {path: {{ quote .Values.stateDir }}, type: DirectoryOrCreate}
         - name: driver
           hostPath: {path: {{ quote .Values.driverRoot }}, type: DirectoryOrCreate}
-        {{- if $cdi }}
         - name: cdi
           hostPath: {path: {{ quote .Values.cdi.dir }}, type: DirectoryOrCreate}
         - name: cdi-static
           hostPath: {path: {{ quote .Values.cdi.staticDir }}, type: DirectoryOrCreate}
-        {{- end }}
+        {{- include "kerf.features" (list $ "agent.volumes") | nindent 8 }}
       # NVML reports the host's process ids.
       hostPID: true
       {{- with .Values.runtimeClassName }}
@@ -48,6 +46,7 @@ spec:
             - --state-dir={{ .Values.stateDir }}
             - --driver-root={{ .Values.driverRoot }}
             - --driver-mount=/driver-root
+            {{- include "kerf.features" (list $ "agent.args") | nindent 12 }}
             {{- range .Values.agent.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -59,6 +58,7 @@ spec:
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
             {{- end }}
+            {{- include "kerf.features" (list $ "agent.env") | nindent 12 }}
             {{- range .Values.agent.extraEnv }}
             - {{ toJson . }}
             {{- end }}
@@ -76,7 +76,6 @@ spec:
             - {name: state, mountPath: {{ quote .Values.stateDir }}}
             # The GPU Operator can mount its driver after the agent has started.
             - {name: driver, mountPath: /driver-root, readOnly: true, mountPropagation: HostToContainer}
-            {{- if $cdi }}
             - {name: cdi, mountPath: /var/run/cdi}
             - {name: cdi-static, mountPath: /etc/cdi, readOnly: true}
-            {{- end }}
+            {{- include "kerf.features" (list $ "agent.mounts") | nindent 12 }}

@@ -22,6 +22,7 @@ spec:
       {{- include "kerf.podSpec" $control | nindent 6 }}
         - name: scheduler-config
           emptyDir: {}
+        {{- include "kerf.features" (list $ "control.volumes") | nindent 8 }}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -54,10 +55,15 @@ spec:
             {{- with .Values.webhook.certificateLifetime }}
             - --certificate-lifetime={{ int64 . }}
             {{- end }}
+            {{- include "kerf.features" (list $ "control.args") | nindent 12 }}
             {{- range .Values.control.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          env: {{ toJson .Values.control.extraEnv }}
+          env:
+            {{- include "kerf.features" (list $ "control.env") | nindent 12 }}
+            {{- range .Values.control.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
           ports:
             - {name: webhook, containerPort: 9443}
             - {name: metrics, containerPort: 9395}
@@ -68,6 +74,7 @@ spec:
           {{- include "kerf.probes" . | nindent 10 }}
           {{- include "kerf.unprivileged" . | nindent 10 }}
           {{- include "kerf.container" $control | nindent 10 }}
+            {{- include "kerf.features" (list $ "control.mounts") | nindent 12 }}
         - name: kube-scheduler
           image: {{ .Values.kubeScheduler.image | default (print "registry.k8s.io/kube-scheduler:" $version) }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}

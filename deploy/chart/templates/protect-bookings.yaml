@@ -20,7 +20,7 @@ spec:
       expression: {{ printf "!(request.userInfo.username in %s)" (toJson .) | quote }}
   {{- end }}
   validations:
-    {{- range list "hami.io/vgpu-devices-allocated" "hami.io/vgpu-node" }}
+    {{- range list "hami.io/vgpu-devices-allocated" "hami.io/vgpu-node" "kerf.io/devices-allocated" "kerf.io/loan" }}
     - expression: >-
         object.metadata.?annotations[?'{{ . }}'] ==
         (oldObject == null ? optional.none() : oldObject.metadata.?annotations[?'{{ . }}'])

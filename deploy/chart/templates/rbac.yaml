@@ -39,6 +39,7 @@ metadata:
     {{- include "kerf.labels" (list $ $component) | nindent 4 }}
 rules:
   {{- include (print "kerf.rules." $component "." $kind) $ | trim | nindent 2 }}
+  {{- include "kerf.features" (list $ (print $component "." $kind)) | nindent 2 }}
 {{- include "kerf.binding" (list $ $component $kind $name $name) }}
 {{- end }}
 {{- end }}

@@ -45,7 +45,7 @@ webhooks:
       - name: asks-for-gpu
         expression: {{ include "kerf.asksForGPU" . | quote }}
     {{- include "kerf.webhook" (list . (list)) | nindent 4 }}
-  {{- if (.Values.settings.nvidia | default dict).overwriteEnv }}
+  {{- if has (include "kerf.setting" (list . "overwriteEnv") | lower) (list "true" "yes" "on" "t" "1") }}
   # Hides the cards from all other pods, which must still start with kerf down.
   - name: other-pods.kerf.io
     failurePolicy: Ignore
@@ -55,3 +55,15 @@ webhooks:
     {{- $exempt := append .Values.webhook.exemptNamespaces .Release.Namespace | uniq }}
     {{- include "kerf.webhook" (list . $exempt) | nindent 4 }}
   {{- end }}
+  {{- include "kerf.features" (list . "mutating") | nindent 2 }}
+{{- with include "kerf.features" (list . "validating") }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: kerf
+  labels:
+    {{- include "kerf.labels" (list $ "control") | nindent 4 }}
+webhooks:
+  {{- . | nindent 2 }}
+{{- end }}

@@ -1,0 +1,2 @@
+{{- define "kerf.fabric" }}
+{{- end }}

@@ -1,0 +1,2 @@
+{{- define "kerf.intel" }}
+{{- end }}

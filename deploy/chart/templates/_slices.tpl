@@ -1,0 +1,2 @@
+{{- define "kerf.slices" }}
+{{- end }}

@@ -1,0 +1,8 @@
+#include "agent/parts.h"
+
+static void *start(struct agent *agent, UNUSED struct error *err)
+{
+    return agent;
+}
+
+const struct agent_part fabric_agent_part = {.name = "fabric", .start = start};
