@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "agent/checkpoint.h"
-#include "agent/lookup.h"
 #include "agent/parts.h"
 #include "agent/store.h"
 #include "agent/usage.h"
@@ -37,8 +36,13 @@ void agent_update_lease(struct agent *agent)
     if (!agent->plugin || !uid)
         return;
     lease_set_owner(agent->lease, agent->options.node, uid);
-    lease_set(agent->lease, plugin_is_linked(agent->plugin) && !*agent->kubelet_trouble.text &&
+    lease_set(agent->lease, plugin_is_linked(agent->plugin) && !*agent->kubelet.trouble.text &&
                                 !agent->stopping_since);
+}
+
+static void kubelet_changed(void *agent)
+{
+    agent_update_lease(agent);
 }
 
 static bool another_serves(const struct agent *agent)
@@ -62,6 +66,8 @@ static void take_over(void *arg)
 {
     struct agent *agent = arg;
     bool blind = *agent->gpus.no_driver.text;
+    if (agent->gpus.counted)
+        lookup_start(&agent->kubelet);
     if (!agent->in_charge && (agent->gpus.surveyed || blind) && agent->node.object &&
         flock(agent->lock, LOCK_EX | LOCK_NB) == 0) {
         agent->in_charge = true;
@@ -76,8 +82,7 @@ static void take_over(void *arg)
     }
     log_info("serving node %s", agent->options.node);
     mark_blind(agent, false);
-    agent->plugin = plugin_start(agent->plugin_dir, "nvidia-gpu.sock",
-                                 agent->settings.resources[RESOURCE_COUNT], &sharing_kind, agent);
+    sharing_start(agent);
     usage_start(agent);
     inventory_update(agent);
     agent_update_lease(agent);
@@ -90,8 +95,8 @@ static const char *not_ready(void *arg)
         return "stopping";
     if (!agent->node.object)
         return "waiting for the Node";
-    if (*agent->kubelet_trouble.text && (agent->plugin || agent->gpus.surveyed))
-        return agent->kubelet_trouble.text;
+    if (*agent->kubelet.trouble.text && (agent->plugin || agent->gpus.surveyed))
+        return agent->kubelet.trouble.text;
     if (agent->plugin)
         return !plugin_is_linked(agent->plugin) ? "waiting for kubelet"
                : agent->published               ? NULL
@@ -110,9 +115,9 @@ static void write_metrics(void *arg, struct buf *out)
     metric_single(out, "kerf_agent_serving", "1 while kubelet is connected to this agent.",
                   plugin_is_linked(agent->plugin));
     metric_single(out, "kerf_grants_total", "Containers given their cards.",
-                  (double)agent->granted);
+                  (double)agent->kubelet.granted);
     metric_single(out, "kerf_grant_failures_total", "Calls of kubelet that were refused.",
-                  (double)agent->refused);
+                  (double)agent->kubelet.refused);
     metric_family(out, "kerf_card_healthy", "gauge", "1 for a healthy card, else 0.");
     for (size_t i = 0; i < agent->cards.count; i++)
         metric_sample(
@@ -188,8 +193,15 @@ int agent_run(const struct agent_options *options, struct error *err)
     agent->lease = lease_new(&agent->kube, options->namespace, lease_name, options->node);
     agent->standby = timer_new(take_over, agent);
     agent->drain = timer_new(drain, agent);
+    agent->kubelet = (struct kubelet){.kube = &agent->kube,
+                                      .settings = &agent->settings,
+                                      .node_name = options->node,
+                                      .node = &agent->node,
+                                      .dir = options->kubelet_dir,
+                                      .ca = options->kubelet_ca,
+                                      .changed = kubelet_changed,
+                                      .arg = agent};
     inventory_start(agent);
-    lookup_start(agent);
     if (agent_parts_start(agent, err) < 0)
         return -1;
     take_over(agent);

@@ -4,7 +4,7 @@
  *   agent.c       start-up, hand-over between two agents, readiness, the stop
  *   inventory.c   turns the cards into what the Node and kubelet are told; links.c adds to it
  *   residents.c   the node's pods
- *   sharing.c     answers kubelet's calls, with lookup.c to find the caller
+ *   sharing.c     answers kubelet's calls for shares; desk.c and lookup.c find the caller
  *   inject.c      what a container is given; store.c and cdi.c keep the files behind that
  *   usage.c       who uses each card, and how much
  *   parts.c       the features that can be switched off
@@ -13,7 +13,7 @@
 
 #include <uthash.h>
 
-#include "agent/plugin.h"
+#include "agent/desk.h"
 #include "device/gpus.h"
 #include "kube/event.h"
 #include "kube/watch.h"
@@ -61,13 +61,11 @@ struct agent {
 
     struct usage_watch *usage; /* NULL until this agent serves the node */
 
-    struct plugin *plugin;        /* NULL while another agent serves the node */
-    struct error kubelet_trouble; /* why kubelet's pods cannot be read; empty while they can */
-    struct timer *kubelet_check;
-    int kubelet_failures;
+    struct plugin *plugin; /* NULL while another agent serves the node */
+    struct kubelet kubelet;
+    struct desk desk;
     struct lease *lease;
     char *limiter; /* the host's copy of the library */
-    uint64_t granted, refused;
 
     void *parts[N_AGENT_PARTS]; /* their states; NULL for one that is switched off */
     bool in_charge;             /* it holds the lock, though there may be no driver to serve */
@@ -95,4 +93,5 @@ void agent_set_outside(struct agent *agent, const char *uuid, int64_t memory);
 void residents_start(struct agent *agent);
 const struct pod *residents_find(const struct agent *agent, const char *uid);
 
-extern const struct plugin_kind sharing_kind; /* its argument is the agent */
+/* Starts the plugin that sells shares. */
+void sharing_start(struct agent *agent);

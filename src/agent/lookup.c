@@ -5,6 +5,7 @@
 #include "agent/checkpoint.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "kube/event.h"
 #include "model/names.h"
 #include "net/loop.h"
 
@@ -12,7 +13,8 @@
 enum { AMBIGUOUS_MS = 5000 };
 
 struct lookup {
-    struct agent *agent;
+    struct kubelet *kubelet;
+    const char *resource;
     size_t *counts, n_counts;
     struct admission admission;
 
@@ -51,7 +53,10 @@ static void fail(struct lookup *lookup, const char *doing, struct error why)
 static void on_live_pod(void *arg, json_t *object)
 {
     struct lookup *lookup = arg;
-    struct pod *pod = pod_read(object, &lookup->agent->settings);
+    const struct settings *settings = lookup->kubelet->settings;
+    struct pod *pod = pod_read(object, settings);
+    if (pod && !streq(lookup->resource, settings->resources[RESOURCE_COUNT]))
+        admit_narrow(pod, lookup->resource);
     if (pod && pod->n_requests)
         *APPEND(lookup->admission.pods, lookup->admission.n_pods) = pod;
     else
@@ -75,8 +80,8 @@ static void on_live_pods(void *arg, const struct kube_list_end *end)
         return;
     }
     if (found != 1)
-        error_write(&why, "%zu live pods on this node wait for %zu cards; expected one", found,
-                    lookup->counts[0]);
+        error_write(&why, "%zu live pods on this node wait for %zu of %s; expected one", found,
+                    lookup->counts[0], lookup->resource);
     finish(lookup, found == 1 ? &caller : NULL, &why);
 }
 
@@ -88,37 +93,40 @@ static void on_known_pod(void *arg, json_t *object)
         strings_add(&lookup->admission.known, uid);
 }
 
-static void note_kubelet(struct agent *agent, const struct kube_reply *reply)
+static void note_kubelet(struct kubelet *kubelet, const struct kube_reply *reply)
 {
     /* A kubelet that restarts fails a few tries too. */
     enum { TRIES_BEFORE_EVENT = 10 };
-    agent->kubelet_failures = reply->ok ? 0 : agent->kubelet_failures + 1;
-    agent->kubelet_trouble = reply->why;
+    struct subject node = {"Node", NULL, kubelet->node_name,
+                           json_text_at(kubelet->node->object, "metadata", "uid")};
+    kubelet->failures = reply->ok ? 0 : kubelet->failures + 1;
+    kubelet->trouble = reply->why;
     if (!reply->ok) {
         kubelet_by_name ^= !reply->status;
-        error_prepend(&agent->kubelet_trouble, "cannot read kubelet's /pods");
-        timer_set(agent->kubelet_check, backoff_ms(agent->kubelet_failures, 20, 5000));
+        error_prepend(&kubelet->trouble, "cannot read kubelet's /pods");
+        timer_set(kubelet->check, backoff_ms(kubelet->failures, 20, 5000));
     }
-    if (agent->kubelet_failures == TRIES_BEFORE_EVENT)
-        event_raise(&agent->kube, agent_subject(agent), true, "KubeletUnreadable",
+    if (kubelet->failures == TRIES_BEFORE_EVENT)
+        event_raise(kubelet->kube, node, true, "KubeletUnreadable",
                     "no GPU pod is placed here: %s. The agent must reach kubelet's port, and trust "
                     "its certificate (--kubelet-ca)",
-                    agent->kubelet_trouble.text);
-    agent_update_lease(agent);
+                    kubelet->trouble.text);
+    if (kubelet->changed)
+        kubelet->changed(kubelet->arg);
 }
 
 static void on_known_pods(void *arg, const struct kube_list_end *end)
 {
     struct lookup *lookup = arg;
-    note_kubelet(lookup->agent, &end->reply);
+    note_kubelet(lookup->kubelet, &end->reply);
     if (!end->reply.ok) {
         fail(lookup, "asking kubelet for its pods", end->reply.why);
         return;
     }
 
-    AUTO_FREE char *fields = xprintf("spec.nodeName=%s," LIVE_PODS, lookup->agent->options.node);
+    AUTO_FREE char *fields = xprintf("spec.nodeName=%s," LIVE_PODS, lookup->kubelet->node_name);
     struct kube_query query = {"/api/v1/pods", fields, pod_shape_with_env};
-    kube_list(&lookup->agent->kube, &query, on_live_pod, on_live_pods, lookup);
+    kube_list(lookup->kubelet->kube, &query, on_live_pod, on_live_pods, lookup);
 }
 
 static const char *node_address(const json_t *node, const char *type)
@@ -130,86 +138,87 @@ static const char *node_address(const json_t *node, const char *type)
 }
 
 /* The cluster's authority, and kubelet's certificate if it signed that itself. */
-static char *kubelet_authorities(const struct agent *agent, bool *ret_has_own)
+static char *kubelet_authorities(const struct kubelet *kubelet, bool *ret_has_own)
 {
     struct buf pem = {0};
     struct error err;
-    AUTO_FREE char *usual = path_join(agent->options.kubelet_dir, "pki/kubelet.crt");
-    const char *given = agent->options.kubelet_ca;
-    buf_printf(&pem, "%s\n", agent->kube.config.tls.ca ? agent->kube.config.tls.ca : "");
+    AUTO_FREE char *usual = path_join(kubelet->dir, "pki/kubelet.crt");
+    const char *given = kubelet->ca;
+    buf_printf(&pem, "%s\n", kubelet->kube->config.tls.ca ? kubelet->kube->config.tls.ca : "");
     *ret_has_own = file_read(given ? given : usual, 1 << 20, &pem, &err) == 0;
     if (!*ret_has_own && given)
         log_warn("--kubelet-ca: %s", err.text);
     return buf_take(&pem);
 }
 
-static void ask_kubelet(struct agent *agent, json_item_fn *item, kube_list_fn *done, void *arg)
+static void ask_kubelet(struct kubelet *kubelet, json_item_fn *item, kube_list_fn *done, void *arg)
 {
-    const json_t *node = agent->node.object;
+    const json_t *node = kubelet->node->object;
     const char *name = node_address(node, "Hostname"), *ip = node_address(node, "InternalIP");
-    name = name ? name : agent->options.node;
+    name = name ? name : kubelet->node_name;
     int64_t number = json_int_at(node, "status", "daemonEndpoints", "kubeletEndpoint", "Port");
     AUTO_FREE char *port = xprintf("%" PRId64, number ? number : 10250);
     AUTO_FREE char *dialled = host_and_port(ip ? ip : name, port);
     AUTO_FREE char *named = host_and_port(name, port);
     AUTO_FREE char *url = xprintf("https://%s/pods", kubelet_by_name ? named : dialled);
-    struct http_request request = kube_request(&agent->kube, "GET", url);
+    struct http_request request = kube_request(kubelet->kube, "GET", url);
     struct http_tls tls = *request.tls;
     /* Kubelet signs its own for one year, and never renews it. */
-    AUTO_FREE char *authorities = kubelet_authorities(agent, &tls.ignore_dates);
+    AUTO_FREE char *authorities = kubelet_authorities(kubelet, &tls.ignore_dates);
     tls.ca = authorities;
     request.tls = &tls;
     request.connect_to = dialled;
     request.proxy = "";
-    kube_list_from(&agent->kube, request, uid_shape, item, done, arg);
+    kube_list_from(kubelet->kube, request, uid_shape, item, done, arg);
 }
 
-static void skip_pod(UNUSED void *agent, UNUSED json_t *object)
+static void skip_pod(UNUSED void *kubelet, UNUSED json_t *object)
 {
 }
 
-static void on_checked(void *agent, const struct kube_list_end *end)
+static void on_checked(void *kubelet, const struct kube_list_end *end)
 {
-    note_kubelet(agent, &end->reply);
+    note_kubelet(kubelet, &end->reply);
 }
 
 static void check_kubelet(void *arg)
 {
-    struct agent *agent = arg;
-    if (agent->node.object && agent->gpus.counted)
-        ask_kubelet(agent, skip_pod, on_checked, agent);
+    struct kubelet *kubelet = arg;
+    if (kubelet->node->object)
+        ask_kubelet(kubelet, skip_pod, on_checked, kubelet);
     else
-        timer_set(agent->kubelet_check, *agent->gpus.no_driver.text ? 1000 : 20);
+        timer_set(kubelet->check, 20);
 }
 
-void lookup_start(struct agent *agent)
+void lookup_start(struct kubelet *kubelet)
 {
-    error_write(&agent->kubelet_trouble, "waiting for kubelet");
-    agent->kubelet_check = timer_new(check_kubelet, agent);
-    check_kubelet(agent);
+    if (kubelet->check)
+        return;
+    error_write(&kubelet->trouble, "waiting for kubelet");
+    kubelet->check = timer_new(check_kubelet, kubelet);
+    check_kubelet(kubelet);
 }
 
 static void attempt(void *arg)
 {
     struct lookup *lookup = arg;
-    const struct agent *agent = lookup->agent;
+    AUTO_FREE char *folder = path_join(lookup->kubelet->dir, "device-plugins");
     struct error err;
     admission_done(&lookup->admission);
-    if (checkpoint_read(&lookup->admission, agent->plugin_dir,
-                        agent->settings.resources[RESOURCE_COUNT], &err) < 0)
+    if (checkpoint_read(&lookup->admission, folder, lookup->resource, &err) < 0)
         fail(lookup, "reading kubelet's checkpoint", err);
     else
-        ask_kubelet(lookup->agent, on_known_pod, on_known_pods, lookup);
+        ask_kubelet(lookup->kubelet, on_known_pod, on_known_pods, lookup);
 }
 
-void lookup_caller(struct agent *agent, const size_t *counts, size_t n_counts, int64_t patience_ms,
-                   lookup_fn *done, void *arg)
+void lookup_caller(struct kubelet *kubelet, const char *resource, const size_t *counts,
+                   size_t n_counts, int64_t patience_ms, lookup_fn *done, void *arg)
 {
     struct lookup *lookup = NEW(lookup);
-    *lookup = (struct lookup){.agent = agent,
+    *lookup = (struct lookup){.kubelet = kubelet,
+                              .resource = resource,
                               .counts = xcalloc(n_counts, sizeof *counts),
                               .n_counts = n_counts,
-
                               .timer = timer_new(attempt, lookup),
                               .deadline = now_ms() + patience_ms,
                               .done = done,

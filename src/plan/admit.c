@@ -18,6 +18,26 @@ void admission_done(struct admission *admission)
     *admission = (struct admission){0};
 }
 
+void admit_narrow(struct pod *pod, const char *resource)
+{
+    for (size_t i = 0; i < pod->n_requests; i++)
+        free(pod->requests[i].container);
+    pod->n_requests = 0;
+    struct grants kept = {0};
+    for (size_t u = 0, first = 0; u < pod->n_units; first += (size_t)pod->units[u++].count) {
+        struct request unit = pod->units[u];
+        if (!streq(unit.resource, resource))
+            continue;
+        unit.container = xstrdup(unit.container);
+        unit.resource = xstrdup(unit.resource);
+        *APPEND(pod->requests, pod->n_requests) = unit;
+        for (size_t g = first; g < first + (size_t)unit.count && g < pod->grants.count; g++)
+            grants_add(&kept, pod->grants.items[g]);
+    }
+    grants_done(&pod->grants);
+    pod->grants = kept;
+}
+
 /* With no container, whether any of the pod's is served. */
 static bool is_served(const struct admission *admission, const char *uid, const char *container)
 {
@@ -127,12 +147,19 @@ void admit_prefer(const struct admission *admission, const struct caller *caller
         bool settled = grant->position != caller->request->position;
         for (size_t i = 0; i < out->count; i++)
             settled |= names_card(out->items[i], grant->uuid);
-        /* Kubelet may offer an ID that it has checkpointed, and would then hand it out twice. */
+        /*
+         * Kubelet may offer an ID that it has checkpointed, and could then hand it out twice. A
+         * share can do with any other ID, but a unit is the device that its ID names.
+         */
+        const char *best = NULL;
         for (size_t i = 0; i < available->count && !settled; i++) {
             const char *id = available->items[i];
-            settled = names_card(id, grant->uuid) && !is_checkpointed(admission, id);
-            if (settled)
-                strings_add(out, id);
+            if (!names_card(id, grant->uuid))
+                continue;
+            settled = !is_checkpointed(admission, id);
+            best = settled || caller->request->resource ? id : best;
         }
+        if (best)
+            strings_add(out, best);
     }
 }

@@ -26,6 +26,12 @@ struct admission {
 
 void admission_done(struct admission *admission);
 
+/*
+ * Makes a pod's units of one resource its `requests`, and their part of its booking its `grants`.
+ * All that follows then works for that resource as it does for shares.
+ */
+void admit_narrow(struct pod *pod, const char *resource);
+
 /* The first of the containers that a call is for; the others follow it in pod->requests. */
 struct caller {
     const struct pod *pod;
@@ -47,6 +53,6 @@ int admit_verify(const struct admission *admission, char *const *ids, size_t n_i
 /* The pod's first container that is not served yet, or NULL. */
 const struct request *admit_next(const struct admission *admission, const struct pod *pod);
 
-/* Adds to `out` the IDs that kubelet should take for the caller's booking, if they are free. */
+/* Adds to `out` the free IDs that kubelet should take: "BOOKED-N" for each booked device. */
 void admit_prefer(const struct admission *admission, const struct caller *caller,
                   const struct strings *available, size_t wanted, struct strings *out);

@@ -123,6 +123,29 @@ TEST(kubelet_is_steered_to_free_ids_of_the_booked_cards)
     assert_string_equal(chosen.items[2], "c-3");
 }
 
+TEST(a_unit_is_looked_up_like_a_share)
+{
+    AUTO(admission) admission = {0};
+    AUTO(strings) available = {0};
+    AUTO(strings) chosen = {0};
+    struct caller caller;
+    admit_narrow(add(&admission, "share", "a,NVIDIA,1,0:;", SHARE("c", 1, 1, 0)),
+                 "nvidia.com/mig-b");
+    struct pod *pod =
+        test_pod("p", "'kerf.io/devices-allocated':'x,NVIDIA,0,0:y,NVIDIA,0,0:z,NVIDIA,0,0:;'",
+                 "'nodeName':'n','containers':[{'name':'c','resources':{'limits':"
+                 "{'nvidia.com/mig-a':'2','nvidia.com/mig-b':'1'}}}]");
+    *APPEND(admission.pods, admission.n_pods) = pod;
+    strings_add(&admission.known, "p");
+    admit_narrow(pod, "nvidia.com/mig-b");
+    assert_int_equal(admit_find(&admission, one, 1, &caller), 1);
+    serve(&admission, "ended", "c", "z-0", NULL);
+    strings_split(&available, "x-0,y-0,z-0");
+    admit_prefer(&admission, &caller, &available, 1, &chosen);
+    assert_int_equal(chosen.count, 1);
+    assert_string_equal(chosen.items[0], "z-0");
+}
+
 TEST(the_checkpoint_gives_ids_and_stamps)
 {
     /* The answer is an env map that holds KERF_GRANT=p/c. */
@@ -145,4 +168,4 @@ RUN_TESTS(T(the_caller_is_the_one_known_pod_that_is_not_served),
           T(one_call_can_carry_two_containers), T(the_agent_refuses_what_would_overfill_a_card),
           T(a_container_with_anothers_answer_does_not_start),
           T(kubelet_is_steered_to_free_ids_of_the_booked_cards),
-          T(the_checkpoint_gives_ids_and_stamps))
+          T(a_unit_is_looked_up_like_a_share), T(the_checkpoint_gives_ids_and_stamps))
