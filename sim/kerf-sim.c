@@ -1,28 +1,33 @@
 /* Creates a simulated machine, prints its books and injects faults. */
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "machine.h"
+#include "models.h"
 
 enum { XID_DOUBLE_BIT_ERROR = 48, XID_FELL_OFF_BUS = 79 };
 
 struct request {
     struct machine *machine;
     unsigned card, number;
+    struct card plugged;
 };
 
 static void list(const struct request *request)
 {
     static const char *const faults[] = {"healthy", "lost", "hung", "worn"};
+    static const char *const presences[] = {"", "draining", "removed"};
     for (unsigned i = 0; i < request->machine->n_cards; i++) {
         const struct card *card = &request->machine->cards[i];
+        if (card->presence == CARD_UNPLUGGED)
+            continue;
         char uuid[GPU_UUID_SIZE];
         gpu_uuid_format(&card->uuid, uuid);
         printf("%u %s %s %s minor=%u mib=%u used=%" PRIu64 " peak=%" PRIu64 "\n", i, uuid,
-               card->model.key, faults[card->fault], card->minor, card->model.mib, card->used,
-               card->peak);
+               card->model.key, card->presence ? presences[card->presence] : faults[card->fault],
+               card->minor, card->model.mib, card->used, card->peak);
     }
 }
 
@@ -64,6 +69,21 @@ static void heal(const struct request *request)
     request->machine->cards[request->card].fault = FAULT_NONE;
 }
 
+static void plug(const struct request *request)
+{
+    printf("%d\n", machine_plug(request->machine, &request->plugged));
+}
+
+static void unplug(const struct request *request)
+{
+    struct card *card = &request->machine->cards[request->card];
+    bool in_use = machine_card_in_use(request->machine, request->card);
+    puts(in_use ? "in-use" : card->presence == CARD_REMOVED ? "clean" : "surprise");
+    if (card->presence != CARD_REMOVED)
+        lose(request);
+    card->presence = CARD_UNPLUGGED;
+}
+
 static void no_samples(const struct request *request)
 {
     request->machine->no_process_samples = true;
@@ -83,6 +103,8 @@ static const struct command {
     {"hang", "INDEX", 1, hang, "make every call on a card block"},
     {"wear", "INDEX", 1, wear, "fail a card's memory: Xid 48, and a repair that awaits a reset"},
     {"heal", "INDEX", 1, heal, "undo lose, hang or wear"},
+    {"plug", "MODEL UUID", 2, plug, "add a card, and print its slot: -1 if the machine is full"},
+    {"unplug", "INDEX", 1, unplug, "pull a card, and print: clean, surprise or in-use"},
     {"no-samples", "", 0, no_samples, "make NVML stop supporting utilisation by process"},
 };
 
@@ -94,6 +116,7 @@ static void usage(FILE *out)
     for (size_t i = 0; i < N_COMMANDS; i++)
         fprintf(out, "  %-10s %-10s  %s\n", commands[i].name, commands[i].arguments,
                 commands[i].help);
+    fputs("\nINDEX is a slot, as `list` prints it, or a UUID.\n", out);
     fputs("\nExample: KERF_SIM_STATE=/tmp/gpus KERF_SIM_GPUS=a100-40gb:2,t4 kerf-sim init\n", out);
 }
 
@@ -107,6 +130,64 @@ static bool parse_below(const char *what, const char *text, unsigned bound, unsi
     }
     *value = (unsigned)number;
     return true;
+}
+
+/* The slot that holds the card with this number or UUID, or -1. */
+static int find_slot(const struct machine *machine, const char *name)
+{
+    for (unsigned i = 0; i < machine->n_cards; i++) {
+        char uuid[GPU_UUID_SIZE], number[16];
+        gpu_uuid_format(&machine->cards[i].uuid, uuid);
+        snprintf(number, sizeof number, "%u", i);
+        if (machine->cards[i].presence != CARD_UNPLUGGED &&
+            (strcmp(name, uuid) == 0 || strcmp(name, number) == 0))
+            return (int)i;
+    }
+    return -1;
+}
+
+static bool parse_uuid(const char *text, CUuuid *uuid)
+{
+    *uuid = (CUuuid){0};
+    unsigned nibble = 0;
+    for (const char *at = text; *at && nibble < 2 * sizeof uuid->bytes; at++) {
+        if (!isxdigit((unsigned char)*at))
+            continue;
+        long digit = strtol((char[]){*at, 0}, NULL, 16);
+        uuid->bytes[nibble / 2] = (char)(uuid->bytes[nibble / 2] << 4 | digit);
+        nibble++;
+    }
+    char again[GPU_UUID_SIZE];
+    gpu_uuid_format(uuid, again);
+    return strcmp(text, again) == 0;
+}
+
+static bool refuse(const char *what, const char *text, const char *why)
+{
+    fprintf(stderr, "kerf-sim: %s \"%s\": %s\n", what, text, why);
+    return false;
+}
+
+static bool parse_plug(const char *model, const char *uuid, struct request *request)
+{
+    struct card cards[MAX_CARDS];
+    if (models_parse(model, "", cards) != 1)
+        return refuse("model", model, "want one, such as a100-40gb");
+    request->plugged = cards[0];
+    if (!parse_uuid(uuid, &request->plugged.uuid))
+        return refuse("UUID", uuid, "want the form GPU-01234567-89ab-cdef-0123-456789abcdef");
+    return find_slot(request->machine, uuid) < 0 || refuse("UUID", uuid, "it is plugged already");
+}
+
+static bool parse_arguments(const struct command *command, char **words, struct request *request)
+{
+    if (command->run == plug)
+        return parse_plug(words[0], words[1], request);
+    int slot = command->n_arguments > 0 ? find_slot(request->machine, words[0]) : 0;
+    if (slot < 0)
+        return refuse("card", words[0], "the machine has no such card");
+    request->card = (unsigned)slot;
+    return command->n_arguments < 2 || parse_below("Xid", words[1], 1000, &request->number);
 }
 
 int main(int argc, char **argv)
@@ -129,8 +210,7 @@ int main(int argc, char **argv)
               stderr);
         return 1;
     }
-    if ((argc > 2 && !parse_below("card", argv[2], request.machine->n_cards, &request.card)) ||
-        (argc > 3 && !parse_below("Xid", argv[3], 1000, &request.number)))
+    if (!parse_arguments(command, argv + 2, &request))
         return 2;
 
     /* Buffered to the end, so that a slow reader never holds up the machine. */

@@ -82,7 +82,7 @@ static bool machine_create(struct machine *machine, const char *gpus)
 {
     const char *seed = getenv("KERF_SIM_SEED");
     machine->n_cards = models_parse(gpus, seed ? seed : "", machine->cards);
-    if (machine->n_cards == 0) {
+    if (machine->n_cards == 0 && strcmp(gpus, "none") != 0) {
         models_complain(gpus);
         return false;
     }
@@ -154,7 +154,7 @@ bool card_answers(const struct card *card)
 {
     while (card->fault == FAULT_HUNG)
         machine_sleep(10 * MILLISECOND);
-    return card->fault != FAULT_LOST;
+    return card->fault != FAULT_LOST && card->presence < CARD_REMOVED;
 }
 
 uint64_t card_free_bytes(const struct card *card)
@@ -180,16 +180,18 @@ int machine_find_card(const struct machine *machine, const char *name, size_t le
 
 unsigned machine_visible(const struct machine *machine, unsigned cards[MAX_CARDS])
 {
+    unsigned n_present = 0;
     for (unsigned i = 0; i < machine->n_cards; i++)
-        cards[i] = i;
+        if (machine->cards[i].presence == CARD_PRESENT)
+            cards[n_present++] = i;
     const char *list = getenv("NVIDIA_VISIBLE_DEVICES");
     if (!list || strcmp(list, "all") == 0)
-        return machine->n_cards;
+        return n_present;
 
     bool named[MAX_CARDS] = {false};
     do {
         size_t length = strcspn(list, ",");
-        int card = machine_find_card(machine, list, length, cards, machine->n_cards);
+        int card = machine_find_card(machine, list, length, cards, n_present);
         if (card >= 0)
             named[card] = true;
         list += length;
@@ -207,6 +209,35 @@ void machine_raise_xid(struct machine *machine, unsigned card, unsigned code)
     machine->xids[machine->n_xids % XID_LOG].card = card;
     machine->xids[machine->n_xids % XID_LOG].code = code;
     machine->n_xids++;
+}
+
+bool machine_card_in_use(const struct machine *machine, unsigned card)
+{
+    for (unsigned i = 0; i < machine->n_channels; i++)
+        if (machine->channels[i].open && machine->channels[i].card == card)
+            return true;
+    return false;
+}
+
+int machine_plug(struct machine *machine, const struct card *card)
+{
+    unsigned slot = 0, minors = 0;
+    while (slot < machine->n_cards &&
+           (machine->cards[slot].presence != CARD_UNPLUGGED || machine_card_in_use(machine, slot)))
+        slot++;
+    if (slot == MAX_CARDS)
+        return -1;
+    for (unsigned i = 0; i < machine->n_cards; i++)
+        if (machine->cards[i].presence != CARD_UNPLUGGED)
+            minors |= 1U << machine->cards[i].minor;
+    machine->cards[slot] = (struct card){.model = card->model,
+                                         .uuid = card->uuid,
+                                         .minor = (unsigned)__builtin_ctz(~minors),
+                                         .plugs = machine->cards[slot].plugs + 1,
+                                         .persistent = true,
+                                         .clock = machine_now()};
+    machine->n_cards += slot == machine->n_cards;
+    return (int)slot;
 }
 
 unsigned channel_pid(unsigned channel)

@@ -28,6 +28,13 @@ enum {
 
 enum fault { FAULT_NONE, FAULT_LOST, FAULT_HUNG, FAULT_WORN };
 
+enum presence {
+    CARD_PRESENT,
+    CARD_DRAINING, /* Hidden from new processes. */
+    CARD_REMOVED,  /* Still in its slot, but the system has let go of it. */
+    CARD_UNPLUGGED
+};
+
 struct model {
     char key[16]; /* As KERF_SIM_GPUS spells it. */
     char name[64];
@@ -37,11 +44,15 @@ struct model {
     bool mig_capable;
 };
 
+/* A slot on the bus, and the card that is or was last in it. */
 struct card {
     struct model model;
     CUuuid uuid;
     unsigned minor;
     _Atomic enum fault fault;
+    _Atomic enum presence presence;
+    _Atomic unsigned plugs; /* Tells this card from earlier ones in the slot. */
+    _Atomic bool persistent;
     uint64_t used; /* Bytes, over all channels. */
     uint64_t peak;
     uint64_t clock;      /* The timeline has been played up to here. */
@@ -74,7 +85,7 @@ struct machine {
     pthread_mutex_t lock; /* Guards all that changes, except the atomics. */
     int64_t epoch_ns;     /* The wall clock less the monotonic one. */
     uint64_t swept_at;
-    unsigned n_cards;
+    unsigned n_cards;    /* No slot from here on has been used. */
     unsigned n_channels; /* No channel from here on is open. */
     _Atomic bool no_process_samples;
     struct card cards[MAX_CARDS];
@@ -108,6 +119,12 @@ unsigned machine_visible(const struct machine *machine, unsigned cards[MAX_CARDS
 /* The rest need the lock. */
 
 void machine_raise_xid(struct machine *machine, unsigned card, unsigned code);
+
+/* Puts a card in the first free slot, which it returns; -1 if there is none. */
+int machine_plug(struct machine *machine, const struct card *card);
+
+/* Whether any process had a channel on the card at the last sweep. */
+bool machine_card_in_use(const struct machine *machine, unsigned card);
 
 /* Closes the channels of dead processes. */
 void machine_sweep(struct machine *machine);

@@ -55,7 +55,8 @@ unsigned models_parse(const char *list, const char *seed, struct card cards[MAX_
         if (!model || count == 0 || count > MAX_CARDS - n || (*list && *list != ','))
             return 0;
         for (; count > 0; count--, n++)
-            cards[n] = (struct card){.model = *model, .uuid = make_uuid(seed, n)};
+            cards[n] =
+                (struct card){.model = *model, .uuid = make_uuid(seed, n), .persistent = true};
     } while (*list++);
 
     /* Real minor numbers need not follow indexes, so these never do. */
@@ -67,8 +68,8 @@ unsigned models_parse(const char *list, const char *seed, struct card cards[MAX_
 void models_complain(const char *list)
 {
     fprintf(stderr,
-            "kerf-sim: KERF_SIM_GPUS=%s: want MODEL[:COUNT],... for 1 to %d cards, of:", list,
-            MAX_CARDS);
+            "kerf-sim: KERF_SIM_GPUS=%s: want none, or MODEL[:COUNT],... for 1 to %d cards, of:",
+            list, MAX_CARDS);
     for (size_t i = 0; i < N_MODELS; i++)
         fprintf(stderr, " %s", models[i].key);
     fputc('\n', stderr);

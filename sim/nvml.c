@@ -15,12 +15,13 @@
 
 struct nvmlDevice_st {
     unsigned index; /* In the machine, whatever is visible. */
+    unsigned plugs;
     struct card *card;
 };
 
 struct nvmlEventSet_st {
     uint64_t next_xid;
-    bool watched[MAX_CARDS];
+    bool watched[MAX_CARDS]; /* By slot. */
     uint64_t watched_from[MAX_CARDS];
 };
 
@@ -28,17 +29,26 @@ static pthread_mutex_t init_lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic unsigned inits;
 static struct machine *machine;
 static struct nvmlDevice_st devices[MAX_CARDS];
-static unsigned n_devices;
+static _Atomic unsigned n_devices;
+
+/* A process keeps its list until it starts NVML afresh, or itself removes or discovers cards. A
+ * handle is a place in that list, so one that is kept may then name another card.
+ */
+static void enumerate(void)
+{
+    unsigned cards[MAX_CARDS], n = machine_visible(machine, cards);
+    for (unsigned i = 0; i < n; i++) {
+        struct card *card = &machine->cards[cards[i]];
+        devices[i] = (struct nvmlDevice_st){cards[i], card->plugs, card};
+    }
+    n_devices = n;
+}
 
 nvmlReturn_t nvmlInit_v2(void)
 {
     pthread_mutex_lock(&init_lock);
-    if (!machine && (machine = machine_open())) {
-        unsigned cards[MAX_CARDS];
-        n_devices = machine_visible(machine, cards);
-        for (unsigned i = 0; i < n_devices; i++)
-            devices[i] = (struct nvmlDevice_st){cards[i], &machine->cards[cards[i]]};
-    }
+    if (!inits && (machine || (machine = machine_open())))
+        enumerate();
     nvmlReturn_t result = machine ? NVML_SUCCESS : NVML_ERROR_DRIVER_NOT_LOADED;
     inits += result == NVML_SUCCESS;
     pthread_mutex_unlock(&init_lock);
@@ -66,6 +76,7 @@ const char *nvmlErrorString(nvmlReturn_t result)
         [NVML_ERROR_DRIVER_NOT_LOADED] = "Driver Not Loaded",
         [NVML_ERROR_TIMEOUT] = "Timeout",
         [NVML_ERROR_GPU_IS_LOST] = "GPU is lost",
+        [NVML_ERROR_IN_USE] = "In use by another client",
         [NVML_ERROR_MEMORY] = "Insufficient Memory",
         [NVML_ERROR_ARGUMENT_VERSION_MISMATCH] = "Argument Version Mismatch",
     };
@@ -84,7 +95,9 @@ static nvmlReturn_t check_device(nvmlDevice_t device, bool arguments_valid)
     uintptr_t offset = (uintptr_t)device - (uintptr_t)devices;
     nvmlReturn_t result =
         check_call(arguments_valid && device && offset < n_devices * sizeof *devices);
-    return result || card_answers(device->card) ? result : NVML_ERROR_GPU_IS_LOST;
+    if (result || (card_answers(device->card) && device->plugs == device->card->plugs))
+        return result;
+    return NVML_ERROR_GPU_IS_LOST;
 }
 
 static nvmlReturn_t copy_text(char *buffer, unsigned length, const char *text)
@@ -155,9 +168,14 @@ nvmlReturn_t nvmlDeviceGetMinorNumber(nvmlDevice_t device, unsigned int *minor)
     return result;
 }
 
+static unsigned char bus_of(unsigned index)
+{
+    return 0x1a + 0x0d * index;
+}
+
 static void describe_pci(unsigned index, nvmlPciInfo_t *pci)
 {
-    unsigned char bus = 0x1a + 0x0d * index;
+    unsigned char bus = bus_of(index);
     *pci = (nvmlPciInfo_t){.bus = bus,
                            .pciDeviceId = machine->cards[index].model.pci_id << 16 | 0x10de};
     snprintf(pci->busIdLegacy, sizeof pci->busIdLegacy, "0000:%02X:00.0", bus);
@@ -192,7 +210,8 @@ static nvmlReturn_t check_link(nvmlDevice_t device, unsigned link, bool argument
     if (result)
         return result;
     unsigned peer = device->index ^ 1;
-    bool bridged = peer < machine->n_cards && device->card->model.mig_capable &&
+    bool bridged = peer < machine->n_cards && machine->cards[peer].presence == CARD_PRESENT &&
+                   device->card->model.mig_capable &&
                    device->card->model.pci_id == machine->cards[peer].model.pci_id;
     return bridged && link < 12 ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
 }
@@ -373,6 +392,83 @@ nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device,
     return found ? report_count(count, found) : NVML_ERROR_NOT_FOUND;
 }
 
+nvmlReturn_t nvmlDeviceGetPersistenceMode(nvmlDevice_t device, nvmlEnableState_t *mode)
+{
+    nvmlReturn_t result = check_device(device, mode);
+    if (!result)
+        *mode = device->card->persistent ? NVML_FEATURE_ENABLED : NVML_FEATURE_DISABLED;
+    return result;
+}
+
+nvmlReturn_t nvmlDeviceSetPersistenceMode(nvmlDevice_t device, nvmlEnableState_t mode)
+{
+    nvmlReturn_t result = check_device(device, mode <= NVML_FEATURE_ENABLED);
+    if (!result)
+        device->card->persistent = mode == NVML_FEATURE_ENABLED;
+    return result;
+}
+
+/* The slot at this address, if the system has a card there; else -1. */
+static int slot_at(const nvmlPciInfo_t *pci)
+{
+    for (unsigned i = 0; inits && pci && i < machine->n_cards; i++)
+        if (!pci->domain && !pci->device && pci->bus == bus_of(i) &&
+            machine->cards[i].presence < CARD_REMOVED)
+            return (int)i;
+    return -1;
+}
+
+static bool persists(const struct card *card)
+{
+    return card_answers(card) && card->persistent;
+}
+
+nvmlReturn_t nvmlDeviceModifyDrainState(nvmlPciInfo_t *pci, nvmlEnableState_t draining)
+{
+    int slot = slot_at(pci);
+    nvmlReturn_t result = check_call(slot >= 0 && draining <= NVML_FEATURE_ENABLED);
+    if (result)
+        return result;
+    if (draining && persists(&machine->cards[slot]))
+        return NVML_ERROR_IN_USE;
+    machine->cards[slot].presence = draining ? CARD_DRAINING : CARD_PRESENT;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceRemoveGpu_v2(nvmlPciInfo_t *pci, nvmlDetachGpuState_t gpu,
+                                    nvmlPcieLinkState_t link)
+{
+    int slot = slot_at(pci);
+    nvmlReturn_t result =
+        check_call(slot >= 0 && gpu <= NVML_DETACH_GPU_REMOVE && link <= NVML_PCIE_LINK_SHUT_DOWN);
+    if (result)
+        return result;
+    bool held = persists(&machine->cards[slot]);
+    lock_books();
+    held |= machine_card_in_use(machine, (unsigned)slot);
+    if (!held) {
+        /* A card that the system keeps is not safe to pull. */
+        machine->cards[slot].presence = gpu ? CARD_REMOVED : CARD_DRAINING;
+        enumerate();
+    }
+    machine_unlock(machine);
+    return held ? NVML_ERROR_IN_USE : NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceDiscoverGpus(nvmlPciInfo_t *pci)
+{
+    nvmlReturn_t result = check_call(pci);
+    if (result)
+        return result;
+    machine_lock(machine);
+    for (unsigned i = 0; i < machine->n_cards; i++)
+        if (machine->cards[i].presence == CARD_REMOVED && (!pci->bus || pci->bus == bus_of(i)))
+            machine->cards[i].presence = CARD_PRESENT;
+    enumerate();
+    machine_unlock(machine);
+    return NVML_SUCCESS;
+}
+
 nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t *set)
 {
     nvmlReturn_t result = check_call(set);
@@ -407,9 +503,9 @@ nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long ty
     if (types & ~SUPPORTED_EVENTS)
         return NVML_ERROR_NOT_SUPPORTED;
     machine_lock(machine);
-    if (types & nvmlEventTypeXidCriticalError && !set->watched[device - devices]) {
-        set->watched[device - devices] = true;
-        set->watched_from[device - devices] = machine->n_xids;
+    if (types & nvmlEventTypeXidCriticalError && !set->watched[device->index]) {
+        set->watched[device->index] = true;
+        set->watched_from[device->index] = machine->n_xids;
     }
     machine_unlock(machine);
     return NVML_SUCCESS;
@@ -422,8 +518,9 @@ static bool next_event(nvmlEventSet_t set, nvmlEventData_t *data)
     while (set->next_xid < machine->n_xids) {
         uint64_t at = set->next_xid++;
         for (unsigned i = 0; i < n_devices; i++) {
-            if (devices[i].index != machine->xids[at % XID_LOG].card || !set->watched[i] ||
-                at < set->watched_from[i])
+            unsigned slot = devices[i].index;
+            if (slot != machine->xids[at % XID_LOG].card || !set->watched[slot] ||
+                at < set->watched_from[slot])
                 continue;
             *data = (nvmlEventData_t){&devices[i], nvmlEventTypeXidCriticalError,
                                       machine->xids[at % XID_LOG].code, NO_INSTANCE, NO_INSTANCE};

@@ -3,12 +3,13 @@
 #include <inttypes.h>
 
 #include "base/log.h"
+#include "device/hotplug.h"
 #include "net/loop.h"
 
 /* One call into NVML. Its thread writes only here, never in `gpus`. */
 struct errand {
     struct gpus *gpus;
-    unsigned index, count;
+    unsigned index, count, era;
     struct gpu_facts facts;
     nvmlEventData_t event;
     bool watched, suspect;
@@ -16,10 +17,32 @@ struct errand {
     struct error err;
 };
 
+/* A discovery or a release, and the cards as they are after it. */
+struct change {
+    struct gpus *gpus;
+    char *uuid, *address; /* NULL for a discovery */
+    gpus_done_fn *done;
+    void *arg;
+    bool late;
+
+    int result;
+    struct error err;
+    bool counted;
+    unsigned count;
+    struct gpu_facts facts[MAX_CARDS]; /* no UUID for one that does not answer */
+};
+
+/* While cards are renumbered, what is learnt by index or handle may be of another card. */
+static bool in_flux(const struct gpus *gpus)
+{
+    return gpus->change && !gpus->change->late;
+}
+
 static void send_errand(struct errand errand, loop_fn *work, loop_fn *done, loop_fn *late)
 {
     struct errand *copy = NEW(errand);
     *copy = errand;
+    copy->era = errand.gpus->era;
     loop_offload(work, done, late, GPU_DEADLINE_MS, copy);
 }
 
@@ -69,12 +92,32 @@ static void probe(void *arg)
         errand->result = nvml_check_memory(errand->facts.handle, &errand->err);
 }
 
+static void probe_all(struct gpus *gpus);
+
+/* Another card has this index now, and brings its Xids along. */
+static void trade_history(struct gpus *gpus, struct gpu *gpu, const char *uuid)
+{
+    const struct gpu *found = gpus_find(gpus, uuid);
+    struct gpu nobody = {0}, *other = found ? &gpus->items[found - gpus->items] : &nobody;
+    struct gpu mine = *gpu;
+    *gpu = *other;
+    *other = mine;
+    other->busy = gpu->busy;
+    gpu->trouble = mine.trouble;
+}
+
 static void probed(void *arg)
 {
     AUTO_FREE struct errand *errand = arg;
-    struct gpu *gpu = &errand->gpus->items[errand->index];
-    if (!streq(gpu->facts.uuid, errand->facts.uuid)) /* another card has this index now */
-        gpu->xid_until = gpu->xid_rounds = 0;
+    struct gpus *gpus = errand->gpus;
+    struct gpu *gpu = &gpus->items[errand->index];
+    if (in_flux(gpus) || errand->era != gpus->era) {
+        gpu->busy = false;
+        probe_all(gpus);
+        return;
+    }
+    if (*gpu->facts.uuid && !streq(gpu->facts.uuid, errand->facts.uuid))
+        trade_history(gpus, gpu, errand->facts.uuid);
     gpu->busy = false;
     gpu->facts = errand->facts;
     gpu->watched = errand->watched;
@@ -94,7 +137,7 @@ static void probe_is_late(void *arg)
 
 static void probe_all(struct gpus *gpus)
 {
-    for (unsigned i = 0; i < gpus->count; i++) {
+    for (unsigned i = 0; !in_flux(gpus) && i < gpus->count; i++) {
         struct gpu *gpu = &gpus->items[i];
         /* An Xid that came before this agent is known only by what it left behind. */
         bool suspect = !gpu_is_healthy(gpu);
@@ -165,7 +208,7 @@ static void counted(void *arg)
     gpus->counting = false;
     if (errand->result < 0) {
         note_no_driver(gpus, errand->err.text);
-    } else {
+    } else if (!in_flux(gpus) && errand->era == gpus->era) {
         if (!gpus->counted)
             listen_for_xids(gpus);
         gpus->counted = true;
@@ -193,6 +236,99 @@ static void tick(void *arg)
     else
         send_errand((struct errand){.gpus = gpus}, count, counted, count_is_late);
     gpus->counting = true;
+}
+
+static void make_change(void *arg)
+{
+    struct change *change = arg;
+    const struct gpus *gpus = change->gpus;
+    struct error ignored;
+    change->result =
+        change->uuid ? hotplug_release(change->uuid, change->address, gpus->host_root, &change->err)
+                     : hotplug_discover(&change->err);
+    change->counted = nvml_count(gpus->driver_root, &change->count, &ignored) == 0;
+    change->count = (unsigned)min64(change->count, MAX_CARDS);
+    for (unsigned i = 0; change->counted && i < change->count; i++)
+        nvml_probe(i, gpus->host_root, &change->facts[i], &ignored);
+}
+
+/* The next card, from `*from` on, that was known before the change and does not answer after it. */
+static const struct gpu *next_silent(const struct change *change, unsigned *from)
+{
+    while (*from < change->gpus->count) {
+        const struct gpu *gpu = &change->gpus->items[(*from)++];
+        bool explained = change->result == 0 && streq(gpu->facts.uuid, change->uuid);
+        for (unsigned i = 0; *gpu->facts.uuid && i < change->count; i++)
+            explained |= streq(gpu->facts.uuid, change->facts[i].uuid);
+        if (!explained)
+            return gpu;
+    }
+    return NULL;
+}
+
+/* In one step, so that no card that stays is ever missing from the list. */
+static void renumber(struct gpus *gpus, const struct change *change)
+{
+    AUTO_FREE struct gpu *items = xcalloc(MAX_CARDS, sizeof *items);
+    for (unsigned i = 0, from = 0; i < change->count; i++) {
+        const struct gpu_facts *facts = &change->facts[i];
+        const struct gpu *old =
+            *facts->uuid ? gpus_find(gpus, facts->uuid) : next_silent(change, &from);
+        if (old)
+            items[i] = *old;
+        if (old && *facts->uuid) /* a new card has no UUID until its first check */
+            items[i].facts = *facts;
+        items[i].facts.handle = facts->handle;
+        items[i].watched = false;
+    }
+    for (unsigned i = 0; i < MAX_CARDS; i++) {
+        items[i].busy = gpus->items[i].busy;
+        gpus->items[i] = items[i];
+    }
+    gpus->count = change->count;
+}
+
+static void change_made(void *arg)
+{
+    AUTO_FREE struct change *change = arg;
+    struct gpus *gpus = change->gpus;
+    gpus->change = NULL;
+    gpus->era++;
+    if (change->counted)
+        renumber(gpus, change);
+    report(gpus);
+    probe_all(gpus);
+    change->done(change->arg, change->result < 0 ? &change->err : NULL);
+    free(change->uuid);
+    free(change->address);
+}
+
+/* One card that hangs must not end the checks of the others. */
+static void change_is_late(void *arg)
+{
+    struct change *change = arg;
+    change->late = true;
+    probe_all(change->gpus);
+}
+
+bool gpus_release(struct gpus *gpus, const char *uuid, const char *address, gpus_done_fn *done,
+                  void *arg)
+{
+    if (gpus->change || !gpus->counted)
+        return false;
+    struct change *change = gpus->change = NEW(change);
+    change->gpus = gpus;
+    change->done = done;
+    change->arg = arg;
+    set_string(&change->uuid, uuid);
+    set_string(&change->address, address);
+    loop_offload(make_change, change_made, change_is_late, GPU_DEADLINE_MS, change);
+    return true;
+}
+
+bool gpus_discover(struct gpus *gpus, gpus_done_fn *done, void *arg)
+{
+    return gpus_release(gpus, NULL, NULL, done, arg);
 }
 
 void gpus_start(struct gpus *gpus)

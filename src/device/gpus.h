@@ -36,11 +36,25 @@ struct gpus {
     bool counted;
     bool surveyed; /* the driver has answered, and each card has been asked */
 
+    unsigned era; /* counts the times that indexes and handles have been dealt anew */
+
     struct timer *tick, *rest;
     bool counting;
+    struct change *change; /* the one that runs */
 };
 
 void gpus_start(struct gpus *gpus);
+
+/* `err` is NULL on success. `items` shows the outcome by then. */
+typedef void gpus_done_fn(void *arg, const struct error *err);
+
+/*
+ * See hotplug.h. Health follows each card to its new index. One change runs at a time: these yield
+ * false, and never call `done`, during another, or before the driver has answered.
+ */
+bool gpus_discover(struct gpus *gpus, gpus_done_fn *done, void *arg);
+bool gpus_release(struct gpus *gpus, const char *uuid, const char *address, gpus_done_fn *done,
+                  void *arg);
 
 static inline bool gpu_is_healthy(const struct gpu *gpu)
 {

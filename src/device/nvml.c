@@ -1,63 +1,20 @@
 #include "device/nvml.h"
 
 #include <dlfcn.h>
+#include <stdio.h>
 #include <time.h>
 
 #include "base/file.h"
+#include "device/nvml_call.h"
 
 #define LIBRARY "libnvidia-ml.so.1"
 
-#define CALLS(X)                                \
-    X(nvmlInit_v2)                              \
-    X(nvmlErrorString)                          \
-    X(nvmlDeviceGetCount_v2)                    \
-    X(nvmlDeviceGetHandleByIndex_v2)            \
-    X(nvmlDeviceGetUUID)                        \
-    X(nvmlDeviceGetName)                        \
-    X(nvmlDeviceGetMinorNumber)                 \
-    X(nvmlDeviceGetMemoryInfo)                  \
-    X(nvmlDeviceGetPciInfo_v3)                  \
-    X(nvmlDeviceGetMigMode)                     \
-    X(nvmlDeviceGetUtilizationRates)            \
-    X(nvmlDeviceGetComputeRunningProcesses_v3)  \
-    X(nvmlDeviceGetGraphicsRunningProcesses_v3) \
-    X(nvmlDeviceGetProcessUtilization)          \
-    X(nvmlDeviceGetSupportedEventTypes)         \
-    X(nvmlDeviceRegisterEvents)                 \
-    X(nvmlDeviceGetTopologyCommonAncestor)      \
-    X(nvmlDeviceGetNvLinkState)                 \
-    X(nvmlDeviceGetNvLinkRemotePciInfo_v2)      \
-    X(nvmlDeviceGetRemappedRows)                \
-    X(nvmlDeviceGetRetiredPagesPendingStatus)   \
-    X(nvmlEventSetCreate)                       \
-    X(nvmlEventSetWait_v2)
-
-#define POINTER(name) __typeof__(name) *(name);
-static struct {
-    CALLS(POINTER)
-} api;
+struct nvml_api nvml_api;
+pthread_rwlock_t nvml_handles = PTHREAD_RWLOCK_INITIALIZER;
 
 static void *library;
 static bool started;
 static nvmlEventSet_t events;
-
-/* A function that this driver lacks fails like any other call. */
-#define CALL(name, ...) (api.name ? api.name(__VA_ARGS__) : NVML_ERROR_FUNCTION_NOT_FOUND)
-
-static int check(nvmlReturn_t result, const char *doing, struct error *err)
-{
-    if (result == NVML_SUCCESS)
-        return 0;
-    return error_set(err, "%s: %s (NVML error %d)", doing,
-                     api.nvmlErrorString ? api.nvmlErrorString(result) : "failed", (int)result);
-}
-
-/* For what some cards or drivers cannot do. */
-static int check_optional(nvmlReturn_t result, const char *doing, struct error *err)
-{
-    bool absent = result == NVML_ERROR_NOT_SUPPORTED || result == NVML_ERROR_FUNCTION_NOT_FOUND;
-    return absent ? 0 : check(result, doing, err);
-}
 
 char *driver_library_folder(const char *root)
 {
@@ -93,7 +50,7 @@ static int load(const char *root, struct error *err)
             return path ? error_set(err, "%s", dlerror())
                         : error_set(err, "there is no " LIBRARY " under %s", root);
     }
-#define RESOLVE(name) api.name = dlsym(library, #name);
+#define RESOLVE(name) nvml_api.name = dlsym(library, #name);
     CALLS(RESOLVE)
     return 0;
 }
@@ -114,10 +71,9 @@ int nvml_count(const char *driver_root, unsigned *ret, struct error *err)
     return check(CALL(nvmlDeviceGetCount_v2, ret), "counting the cards", err);
 }
 
-static int read_numa_node(const char *host_root, const nvmlPciInfo_t *pci)
+static int read_numa_node(const char *host_root, const char *address)
 {
-    AUTO_FREE char *path = xprintf("%s/sys/bus/pci/devices/%04x:%02x:%02x.0/numa_node", host_root,
-                                   pci->domain, pci->bus, pci->device);
+    AUTO_FREE char *path = xprintf("%s/sys/bus/pci/devices/%s/numa_node", host_root, address);
     AUTO(buf) text = {0};
     struct error ignored;
     int64_t node = -1;
@@ -150,7 +106,9 @@ int nvml_probe(unsigned index, const char *host_root, struct gpu_facts *ret, str
     text_make_printable(facts.name);
     facts.minor = (int)minor;
     facts.memory = (int64_t)(memory.total >> 20);
-    facts.numa = read_numa_node(host_root, &pci);
+    snprintf(facts.address, sizeof facts.address, "%04x:%02x:%02x.0", pci.domain, pci.bus,
+             pci.device);
+    facts.numa = read_numa_node(host_root, facts.address);
     *ret = facts;
     return 0;
 }

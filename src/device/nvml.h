@@ -1,5 +1,5 @@
 /*
- * The one module that calls NVML, which it loads at run time. Every function here can block, for
+ * Calls NVML, which is loaded at run time. Every function here can block, for
  * ever if the driver hangs, so call them off the loop.
  */
 #pragma once
@@ -10,6 +10,7 @@
 struct gpu_facts {
     nvmlDevice_t handle;
     char uuid[NVML_DEVICE_UUID_V2_BUFFER_SIZE], name[NVML_DEVICE_NAME_V2_BUFFER_SIZE];
+    char address[NVML_DEVICE_PCI_BUS_ID_BUFFER_SIZE]; /* on the bus, as sysfs spells it */
     int minor, numa;
     int64_t memory; /* MiB; 0 if the card cannot say, as with unified memory */
     bool mig;

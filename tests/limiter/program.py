@@ -126,6 +126,18 @@ class Program:
         assert list(old) == [new[1], new[3], new[2] + new[4]]
         return [value / MIB for value in old]
 
+    def nvml_uuids(self):
+        uuids, text = [], ctypes.create_string_buffer(96)
+        for index in range(self.get("nvmlDeviceGetCount_v2")):
+            card = self.get("nvmlDeviceGetHandleByIndex_v2", index)
+            self.call("nvmlDeviceGetUUID", card, text, len(text))
+            uuids.append(text.value.decode())
+        return uuids
+
+    def at_bus(self, name, bus, *args):
+        """Calls a function whose first parameter is a PCI address."""
+        self.call(name, words(0, 0, bus << 32, size=9), *args)
+
     def next_xid(self, events, milliseconds):
         data = words(size=4)
         self.call("nvmlEventSetWait_v2", events, data, milliseconds)

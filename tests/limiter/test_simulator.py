@@ -9,7 +9,9 @@ from limiter.machine import BUILD, CONTEXT, GIB, refusal
 from limiter.program import OUT_OF_MEMORY
 
 MS = 1_000_000
-XID_EVENTS, NVML_TIMEOUT, NVML_LOST = 8, 10, 15
+XID_EVENTS, NVML_TIMEOUT, NVML_LOST, NVML_IN_USE = 8, 10, 15, 19
+GUEST = "GPU-01234567-89ab-cdef-0123-456789abcdef"
+FIRST_BUS = 0x1A
 
 
 def run(program, *args, **variables):
@@ -131,8 +133,49 @@ def test_faults(machine):
     assert program.answer()[0] == 40960
 
 
+def test_a_running_process_sees_a_plugged_card_only_after_discovery(make_machine):
+    machine = make_machine("none")
+    program = machine.native(device=None)
+    program.call("nvmlInit_v2")
+    machine.sim("plug", "a30", GUEST)
+    assert program.nvml_uuids() == []
+    program.at_bus("nvmlDeviceDiscoverGpus", 0)
+    assert program.nvml_uuids() == [GUEST]
+    assert machine.native().nvml_view()[0] == 24576
+    assert machine.sim("unplug", GUEST) == ["in-use"]
+    assert refusal(program.nvml_uuids) == NVML_LOST
+
+
+def test_removal_waits_for_persistence_and_processes_then_shifts_the_indexes(machine):
+    admin, user = machine.native(device=None), machine.native(0)
+    first, second = admin.nvml_card(0), admin.nvml_card(1)
+    drain = "nvmlDeviceModifyDrainState", FIRST_BUS, 1
+    remove = "nvmlDeviceRemoveGpu_v2", FIRST_BUS, 1, 0
+    assert refusal(admin.at_bus, *drain) == NVML_IN_USE
+    admin.call("nvmlDeviceSetPersistenceMode", first, 0)
+    admin.at_bus(*drain)
+    assert machine.uuids[0] not in run("gpu-probe", **machine.environment).stdout
+    assert refusal(admin.at_bus, *remove) == NVML_IN_USE
+    user.kill()
+    admin.at_bus(*remove)
+    assert admin.nvml_uuids() == machine.uuids[1:]
+    assert refusal(admin.get, "nvmlDeviceGetMinorNumber", second) == 2
+    assert machine.sim("unplug", 0) == ["clean"]
+    assert machine.sim("plug", "t4", GUEST) == ["0"]
+    admin.at_bus("nvmlDeviceDiscoverGpus", 0)
+    assert admin.nvml_uuids() == [GUEST, machine.uuids[1]]
+    assert machine.sim("unplug", 0) == ["surprise"]
+
+
 @pytest.mark.parametrize(
-    "command", [["kerf-sim", "lose", "2"], ["kerf-sim", "xid", "0"], ["gpu-probe", "--alloc", "x"]]
+    "command",
+    [
+        ["kerf-sim", "lose", "2"],
+        ["kerf-sim", "xid", "0"],
+        ["kerf-sim", "plug", "t4:2", GUEST],
+        ["kerf-sim", "plug", "t4", GUEST[:-1]],
+        ["gpu-probe", "--alloc", "x"],
+    ],
 )
 def test_the_tools_refuse_bad_arguments(machine, command):
     result = run(*command, **machine.environment)

@@ -1,0 +1,117 @@
+#include "device/hotplug.h"
+
+#include <stdio.h>
+
+#include "base/file.h"
+#include "device/nvml_call.h"
+
+int hotplug_discover(struct error *err)
+{
+    pthread_rwlock_wrlock(&nvml_handles);
+    nvmlReturn_t result = CALL(nvmlDeviceDiscoverGpus, &(nvmlPciInfo_t){0});
+    pthread_rwlock_unlock(&nvml_handles);
+    return check(result, "looking for new cards", err);
+}
+
+static int parse_address(const char *address, nvmlPciInfo_t *ret, struct error *err)
+{
+    nvmlPciInfo_t pci = {0};
+    unsigned *parts[] = {&pci.domain, &pci.bus, &pci.device};
+    const char *at = address;
+    for (size_t i = 0; i < LENGTH(parts); i++) {
+        char *end;
+        *parts[i] = (unsigned)strtoul(at, &end, 16);
+        if (end == at || *end != "::."[i])
+            return error_set(err, "its PCI address \"%.32s\" is malformed", address);
+        at = end + 1;
+    }
+    snprintf(pci.busId, sizeof pci.busId, "%08X:%02X:%02X.0", pci.domain, pci.bus, pci.device);
+    snprintf(pci.busIdLegacy, sizeof pci.busIdLegacy, "%04hX:%02hhX:%02hhX.0",
+             (unsigned short)pci.domain, (unsigned char)pci.bus, (unsigned char)pci.device);
+    *ret = pci;
+    return 0;
+}
+
+/* Whether a card that answers has this address. */
+static bool address_is_taken(const nvmlPciInfo_t *pci)
+{
+    unsigned count = 0;
+    CALL(nvmlDeviceGetCount_v2, &count);
+    for (unsigned i = 0; i < count; i++) {
+        nvmlDevice_t card;
+        nvmlPciInfo_t its;
+        if (CALL(nvmlDeviceGetHandleByIndex_v2, i, &card) == NVML_SUCCESS &&
+            CALL(nvmlDeviceGetPciInfo_v3, card, &its) == NVML_SUCCESS &&
+            its.domain == pci->domain && its.bus == pci->bus && its.device == pci->device)
+            return true;
+    }
+    return false;
+}
+
+static bool in_sysfs(const nvmlPciInfo_t *pci, const char *host_root)
+{
+    AUTO_FREE char *path = xprintf("%s/sys/bus/pci/devices/%04x:%02x:%02x.0/vendor", host_root,
+                                   pci->domain, pci->bus, pci->device);
+    AUTO(buf) vendor = {0};
+    struct error ignored;
+    return file_read(path, 32, &vendor, &ignored) == 0 && text_starts(buf_text(&vendor), "0x10de");
+}
+
+static int remove_card(nvmlPciInfo_t *pci, struct error *err)
+{
+    if (check(CALL(nvmlDeviceModifyDrainState, pci, NVML_FEATURE_ENABLED), "draining it", err) < 0)
+        return -1;
+    nvmlReturn_t result =
+        CALL(nvmlDeviceRemoveGpu_v2, pci, NVML_DETACH_GPU_REMOVE, NVML_PCIE_LINK_KEEP);
+    if (result != NVML_SUCCESS)
+        CALL(nvmlDeviceModifyDrainState, pci, NVML_FEATURE_DISABLED);
+    return check(result, result == NVML_ERROR_IN_USE ? "a process has it open" : "removing it",
+                 err);
+}
+
+static int release_seen(nvmlDevice_t card, nvmlPciInfo_t *pci, struct error *err)
+{
+    nvmlEnableState_t persistent = NVML_FEATURE_DISABLED;
+    if (check(CALL(nvmlDeviceGetPciInfo_v3, card, pci), "its PCI address", err) ||
+        check_optional(CALL(nvmlDeviceGetPersistenceMode, card, &persistent),
+                       "its persistence mode", err) ||
+        (persistent && check(CALL(nvmlDeviceSetPersistenceMode, card, NVML_FEATURE_DISABLED),
+                             "ending its persistence mode", err)))
+        return -1;
+    int result = remove_card(pci, err);
+    if (result < 0 && persistent)
+        CALL(nvmlDeviceSetPersistenceMode, card, NVML_FEATURE_ENABLED);
+    return result;
+}
+
+static int release(const char *uuid, nvmlPciInfo_t *pci, const char *host_root, struct error *err)
+{
+    nvmlDevice_t card;
+    if (CALL(nvmlDeviceGetHandleByUUID, uuid, &card) == NVML_SUCCESS) {
+        if (release_seen(card, pci, err) < 0)
+            return -1;
+    } else if (address_is_taken(pci)) {
+        return 0; /* by another card, so this one has gone */
+    } else if (CALL(nvmlDeviceModifyDrainState, pci, NVML_FEATURE_ENABLED) == NVML_SUCCESS) {
+        /* It is lost, or hidden by a drain that a killed agent began. */
+        if (remove_card(pci, err) < 0)
+            return -1;
+    } else {
+        CALL(nvmlDeviceDiscoverGpus, pci); /* drops what NVML remembers of a pulled card */
+        if (CALL(nvmlDeviceGetHandleByUUID, uuid, &card) == NVML_SUCCESS &&
+            release_seen(card, pci, err) < 0)
+            return -1;
+    }
+    return in_sysfs(pci, host_root) ? error_set(err, "it is still on the PCI bus") : 0;
+}
+
+int hotplug_release(const char *uuid, const char *address, const char *host_root, struct error *err)
+{
+    nvmlPciInfo_t pci;
+    if (parse_address(address, &pci, err) < 0)
+        return -1;
+    pthread_rwlock_wrlock(&nvml_handles);
+    int result = release(uuid, &pci, host_root, err);
+    pthread_rwlock_unlock(&nvml_handles);
+    return result;
+}
