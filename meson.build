@@ -23,6 +23,7 @@ subdir('sim')
 
 subdir('src')
 executable('kerf', 'src/main.c', dependencies: kerf_core)
+executable('bench-plan', 'bench/plan.c', dependencies: kerf_core)
 
 if sanitized
   subdir('tests/unit')

@@ -30,6 +30,13 @@ slices:
 # Idle processors, memory and GPU time for best-effort pods.
 lending:
   enabled: true
+  # A card is lent once its owners have been idle for this long.
+  idleSeconds: 30
+  # The ConfigMap with colocation-config and resource-threshold-config.
+  configNamespace: koordinator-system
+  configName: slo-controller-config
+  # Who measures nodes and limits batch pods: kerf, koordlet, or auto (koordlet where one runs).
+  nodeAgent: auto
 
 # Cards from a fabric.
 fabric:

@@ -52,6 +52,11 @@ static void write_config(struct buf *out, const struct settings *settings, const
         "      ignoredResources: # kerf books these itself\n");
     for (int i = 0; i < N_RESOURCES; i++)
         add_line(out, "      - ", settings->resources[i]);
+    add_line(out, "      - ", INTEL_CORES);
+    add_line(out, "      - ", INTEL_MEMORY);
+    buf_printf(out,
+               "      # A slice that is yet to be cut is on no node, and its name on no list.\n"
+               "      ignoredResourceGroups: [nvidia.com]\n");
     add_line(out, "extenders:\n- urlPrefix: ", url);
     buf_printf(out, "  filterVerb: filter\n"
                     "  prioritizeVerb: prioritize\n"

@@ -59,11 +59,29 @@ static struct booking *hold_for_bind(struct ledger *ledger, struct entry *entry,
     struct node *node = ledger_node(ledger, name);
     struct placing placing = placing_of(ledger, entry, now_ms());
     double cost;
-    if (place_on(&placing, node, &grants, &cost, &why))
+    if (place_on(&placing, node, &grants, &cost, &why) ||
+        (placing_borrow(&placing) && place_on(&placing, node, &grants, &cost, &why)))
         return ledger_hold(ledger, entry, node, &grants, 0);
     AUTO_FREE char *text = refusal_text(&why);
     error_write(err, "the pod no longer fits on %s: %s", name, text);
     return NULL;
+}
+
+static json_t *describe(const struct booking *hold)
+{
+    const struct pod *pod = hold->entry->pod;
+    AUTO_FREE char *booking = grants_encode(&hold->held, pod->n_containers);
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    if (!pod->n_units)
+        return json_pack("{ss ss so ss*}", POD_BOOKING, booking, POD_BOOKING_NODE, hold->node->name,
+                         POD_BOOKING_TIME, json_sprintf("%" PRId64, (int64_t)now.tv_sec), POD_LOAN,
+                         hold->held.loan ? "true" : NULL);
+    if (!streq(pod->units->resource, INTEL_CARDS))
+        return json_pack("{ss}", POD_UNITS, booking);
+    AUTO_FREE char *cards = units_encode_for_intel(&hold->held);
+    return json_pack("{ss ss so}", POD_UNITS, booking, POD_INTEL_CARDS, cards, POD_INTEL_TIME,
+                     json_sprintf("%" PRId64 "%09ld", (int64_t)now.tv_sec, now.tv_nsec));
 }
 
 /* The API server copies a Binding's annotations to the pod, so this is the only write. */
@@ -84,7 +102,7 @@ void serve_bind(struct call *call)
         fail_bind(call, entry ? "the pod is bound already" : "the pod is gone");
         return;
     }
-    if (entry->pod->n_requests) {
+    if (pod_needs_devices(entry->pod)) {
         struct error err;
         struct booking *hold =
             entry->pod->fault ? NULL : hold_for_bind(&control->ledger, entry, node, &err);
@@ -94,9 +112,7 @@ void serve_bind(struct call *call)
         }
         hold->expires = FOREVER;
         strings_done(&entry->victims);
-        AUTO_FREE char *booking = grants_encode(&hold->held, entry->pod->n_containers);
-        annotations = json_pack("{ss ss so}", POD_BOOKING, booking, POD_BOOKING_NODE, node,
-                                POD_BOOKING_TIME, json_sprintf("%" PRId64, (int64_t)time(NULL)));
+        annotations = hold->held.count ? describe(hold) : NULL;
     }
     AUTO_FREE char *path = pod_path(pod, "/binding");
     control->binds_in_flight++;

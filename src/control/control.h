@@ -6,6 +6,7 @@
  *   extender.c    the calls of kube-scheduler, which filter.c and bind.c answer
  *   evict.c       carries out preemptions
  *   retry.c       has refused pods tried again when room appears
+ *   waiting.c     hands pods that still wait to the parts that can make room
  *   webhook.c     admission; serving_cert.c keeps its certificate
  *   parts.c       the features that can be switched off
  */
@@ -52,7 +53,8 @@ struct control {
     } choice;
     struct queue *retries, *evictions;
     uint64_t gains_seen;
-    struct timer *tick, *stop;
+    struct timer *tick, *stop, *batch;
+    int64_t batch_opened; /* 0 while none is open */
     int64_t stopping_since;
     int binds_in_flight;
 
@@ -91,6 +93,12 @@ void retry_start(struct control *control);
 
 /* Looks for refused pods that fit on a node that has gained room since the last call. */
 void retry_scan(struct control *control);
+
+/* Sets to NULL the pods that are about to be tried again, but for those that a slice awaits. */
+void retry_sift(struct control *control, struct entry **entries, size_t count);
+
+/* Opens a batch of waiting pods, unless one is open. A `newcomer` keeps it open for longer. */
+void waiting_note(struct control *control, bool newcomer);
 
 int webhook_start(struct control *control, struct error *err);
 

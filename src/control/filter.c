@@ -90,8 +90,7 @@ static void refuse(struct call *call, struct entry *entry, const struct placing 
                             json_string(text));
     }
     AUTO(preemption) plan = {0};
-    if (entry->pod->may_preempt &&
-        preempt_plan(&control->ledger, placing, offered->nodes, offered->count, &plan)) {
+    if (preempt_plan(&control->ledger, placing, offered->nodes, offered->count, &plan)) {
         ledger_hold(&control->ledger, entry, plan.node, &plan.grants, now_ms() + HOLD_MS);
         entry->victims = plan.victims;
         plan.victims = (struct strings){0};
@@ -101,6 +100,7 @@ static void refuse(struct call *call, struct entry *entry, const struct placing 
         event_raise(&control->kube, pod_subject(entry->pod), true, "FilteringFailed", "%s",
                     shortage);
     }
+    waiting_note(control, !entry->refused);
     ledger_refuse(&control->ledger, entry, offered->nodes, offered->count);
     control->counts.unplaced++;
     /* "Unresolvable" keeps the scheduler's own preemption, which knows no shares, off these nodes.
@@ -148,6 +148,9 @@ static void place(struct call *call, struct entry *entry, json_t *names)
         AUTO(grants) grants = {0};
         struct node *node =
             hold ? hold->node : place_pod(&placing, offered.nodes, offered.count, &grants);
+        struct placing loan = placing;
+        if (!node && placing_borrow(&loan))
+            node = place_pod(&loan, offered.nodes, offered.count, &grants);
         if (!node) {
             refuse(call, entry, &placing, &offered);
             return;
@@ -238,6 +241,12 @@ static bool complete_victims(const struct ledger *ledger, const struct placing *
     return true;
 }
 
+/* Whether the pod needs anything on the node that only kerf counts by name. */
+static bool pod_books(const struct entry *entry, const struct node *node)
+{
+    return entry->pod->n_requests || (entry->pod->n_units && node && node->offer.units.count);
+}
+
 /* The scheduler asks this before it preempts for processors or memory. */
 void serve_preempt(struct call *call)
 {
@@ -251,8 +260,9 @@ void serve_preempt(struct call *call)
     /* If we are making room for it ourselves, nobody else need go. */
     json_t *candidates = entry->victims.count ? NULL : json_at(call->body, "NodeNameToMetaVictims");
     json_object_foreach (candidates, name, candidate)
-        if (!entry->pod->n_requests || complete_victims(ledger, &placing, ledger_node(ledger, name),
-                                                        json_at(candidate, "Pods")))
+        if (!pod_books(entry, ledger_node(ledger, name)) ||
+            complete_victims(ledger, &placing, ledger_node(ledger, name),
+                             json_at(candidate, "Pods")))
             json_object_set(useful, name, candidate);
     call_reply(call, json_pack("{so}", "NodeNameToMetaVictims", useful));
 }

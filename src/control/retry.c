@@ -28,12 +28,17 @@ static bool has_room(struct ledger *ledger, const struct entry *entry, struct no
 {
     if (entry->victims.count)
         return hold_stands(entry->bookings, now_ms());
-    struct placing placing = placing_of(ledger, entry, now_ms());
+    if (!entry->allowed) /* an earlier process refused it, and only a new try tells where it may run
+                          */
+        return true;
+    struct placing placing = placing_of(ledger, entry, now_ms()), loan = placing;
+    bool may_borrow = placing_borrow(&loan);
     bool anywhere = quota_gained(ledger, entry) > entry->refused_at;
     struct refusal why;
     for (size_t i = 0; i < n_nodes; i++)
         if ((anywhere || nodes[i]->gained > entry->refused_at) &&
-            fit_pod(&placing, nodes[i], NULL, &why))
+            (fit_pod(&placing, nodes[i], NULL, &why) ||
+             (may_borrow && fit_pod(&loan, nodes[i], NULL, &why))))
             return true;
     return false;
 }
@@ -47,6 +52,16 @@ static struct node **nodes_gained_since(const struct ledger *ledger, uint64_t ga
         if (node->gained > gains)
             *APPEND(nodes, *count) = node;
     return nodes;
+}
+
+void retry_sift(struct control *control, struct entry **entries, size_t count)
+{
+    size_t n_nodes;
+    AUTO_FREE struct node **nodes = nodes_gained_since(&control->ledger, 0, &n_nodes);
+    for (size_t i = 0; i < count; i++)
+        if (!entries[i]->allowed ||
+            (!entries[i]->pod->n_units && has_room(&control->ledger, entries[i], nodes, n_nodes)))
+            entries[i] = NULL;
 }
 
 static void on_patched(void *work, const struct kube_reply *reply)
@@ -85,8 +100,10 @@ void retry_scan(struct control *control)
     for (const struct entry *entry = ledger->unbound; entry; entry = entry->next)
         if (is_waiting(entry) && (quota_gained(ledger, entry) > control->gains_seen ||
                                   has_room(ledger, entry, nodes, n_nodes)))
-            queue_add_after(control->retries, entry->pod->uid, GRACE_MS);
+            queue_add_after(control->retries, entry->pod->uid, entry->pod->n_units ? 0 : GRACE_MS);
     control->gains_seen = ledger->gains;
+    if (ledger->unbound)
+        waiting_note(control, false);
 }
 
 void retry_start(struct control *control)

@@ -115,7 +115,7 @@ static void listed_pods(void *arg)
     /* Whom an earlier process refused, and when, is lost: look at all of them again. */
     control->gains_seen = 0;
     for (struct entry *entry = control->ledger.unbound; entry; entry = entry->next) {
-        entry->refused = entry->pod->unschedulable && entry->pod->n_requests;
+        entry->refused = entry->pod->unschedulable && pod_needs_devices(entry->pod);
         entry->refused_at = 0;
     }
     note_listed(control);

@@ -14,6 +14,7 @@ struct card {
     /* Kept by the ledger */
     uint8_t model; /* stands for `type` */
     struct load used;
+    int32_t loans; /* of the slots used */
 };
 
 /* A zeroed struct is empty. */

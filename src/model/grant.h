@@ -15,6 +15,7 @@ struct grant {
 struct grants {
     struct grant *items;
     size_t count;
+    bool loan; /* of compute that others have booked; then each grant has 0 cores */
 };
 
 struct load {

@@ -74,3 +74,17 @@ const char *resource_profile(const char *resource);
 
 /* The MiB of an MPS profile, or 0 if it is none. */
 int32_t mps_memory(const char *profile);
+
+/* A bit for each position that a MIG slice would cover. */
+static inline uint32_t profile_positions(const struct profile *profile, int start)
+{
+    return ((1U << profile->size) - 1) << start;
+}
+
+/* Likewise. One of a profile that the card does not list is taken to cover all. */
+static inline uint32_t cut_positions(const struct layout *layout, const struct cut *cut)
+{
+    const struct profile *profile = layout_profile(layout, cut->profile);
+    return profile && cut->start < MAX_POSITIONS ? profile_positions(profile, cut->start)
+                                                 : UINT32_MAX;
+}

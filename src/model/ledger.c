@@ -41,12 +41,20 @@ static void drop_if_unused(struct ledger *ledger, struct node *node)
     free(node);
 }
 
+void card_count(struct card *card, const struct booking *booking, int sign)
+{
+    struct load load = booking_load(booking, card->uuid);
+    load_add(&card->used, (struct load){sign * load.slots, sign * load.memory, sign * load.cores});
+    card->loans += booking_grants(booking)->loan ? sign * (int32_t)load.slots : 0;
+}
+
 static bool recount_card(struct card *card, const struct booking *bookings)
 {
     struct load was = card->used, *now = &card->used;
     *now = (struct load){0};
+    card->loans = 0;
     for (const struct booking *booking = bookings; booking; booking = booking->next)
-        load_add(now, booking_load(booking, card->uuid));
+        card_count(card, booking, 1);
     return now->slots < was.slots || now->memory < was.memory || now->cores < was.cores;
 }
 
@@ -73,7 +81,8 @@ static void summarise(struct node *node)
     node->most_free = 0;
     for (size_t i = 0; i < node->offer.cards.count; i++) {
         const struct card *card = &node->offer.cards.items[i];
-        node->print = HASH_ALL(node->print, card->used.slots, card->used.memory, card->used.cores);
+        node->print = HASH_ALL(node->print, card->used.slots, card->used.memory, card->used.cores,
+                               card->loans);
         node->most_free = max64(node->most_free, card_free_memory(card, card->used));
     }
 }
@@ -127,6 +136,31 @@ void ledger_put_node(struct ledger *ledger, const char *name, struct offer *offe
     } else {
         drop_if_unused(ledger, node);
     }
+}
+
+bool cut_is_busy(const struct node *node, const struct layout *layout, const struct cut *cut)
+{
+    AUTO_FREE char *id = node->bookings && !cut->used ? cut_id(layout, cut) : NULL;
+    for (const struct booking *booking = node->bookings; id && booking; booking = booking->next)
+        if (booking_load(booking, id).slots)
+            return true;
+    return cut->used;
+}
+
+void ledger_expect_plan(struct ledger *ledger, struct node *node, struct layouts *plan, int64_t id)
+{
+    struct cutting *cutting = node->offer.cutting;
+    layouts_done(&cutting->plan);
+    cutting->plan = *plan;
+    *plan = (struct layouts){0};
+    cutting->plan_id = id;
+    cutting->state = PLAN_PENDING;
+    cutting->print = 0; /* whatever the watch shows next replaces this */
+    AUTO(cards) units = {0};
+    units_add_slices(&units, &cutting->layouts, &cutting->plan);
+    for (size_t i = 0; i < units.count; i++)
+        node->offer.units.items[i].healthy = units.items[i].healthy;
+    recount(ledger, node);
 }
 
 void ledger_sweep_nodes(struct ledger *ledger)

@@ -23,7 +23,7 @@ struct booking {
     struct entry *entry;
     struct node *node;
     struct grants held; /* a hold's; those of a bound pod stay in the pod */
-    bool loan;          /* a hold's */
+
     int64_t expires;
     struct booking *prev, *next; /* on the node */
     struct booking *sibling;     /* of the same pod */
@@ -146,3 +146,15 @@ static inline struct load booking_load(const struct booking *booking, const char
     const struct pod *pod = booking->entry->pod;
     return grants_load(booking_grants(booking), uuid, pod->node && pod->started);
 }
+
+/* Adds a booking to what is used of a card, or with a `sign` of -1 takes it off. */
+void card_count(struct card *card, const struct booking *booking, int sign);
+
+/* Whether a slice is in use, booked or held. It need not exist yet. */
+bool cut_is_busy(const struct node *node, const struct layout *layout, const struct cut *cut);
+
+/*
+ * Takes the contents of a plan that is being written to the node, so that no slice which it
+ * destroys is booked before the watch shows it.
+ */
+void ledger_expect_plan(struct ledger *ledger, struct node *node, struct layouts *plan, int64_t id);

@@ -82,36 +82,6 @@ static int read_requests(struct pod *pod, const json_t *object, const struct set
     return result;
 }
 
-static void free_requests(struct request **requests, size_t *count)
-{
-    for (size_t i = 0; i < *count; i++) {
-        free((*requests)[i].container);
-        free((*requests)[i].resource);
-    }
-    free(MOVE(*requests));
-    *count = 0;
-}
-
-static int read_units(struct pod *pod, const json_t *spec, struct error *err)
-{
-    for (struct container_walk walk = {.spec = spec};
-         container_next(&walk) && walk.position < 1024;)
-        if (units_read_requests(&walk, &pod->units, &pod->n_units, err) < 0)
-            return -1;
-    if (!pod->n_requests)
-        return 0;
-    /* Beside a share, plain Intel cards are left to kube-scheduler's count and kubelet's choice. */
-    int result = 0;
-    for (const struct request *unit = pod->units; unit && unit < pod->units + pod->n_units; unit++)
-        if (resource_profile(unit->resource) || unit->cores || unit->memory)
-            result = error_set(err,
-                               "container %.63s asks for %.100s, and the pod for a share of a card "
-                               "too; a pod can have only one of them",
-                               unit->container, unit->resource);
-    free_requests(&pod->units, &pod->n_units);
-    return result;
-}
-
 static int read_booking(struct pod *pod, const json_t *annotations, struct error *err)
 {
     const char *key = pod->n_units ? POD_UNITS : POD_BOOKING;
@@ -124,9 +94,11 @@ static int read_booking(struct pod *pod, const json_t *annotations, struct error
                          pod->node);
     if (grants_decode(&pod->grants, text, err) < 0)
         return error_wrap(err, "%s", key);
-    pod->loan = json_at(annotations, POD_LOAN);
-    for (size_t i = 0; pod->loan && i < pod->n_requests; i++)
+    pod->loan = pod->grants.loan = json_at(annotations, POD_LOAN);
+    for (size_t i = 0; pod->loan && i < pod->n_requests; i++) {
         pod->requests[i].priority = INT32_MAX; /* it gives way to everyone */
+        pod->requests[i].unlimited = false;
+    }
     /* Grants that match no container still count against their cards, which is the safe side. */
     if (!grants_match(&pod->grants, pod->n_units ? pod->units : pod->requests,
                       pod->n_units + pod->n_requests))
@@ -190,7 +162,8 @@ struct pod *pod_read(const json_t *object, const struct settings *settings)
     struct error err;
     const json_t *annotations = json_at(object, "metadata", "annotations");
     bool faulty = read_requests(pod, object, settings, &err) < 0;
-    faulty |= read_units(pod, json_at(object, "spec"), &err) < 0;
+    faulty |=
+        units_read(json_at(object, "spec"), pod->n_requests, &pod->units, &pod->n_units, &err) < 0;
     if ((pod->n_requests || pod->n_units) && pod->node) {
         faulty |= read_booking(pod, annotations, &err) < 0;
         pod->labels = labels_join(labels);
@@ -207,8 +180,8 @@ void pod_free(struct pod *pod)
 {
     if (!pod)
         return;
-    free_requests(&pod->requests, &pod->n_requests);
-    free_requests(&pod->units, &pod->n_units);
+    requests_free(pod->requests, pod->n_requests);
+    requests_free(pod->units, pod->n_units);
     tallies_done(&pod->tallies);
     if (pod->wishes)
         wishes_done(pod->wishes);

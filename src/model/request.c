@@ -2,6 +2,15 @@
 
 #include "base/quantity.h"
 
+void requests_free(struct request *requests, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        free(requests[i].container);
+        free(requests[i].resource);
+    }
+    free(requests);
+}
+
 static int64_t most_of(enum resource resource, const struct settings *settings)
 {
     switch (resource) {

@@ -28,6 +28,8 @@ struct request {
     int32_t priority;
 };
 
+void requests_free(struct request *requests, size_t count);
+
 /* A container's amounts as written. */
 struct amounts {
     int64_t value[N_RESOURCES];

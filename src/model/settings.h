@@ -21,6 +21,7 @@ struct settings {
     char *scheduler_name, *runtime_class, *node_policy;
     struct strings card_policy, overwrite_env_exempt;
     bool overwrite_env, take_default_scheduler;
+    double batch_idle, batch_timeout; /* seconds */
 
     /* Cards */
     int64_t split_count, fallback_memory;

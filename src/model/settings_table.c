@@ -57,6 +57,8 @@ const struct setting setting_table[] = {
      .choices = "least-waste, binpack, spread"},
     {ROW("gpuSchedulerPolicy", LIST, card_policy, "least-waste"),
      .choices = "least-waste, binpack, spread, topology-aware, mutex, numa"},
+    {ROW("batchWindowIdleSeconds", REAL, batch_idle, "1"), RANGE(0.01, 3600)},
+    {ROW("batchWindowTimeoutSeconds", REAL, batch_timeout, "5"), RANGE(0.01, 3600)},
     {ROW("overwriteEnv", BOOL, overwrite_env, "false")},
     {ROW("overwriteEnvExemptNamespaces", LIST, overwrite_env_exempt, ""),
      TEST(text_is_name, "a namespace")},
@@ -95,8 +97,8 @@ const struct setting setting_table[] = {
     {ROW("xidRecoverySeconds", INT, xid_recovery_seconds, "30"), RANGE(0, 86400), NODE},
 
     {MOOT("enableGetPreferredAllocation", "kubelet is always steered to the booked cards")},
-    {MOOT("migStrategy", "cards in MIG mode are not served")},
-    {MOOT("migProfileAllowlist", "cards in MIG mode are not served")},
-    {MOOT("knownMigGeometries", "cards in MIG mode are not served")},
+    {MOOT("migStrategy", "slices are always sold by their profiles' names")},
+    {MOOT("migProfileAllowlist", "profiles come from the driver")},
+    {MOOT("knownMigGeometries", "profiles come from the driver")},
     {0},
 };

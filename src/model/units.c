@@ -134,8 +134,8 @@ static int read_intel(const struct container_walk *walk, struct request **reques
     return 0;
 }
 
-int units_read_requests(const struct container_walk *walk, struct request **requests, size_t *count,
-                        struct error *err)
+static int read_container(const struct container_walk *walk, struct request **requests,
+                          size_t *count, struct error *err)
 {
     size_t first = *count;
     const char *resource;
@@ -153,6 +153,38 @@ int units_read_requests(const struct container_walk *walk, struct request **requ
             add_request(walk, resource, slices, requests, count);
     }
     return read_intel(walk, requests, count, err);
+}
+
+int units_read(const json_t *spec, bool has_shares, struct request **units, size_t *count,
+               struct error *err)
+{
+    for (struct container_walk walk = {.spec = spec};
+         container_next(&walk) && walk.position < 1024;)
+        if (read_container(&walk, units, count, err) < 0)
+            return -1;
+    bool has_nvidia = has_shares;
+    for (size_t i = 0; i < *count; i++)
+        has_nvidia |= resource_profile((*units)[i].resource) != NULL;
+    size_t kept = 0;
+    int result = 0;
+    for (size_t i = 0; i < *count; i++) {
+        struct request unit = (*units)[i];
+        bool is_slice = resource_profile(unit.resource);
+        if (!has_nvidia || (is_slice && !has_shares)) {
+            (*units)[kept++] = unit;
+            continue;
+        }
+        /* Beside NVIDIA's, plain Intel cards are left to kube-scheduler and kubelet. */
+        if (is_slice || unit.cores || unit.memory)
+            result = error_set(err,
+                               "container %.63s: %.100s: a pod can have shares, slices or parts of "
+                               "Intel's cards, but only one of these",
+                               unit.container, unit.resource);
+        free(unit.container);
+        free(unit.resource);
+    }
+    *count = kept;
+    return result;
 }
 
 void units_add_slices(struct cards *units, const struct layouts *layouts,

@@ -28,9 +28,9 @@ void tallies_of_pod(struct tallies *tallies, const json_t *spec, const struct se
 int64_t tallies_count(const struct tallies *tallies, const char *resource);
 void tallies_done(struct tallies *tallies);
 
-/* Adds a request, with its `resource` set, for each kind of unit that the container asks for. */
-int units_read_requests(const struct container_walk *walk, struct request **requests, size_t *count,
-                        struct error *err);
+/* Lists a request, with its `resource` set, for each kind of unit of each container of a pod. */
+int units_read(const json_t *spec, bool has_shares, struct request **units, size_t *count,
+               struct error *err);
 
 /* Adds the slices that can be booked. Those that `plan` would destroy cannot; it may be NULL. */
 void units_add_slices(struct cards *units, const struct layouts *layouts,

@@ -72,7 +72,7 @@ int wishes_read(struct wishes *wishes, const json_t *annotations, const struct s
     strings_split(&wishes->not_types, json_text_at(annotations, "nvidia.com/nouse-gputype"));
     strings_split(&wishes->uuids, json_text_at(annotations, "nvidia.com/use-gpuuuid"));
     strings_split(&wishes->not_uuids, json_text_at(annotations, "nvidia.com/nouse-gpuuuid"));
-    set_string(&wishes->mode, json_text_at(annotations, "nvidia.com/vgpu-mode"));
+    set_string(&wishes->mode, json_text_at(annotations, POD_MODE));
     wishes->one_numa_node = text_is_true(json_text_at(annotations, "nvidia.com/numa-bind"));
 
     const char *node_policy = json_text_at(annotations, "hami.io/node-scheduler-policy");

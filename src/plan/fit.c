@@ -1,6 +1,7 @@
 #include "plan/fit.h"
 
 #include "model/names.h"
+#include "plan/fit_units.h"
 #include "plan/order.h"
 #include "plan/waste.h"
 
@@ -25,6 +26,7 @@ static const char *const refusal_names[N_CARD_REFUSALS] = {
 struct pick {
     const struct request *request;
     const struct card *card;
+    int32_t cores;
 };
 
 /* Lasting containers are placed first; then each init container, beside the sidecars before it. */
@@ -32,6 +34,7 @@ struct search {
     const struct offer *offer;
     const struct pod *pod;
     struct load allowance;
+    bool borrow;
     struct pick *picks;
     size_t n_picks;
     int steps_left;
@@ -42,44 +45,57 @@ struct search {
     struct survey *survey; /* of the node without the pod; made when first needed */
 };
 
+enum card_refusal card_wanted(const char *type, const char *uuid, const struct wishes *wishes)
+{
+    if (!type_is_wanted(type, &wishes->types, &wishes->not_types))
+        return CARD_TYPE_MISMATCH;
+    if ((wishes->uuids.count && !strings_has(&wishes->uuids, uuid)) ||
+        strings_has(&wishes->not_uuids, uuid))
+        return CARD_UUID_MISMATCH;
+    return CARD_FITS;
+}
+
 static enum card_refusal check_kind(const struct card *card, const struct wishes *wishes)
 {
     if (!card->healthy)
         return CARD_NOT_HEALTHY;
     if (card->cordoned)
         return CARD_CORDONED;
-    if (!type_is_wanted(card->type, &wishes->types, &wishes->not_types) ||
-        !streq(card->mode, MODE_SHARED) ||
+    if (!streq(card->mode, MODE_SHARED) ||
         (wishes->mode && *wishes->mode && !strstr(wishes->mode, card->mode)))
         return CARD_TYPE_MISMATCH;
-    if ((wishes->uuids.count && !strings_has(&wishes->uuids, card->uuid)) ||
-        strings_has(&wishes->not_uuids, card->uuid))
-        return CARD_UUID_MISMATCH;
-    return CARD_FITS;
+    return card_wanted(card->type, card->uuid, wishes);
 }
 
-static enum card_refusal check_room(const struct card *card, struct load used,
-                                    const struct request *request, const struct wishes *wishes)
+static enum card_refusal check_room(const struct search *search, const struct card *card,
+                                    struct load used, const struct request *request)
 {
     if (used.slots >= card->slots)
         return CARD_NO_SLOT;
-    if (wishes->alone && used.slots)
+    if (search->pod->wishes->alone && used.slots)
         return CARD_EXCLUSIVE;
     if (card_free_memory(card, used) < request_memory(request, card->memory))
         return CARD_NO_MEMORY;
+    if (search->borrow)
+        return card->idle || !used.cores ? CARD_FITS : CARD_NO_CORES;
     if (card->cores - used.cores < request->cores)
         return CARD_NO_CORES;
-    if (card->cores == 100 && request->cores == 100 && used.slots)
+    if (card->cores == 100 && request->cores == 100 && used.slots > card->loans)
         return CARD_EXCLUSIVE;
     if (card->cores && used.cores == card->cores && !request->cores)
         return CARD_CORES_EXHAUSTED;
     return CARD_FITS;
 }
 
+static struct pick pick_of(const struct search *search, const struct request *request,
+                           const struct card *card)
+{
+    return (struct pick){request, card, search->borrow ? 0 : request->cores};
+}
+
 static struct load pick_load(const struct pick *pick)
 {
-    return (struct load){1, request_memory(pick->request, pick->card->memory),
-                         pick->request->cores};
+    return (struct load){1, request_memory(pick->request, pick->card->memory), pick->cores};
 }
 
 static bool run_together(const struct request *placed, const struct request *request)
@@ -169,14 +185,15 @@ static size_t rank(const struct search *search, const struct request *request,
         for (const struct pick *pick = search->picks; pick < search->picks + search->n_picks;
              pick++)
             next.in_pod |= pick->card == next.card && request->kind == CONTAINER_INIT;
+        struct pick taken = pick_of(search, request, next.card);
         enum card_refusal refusal = check_kind(next.card, wishes);
         if (refusal == CARD_FITS) {
             why->most_memory = max64(why->most_memory, card_free_memory(next.card, used));
             why->most_cores = max64(why->most_cores, next.card->cores - used.cores);
-            refusal = check_room(next.card, used, request, wishes);
+            refusal = check_room(search, next.card, used, request);
             /* A percentage differs from card to card, so each pick is checked again when made. */
-            if (refusal != CARD_NO_SLOT && !within_quota(search, &(struct pick){request, next.card},
-                                                         request->memory ? request->count : 1))
+            if (refusal != CARD_NO_SLOT &&
+                !within_quota(search, &taken, request->memory ? request->count : 1))
                 refusal = CARD_OVER_QUOTA;
         }
         if (refusal != CARD_FITS) {
@@ -184,7 +201,7 @@ static size_t rank(const struct search *search, const struct request *request,
             continue;
         }
         next.before = next.after = used;
-        load_add(&next.after, pick_load(&(struct pick){request, next.card}));
+        load_add(&next.after, pick_load(&taken));
         ranked[count++] = next;
     }
     if (count > (size_t)request->count && strchr((const char *)wishes->keys, KEY_WASTE))
@@ -206,7 +223,7 @@ static bool pick_cards(struct search *search, size_t turn, const struct request 
     for (size_t i = 0; i + needed <= n_ranked && search->steps_left > 0; i++) {
         if (bound && ranked[i].card->numa != search->picks[search->n_picks - 1].card->numa)
             continue;
-        struct pick pick = {request, ranked[i].card};
+        struct pick pick = pick_of(search, request, ranked[i].card);
         if (!within_quota(search, &pick, 1))
             continue;
         search->picks[search->n_picks++] = pick;
@@ -247,7 +264,7 @@ static bool place_from(struct search *search, size_t turn)
 
 const char *node_obstacle(const struct node *node, int64_t now)
 {
-    if (!node || !node->offer.served || !node->offer.cards.count)
+    if (!node || !node->offer.served || (!node->offer.cards.count && !node->offer.cutting))
         return "node unregistered";
     if (node->agent_unready || node->agent_until <= now)
         return "NodeAgentAway";
@@ -261,10 +278,10 @@ static void write_grants(const struct search *search, struct grants *grants)
         for (const struct pick *pick = search->picks; pick < search->picks + search->n_picks;
              pick++)
             if (pick->request == request)
-                grants_add(grants,
-                           (struct grant){pick->card->uuid, (int32_t)pick_load(pick).memory,
-                                          request->cores, request->position, request->kind});
+                grants_add(grants, (struct grant){pick->card->uuid, (int32_t)pick_load(pick).memory,
+                                                  pick->cores, request->position, request->kind});
     }
+    grants->loan = search->borrow;
 }
 
 struct placing placing_of(struct ledger *ledger, const struct entry *entry, int64_t now)
@@ -272,7 +289,15 @@ struct placing placing_of(struct ledger *ledger, const struct entry *entry, int6
     struct load left = space_allowance(ledger_space(ledger, entry->pod->namespace));
     left.memory += left.memory == UNLIMITED ? 0 : entry->charged.memory;
     left.cores += left.cores == UNLIMITED ? 0 : entry->charged.cores;
-    return (struct placing){entry->pod, now, left, &ledger->mix.outlook, &ledger->memo};
+    return (struct placing){entry->pod, now, left, &ledger->mix.outlook, &ledger->memo, false};
+}
+
+bool placing_borrow(struct placing *placing)
+{
+    if (placing->borrow || !placing->pod->n_requests ||
+        placing->pod->classes.labelled_qos != QOS_BE)
+        return false;
+    return placing->borrow = true;
 }
 
 static double waste_growth(const struct search *search, const struct node *node)
@@ -289,9 +314,13 @@ bool fit_and_weigh(const struct placing *placing, const struct node *node, struc
                    double *ret_growth, struct refusal *why)
 {
     const struct pod *pod = placing->pod;
+    if (node && pod->n_units)
+        return fit_units(placing, node, ret, ret_growth, why);
     *why = (struct refusal){.whole_node = node_obstacle(node, placing->now)};
     if (node && !pod->n_requests)
         why->whole_node = NULL;
+    if (!why->whole_node && !tallies_fit(pod, node, why))
+        return false;
     size_t total = 0;
     for (size_t r = 0; r < pod->n_requests && !why->whole_node; r++) {
         total += (size_t)pod->requests[r].count;
@@ -309,6 +338,7 @@ bool fit_and_weigh(const struct placing *placing, const struct node *node, struc
         .offer = &node->offer,
         .pod = pod,
         .allowance = placing->allowance,
+        .borrow = placing->borrow,
         .picks = picks,
         .steps_left = SEARCH_STEPS,
         .why = why,
@@ -341,6 +371,8 @@ bool hold_stands(const struct booking *hold, int64_t now)
     const struct node *node = hold->node;
     if (!hold->held.count)
         return true;
+    if (hold->entry->pod->n_units)
+        return units_stand(hold, now);
     if (node_obstacle(node, now) || node->device_ids_used > node->offer.device_ids)
         return false;
     for (size_t i = 0; i < hold->held.count; i++) {

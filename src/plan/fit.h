@@ -24,6 +24,7 @@ enum card_refusal {
 struct refusal {
     const char *whole_node; /* if set, the cards were not looked at */
     const struct request *request;
+    const struct tally *tally; /* the one that is short */
     uint8_t cards[N_CARD_REFUSALS], n_cards;
     int64_t most_memory, most_cores; /* free on one card that the pod may use */
 };
@@ -35,10 +36,14 @@ struct placing {
     struct load allowance; /* what its namespace's quota leaves for it */
     const struct outlook *outlook;
     struct memo *memo; /* only place_pod() uses it; may be NULL */
+    bool borrow;       /* it is to get a loan */
 };
 
 /* The entry's own holds do not count against its allowance. They do against their cards. */
 struct placing placing_of(struct ledger *ledger, const struct entry *entry, int64_t now);
+
+/* For a pod that fits nowhere: turns to borrowing, if it may borrow and is not doing so yet. */
+bool placing_borrow(struct placing *placing);
 
 /*
  * Cards are tried in the order of the pod's policy. If a later container does not fit, the
@@ -51,6 +56,9 @@ bool fit_pod(const struct placing *placing, const struct node *node, struct gran
 /* Like fit_pod(), and says by how much the node's waste grows, in MiB. It can shrink. */
 bool fit_and_weigh(const struct placing *placing, const struct node *node, struct grants *ret,
                    double *ret_growth, struct refusal *why);
+
+/* Whether the pod's annotations accept a card of this type and UUID. */
+enum card_refusal card_wanted(const char *type, const char *uuid, const struct wishes *wishes);
 
 /* Why no pod can be bound to the node at present, or NULL. `node` may be NULL. */
 const char *node_obstacle(const struct node *node, int64_t now);

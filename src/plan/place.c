@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "base/hash.h"
+#include "plan/fit_units.h"
 
 float node_score(const struct node *node)
 {
@@ -39,6 +40,8 @@ static double tie_break(const struct node *node)
 bool place_on(const struct placing *placing, const struct node *node, struct grants *ret,
               double *ret_cost, struct refusal *why)
 {
+    if (node && placing->pod->n_units)
+        return fit_units(placing, node, ret, ret_cost, why);
     bool by_waste = placing->pod->wishes->node_policy == NODE_LEAST_WASTE;
     double growth = 0;
     if (!fit_and_weigh(placing, node, ret, by_waste ? &growth : NULL, why))
@@ -53,9 +56,9 @@ static uint64_t placing_print(const struct placing *placing)
     const struct pod *pod = placing->pod;
     const struct wishes *wishes = pod->wishes;
     uint64_t print = HASH_ALL(placing->outlook->edition, pod->host.cpu, pod->host.memory,
-                              pod->device_ids, placing->allowance.memory, placing->allowance.cores,
-                              wishes->node_policy, wishes->one_numa_node, wishes->alone,
-                              wishes->by_links, (int64_t)wishes->slot_weight,
+                              pod->device_ids, placing->borrow, placing->allowance.memory,
+                              placing->allowance.cores, wishes->node_policy, wishes->one_numa_node,
+                              wishes->alone, wishes->by_links, (int64_t)wishes->slot_weight,
                               (int64_t)wishes->core_weight, (int64_t)wishes->memory_weight);
     for (const struct request *r = pod->requests; r && r < pod->requests + pod->n_requests; r++)
         print = HASH_ALL(print, r->kind, r->count, r->memory, r->percent, r->cores);
@@ -83,8 +86,9 @@ static struct query query_of(const struct placing *placing, const struct pod *po
     struct query query = {*placing, 0};
     query.placing.pod = pod;
     query.print = placing_print(&query.placing);
-    /* A node's print leaves out its UUIDs, so that nodes in the same state share their costs. */
-    if (pod->wishes->uuids.count || pod->wishes->not_uuids.count)
+    /* So that nodes in the same state share their costs, a print leaves out UUIDs and units. */
+    if (pod->wishes->uuids.count || pod->wishes->not_uuids.count || pod->n_units ||
+        pod->tallies.count)
         query.placing.memo = NULL;
     return query;
 }
@@ -156,10 +160,15 @@ char *place_shortage(const struct placing *placing, struct node *const *nodes, s
 {
     struct refusal best = {0};
     const char *best_name = NULL;
+    const struct tally *tally = NULL;
+    if (placing->pod->n_units)
+        return units_shortage(placing, nodes, n_nodes);
     for (size_t i = 0; i < n_nodes; i++) {
         struct refusal why;
-        if (fit_pod(placing, nodes[i], NULL, &why) || !why.request)
+        if (fit_pod(placing, nodes[i], NULL, &why) || !why.request) {
+            tally = why.tally ? why.tally : tally;
             continue;
+        }
         /* The name breaks ties, so that each try gives the same text and raises no new event. */
         int64_t lead = best_name ? closeness(&why) - closeness(&best) : 1;
         if (lead > 0 || (lead == 0 && strcmp(nodes[i]->name, best_name) < 0)) {
@@ -168,6 +177,9 @@ char *place_shortage(const struct placing *placing, struct node *const *nodes, s
         }
     }
     const struct request *request = best.request;
+    if (!request && tally)
+        return xprintf("the pod wants %" PRId64 " of %s, and no node has that many left",
+                       tally->count, tally->resource);
     if (!request)
         return xprintf("none of %zu nodes has an agent that offers cards now", n_nodes);
     struct buf text = {0};

@@ -26,32 +26,47 @@ static const struct pod *pod_of(const struct suspect *suspect)
     return suspect->booking->entry->pod;
 }
 
+/* A loan counts for less than any priority. */
+static int64_t importance(const struct suspect *suspect)
+{
+    return pod_of(suspect)->priority - (pod_of(suspect)->loan ? INT64_C(1) << 32 : 0);
+}
+
 /* Least important first: those that go anyway, then by priority, then the largest. */
 static int compare_suspects(const void *left, const void *right)
 {
     const struct suspect *a = left, *b = right;
     if (a->free_to_take != b->free_to_take)
         return a->free_to_take ? -1 : 1;
-    if (pod_of(a)->priority != pod_of(b)->priority)
-        return pod_of(a)->priority < pod_of(b)->priority ? -1 : 1;
+    if (importance(a) != importance(b))
+        return importance(a) < importance(b) ? -1 : 1;
     int64_t x = a->booking->entry->charged.memory, y = b->booking->entry->charged.memory;
     return x != y ? (x > y ? -1 : 1) : strcmp(pod_of(a)->uid, pod_of(b)->uid);
+}
+
+/* The devices of the kind that the pod wants. */
+static struct cards *devices_of(struct offer *offer, const struct pod *pod)
+{
+    return pod->n_units ? &offer->units : &offer->cards;
 }
 
 /* Whether the pod fits on the node as it would be without the suspects that are taken. */
 static bool fits_without(const struct trial *trial, struct grants *ret)
 {
-    struct card cards[MAX_CARDS];
     struct node node = *trial->node;
-
-    node.offer.cards.items =
-        memcpy(cards, node.offer.cards.items, node.offer.cards.count * sizeof *cards);
+    struct cards *devices = devices_of(&node.offer, trial->placing->pod);
+    AUTO_FREE struct card *copy = xcalloc(devices->count, sizeof *copy);
+    for (size_t c = 0; c < devices->count; c++)
+        copy[c] = devices->items[c];
+    devices->items = copy;
     for (const struct suspect *s = trial->suspects; s < trial->suspects + trial->n_suspects; s++) {
         if (!s->taken)
             continue;
-        for (size_t c = 0; c < node.offer.cards.count; c++) {
-            struct load load = booking_load(s->booking, cards[c].uuid);
-            load_add(&cards[c].used, (struct load){-load.slots, -load.memory, -load.cores});
+        for (size_t c = 0; c < devices->count; c++) {
+            bool was_busy = copy[c].used.slots;
+            card_count(&copy[c], s->booking, -1);
+            if (trial->placing->pod->n_units && was_busy && !copy[c].used.slots)
+                copy[c].cordoned = false; /* the agent will see the slice free */
         }
         node.device_ids_used -= pod_of(s)->device_ids;
     }
@@ -134,10 +149,17 @@ static void write_down(const struct trial *trial, struct preemption *plan)
         if (s->taken)
             strings_add(&plan->victims, pod_of(s)->uid);
         if (s->taken && !s->free_to_take) {
-            plan->highest_priority = max64(plan->highest_priority, pod_of(s)->priority);
+            plan->highest_priority = max64(plan->highest_priority, importance(s));
             plan->n_evictions++;
         }
     }
+}
+
+/* Any pod that is not best-effort itself may call a loan in. */
+static bool may_evict(const struct pod *pod, const struct pod *victim)
+{
+    return (victim->loan && pod->classes.labelled_qos != QOS_BE) ||
+           (pod->may_preempt && victim->priority < pod->priority);
 }
 
 bool preempt_on(const struct ledger *ledger, const struct placing *placing, struct node *node,
@@ -147,16 +169,17 @@ bool preempt_on(const struct ledger *ledger, const struct placing *placing, stru
     for (const struct booking *booking = node->bookings; booking; booking = booking->next) {
         const struct entry *entry = booking->entry;
         const struct pod *pod = entry->pod;
-        if (pod->node && pod->grants.count && pod->priority < placing->pod->priority)
+        if (pod->node && pod->grants.count && may_evict(placing->pod, pod))
             *APPEND(trial.suspects, trial.n_suspects) = (struct suspect){
                 booking, pod->leaving || entry->evicted || (given && strings_has(given, pod->uid)),
                 false};
     }
     if (trial.n_suspects)
         qsort(trial.suspects, trial.n_suspects, sizeof *trial.suspects, compare_suspects);
-    for (size_t c = 0; c < node->offer.cards.count && (trial.n_suspects || given); c++) {
+    const struct cards *devices = devices_of(&node->offer, placing->pod);
+    for (size_t c = 0; c < devices->count && (trial.n_suspects || given); c++) {
         AUTO(preemption) next = {.node = node};
-        if (choose_victims(&trial, &node->offer.cards.items[c])) {
+        if (choose_victims(&trial, &devices->items[c])) {
             write_down(&trial, &next);
             keep_better(ret, &next);
         }

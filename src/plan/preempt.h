@@ -1,4 +1,4 @@
-/* Which pods of lower priority must go so that a pod's shares fit. */
+/* Which loans, and pods of lower priority, must go so that a pod fits. */
 #pragma once
 
 #include "plan/place.h"

@@ -4,16 +4,15 @@
 
 #include "base/patch.h"
 #include "model/names.h"
-#include "model/request.h"
-#include "model/wishes.h"
+#include "model/pod.h"
 
 #define VISIBLE_DEVICES "NVIDIA_VISIBLE_DEVICES"
 
 /* A pod made from a copy of a running one brings its booking along. */
 static void remove_booking(const json_t *pod, json_t *patch)
 {
-    static const char *const keys[] = {POD_BOOKING, POD_BOOKING_NODE, POD_BOOKING_TIME,
-                                       POD_BOOKING_REST};
+    static const char *const keys[] = {POD_BOOKING,      POD_BOOKING_NODE, POD_BOOKING_TIME,
+                                       POD_BOOKING_REST, POD_UNITS,        POD_LOAN};
     for (size_t i = 0; i < LENGTH(keys); i++)
         if (json_at(pod, "metadata", "annotations", keys[i]))
             patch_set(patch, "/metadata/annotations", keys[i], NULL);
@@ -55,6 +54,16 @@ static int check_quota(int64_t needed, int64_t left, const char *resource, struc
                      " of limits.%s, and %" PRId64 " is left in its namespace",
                      needed, resource, max64(left, 0));
 }
+static bool asks_for_slices(const json_t *container)
+{
+    const char *resource;
+    json_t *value;
+    json_object_foreach (json_at(container, "resources", "limits"), resource, value)
+        if (resource_profile(resource) && !streq(json_string_value(value), "0"))
+            return true;
+    return false;
+}
+
 static int review_container(const struct container_walk *walk, const struct settings *settings,
                             bool hide, json_t *patch, struct grants *demand, struct error *err)
 {
@@ -70,8 +79,9 @@ static int review_container(const struct container_walk *walk, const struct sett
                       json_sprintf("%" PRId64, full.value[i]));
     if (amounts_check_count(&full, walk->name, settings, err) < 0)
         return -1;
-    if (hide || full.value[RESOURCE_COUNT])
-        hide_cards(walk, full.value[RESOURCE_COUNT], patch);
+    bool has_cards = full.value[RESOURCE_COUNT] || asks_for_slices(walk->container);
+    if (hide || has_cards)
+        hide_cards(walk, has_cards, patch);
     add_demand(demand, walk, &full, settings);
     return 0;
 }
@@ -81,15 +91,41 @@ static bool asks_for_cards(const json_t *container, const struct settings *setti
     struct amounts amounts;
     struct error ignored;
     amounts_read(container, settings, &amounts, &ignored);
-    return amounts.value[RESOURCE_COUNT];
+    return amounts.value[RESOURCE_COUNT] || asks_for_slices(container);
 }
 
-static bool is_ours(const json_t *spec, const struct settings *settings)
+bool review_is_ours(const json_t *spec, const struct settings *settings)
 {
     const char *name = json_text_at(spec, "schedulerName");
     return !name || !*name || streq(name, settings->scheduler_name) ||
-           streq(name, "hami-scheduler") ||
+           streq(name, "hami-scheduler") || streq(name, "nos-scheduler") ||
            (streq(name, "default-scheduler") && settings->take_default_scheduler);
+}
+
+static void hand_over(const json_t *spec, const struct settings *settings, bool is_nvidia,
+                      json_t *patch)
+{
+    if (!streq(json_text_at(spec, "schedulerName"), settings->scheduler_name))
+        patch_set(patch, "/spec", "schedulerName", json_string(settings->scheduler_name));
+    if (is_nvidia && *settings->runtime_class && !json_text_at(spec, "runtimeClassName"))
+        patch_set(patch, "/spec", "runtimeClassName", json_string(settings->runtime_class));
+}
+
+/* Slices can be had from NVIDIA's plugin too, so a pod that names its node is let through. */
+static int review_units(const json_t *spec, bool has_shares, const struct settings *settings,
+                        json_t *patch, struct error *err)
+{
+    struct request *units = NULL;
+    size_t count = 0;
+    int result = units_read(spec, has_shares, &units, &count, err);
+    bool is_nvidia = count && resource_profile(units->resource), books = is_nvidia;
+    for (size_t i = 0; i < count; i++)
+        books |= units[i].cores || units[i].memory;
+    const char *node = json_text_at(spec, "nodeName");
+    if (result == 0 && books && !(node && *node))
+        hand_over(spec, settings, is_nvidia, patch);
+    requests_free(units, count);
+    return result;
 }
 
 static int take_pod(const json_t *pod, const struct settings *settings, json_t *patch,
@@ -109,10 +145,7 @@ static int take_pod(const json_t *pod, const struct settings *settings, json_t *
     AUTO(wishes) wishes = {0};
     if (wishes_read(&wishes, json_at(pod, "metadata", "annotations"), settings, err) < 0)
         return -1;
-    if (!streq(json_text_at(spec, "schedulerName"), settings->scheduler_name))
-        patch_set(patch, "/spec", "schedulerName", json_string(settings->scheduler_name));
-    if (*settings->runtime_class && !json_text_at(spec, "runtimeClassName"))
-        patch_set(patch, "/spec", "runtimeClassName", json_string(settings->runtime_class));
+    hand_over(spec, settings, true, patch);
     return 0;
 }
 
@@ -124,7 +157,8 @@ int review_pod(const json_t *pod, const char *namespace, const struct settings *
         return error_set(err, "pod has no containers");
     remove_booking(pod, patch);
     bool hide = settings->overwrite_env && !strings_has(&settings->overwrite_env_exempt, namespace);
-    if (!is_ours(spec, settings)) { /* it gets no booking, so it is only kept from seeing cards */
+    if (!review_is_ours(spec,
+                        settings)) { /* it gets no booking, so it is only kept from seeing cards */
         for (struct container_walk walk = {.spec = spec}; hide && container_next(&walk);)
             if (!asks_for_cards(walk.container, settings))
                 hide_cards(&walk, false, patch);
@@ -134,6 +168,8 @@ int review_pod(const json_t *pod, const char *namespace, const struct settings *
     for (struct container_walk walk = {.spec = spec}; container_next(&walk);)
         if (review_container(&walk, settings, hide, patch, &demand, err) < 0)
             return -1;
+    if (review_units(spec, demand.count, settings, patch, err) < 0)
+        return -1;
     if (!demand.count)
         return 0;
     struct load needed = grants_load(&demand, NULL, false);
