@@ -38,9 +38,25 @@ lending:
   # Who measures nodes and limits batch pods: kerf, koordlet, or auto (koordlet where one runs).
   nodeAgent: auto
 
-# Cards from a fabric.
+# Cards from a fabric. Nothing is contacted until `provider` is set.
 fabric:
-  enabled: false
+  enabled: true
+  # The CRDs to install where there are none: 1 (namespaced) or 2 (with ComposableResource).
+  generation: 1
+  # redfish or sunfish.
+  provider: ""
+  # https://HOST[:PORT] for Redfish; HOST:PORT for Sunfish.
+  endpoint: ""
+  # A Secret with username, password and, for a private authority, ca.crt.
+  secret: ""
+  # The deadline of each wait.
+  timeoutSeconds: 300
+  pool:
+    # Cards that kerf may attach for waiting pods: [{model: A100-40GB, memory: 40960, max: 4}]
+    cards: []
+    idleSeconds: 600
+    # KEY=VALUE: only nodes with this label get them.
+    nodeLabel: ""
 
 # Intel's seven device kinds.
 intel:

@@ -20,7 +20,7 @@
 
 /* Grows `array` by one zeroed element, counts it, and yields its address. */
 #define APPEND(array, count) \
-    ((__typeof__(array))append_element(&(array), &(count), sizeof *(array)))
+    ((__typeof__(array))append_element(&(array), &(count), sizeof(__typeof__(*(array)))))
 
 /* These end the process when memory runs out: it rebuilds its state on the next start. */
 void *xcalloc(size_t count, size_t size) __attribute__((returns_nonnull));

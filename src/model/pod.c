@@ -150,6 +150,7 @@ struct pod *pod_read(const json_t *object, const struct settings *settings)
     json_t *labels = json_at(object, "metadata", "labels");
     pod->is_agent = streq(json_text_at(labels, "app.kubernetes.io/name"), "kerf") &&
                     streq(json_text_at(labels, "app.kubernetes.io/component"), "agent");
+    pod->pending = streq(json_text_at(object, "status", "phase"), "Pending");
     pod->leaving = json_text_at(object, "metadata", "deletionTimestamp");
     pod->classes = classes_read(object);
     for_each_json (owner, json_at(object, "metadata", "ownerReferences"))

@@ -31,6 +31,7 @@ struct pod {
     bool loan;          /* it is bound to cards whose compute others have booked */
     bool is_daemon;     /* a DaemonSet or its Node owns it */
     bool started;       /* its ordinary init containers have all succeeded */
+    bool pending;       /* its phase */
     bool ready;         /* the condition Ready */
     bool unschedulable; /* a scheduler has tried it and failed */
     bool leaving;       /* it is being deleted */
