@@ -21,6 +21,9 @@ static inline const char *contention_name(enum contention contention)
     return names[contention];
 }
 
+/* A container of this priority launches nothing while it is outranked, whatever its policy. */
+#define GUEST_LAST_PRIORITY INT32_MAX
+
 #define USAGE_MAGIC 0x317375206672656bULL /* "kerf us1" */
 
 enum { USAGE_CARDS = 16, USAGE_SLOTS = 1024 };

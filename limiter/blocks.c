@@ -7,12 +7,13 @@
 #include "budget.h"
 #include "os.h"
 
-enum { FIRST_CAPACITY = 256 };
+enum { FIRST_CAPACITY = 256, CACHE_LINE = 64, PREFETCH_LINES = 4 };
 
 static struct {
     pthread_mutex_t lock;
     struct block *cells;
-    size_t capacity, count; /* The capacity is 0 or a power of two. */
+    size_t capacity, count;                  /* The capacity is 0 or a power of two. */
+    _Atomic uintptr_t hint_cells, hint_mask; /* Copies to read without the lock; never followed. */
 } table;
 
 void blocks_after_fork(void)
@@ -25,18 +26,35 @@ static size_t wrap(size_t index)
     return index & (table.capacity - 1);
 }
 
-static size_t home(uint64_t handle)
+static size_t hash(uint64_t handle)
 {
-    return wrap((handle ^ handle >> 32) * 0x9e3779b97f4a7c15 >> 32);
+    return (handle ^ handle >> 32) * 0x9e3779b97f4a7c15 >> 32;
 }
 
-/* The block's cell, or the empty one where it belongs. */
+static size_t home(uint64_t handle)
+{
+    return wrap(hash(handle));
+}
+
+void blocks_prefetch(uint64_t handle)
+{
+    uintptr_t cell = table.hint_cells + (hash(handle) & table.hint_mask) * sizeof(struct block);
+    for (uintptr_t i = 0; i < PREFETCH_LINES; i++)
+        __builtin_prefetch((void *)(cell + i * CACHE_LINE), 1); // NOLINT(performance-no-int-to-ptr)
+}
+
+/* The oldest such block, or an empty cell. */
 static struct block *cell_for(enum block_kind kind, uint64_t handle)
 {
     size_t i = home(handle);
     while (table.cells[i].kind && (table.cells[i].kind != kind || table.cells[i].handle != handle))
         i = wrap(i + 1);
     return &table.cells[i];
+}
+
+static void insert(const struct block *block)
+{
+    *cell_for(BLOCK_NONE, block->handle) = *block;
 }
 
 static bool grow(void)
@@ -48,9 +66,15 @@ static bool grow(void)
         return false;
     table.cells = cells;
     table.capacity = capacity;
-    for (size_t i = 0; i < old_capacity; i++)
-        if (old[i].kind)
-            *cell_for(old[i].kind, old[i].handle) = old[i];
+    table.hint_cells = (uintptr_t)cells;
+    table.hint_mask = capacity - 1;
+    /* Starting at a gap keeps the order of a run that wraps round the end. */
+    size_t gap = 0;
+    while (gap < old_capacity && old[gap].kind)
+        gap++;
+    for (size_t i = gap; i < gap + old_capacity; i++)
+        if (old[i % old_capacity].kind)
+            insert(&old[i % old_capacity]);
     free(old);
     return true;
 }
@@ -73,9 +97,8 @@ void blocks_put(const struct block *block)
     LOCK(&table.lock);
     if (2 * table.count >= table.capacity && !grow())
         return;
-    struct block *cell = cell_for(block->kind, block->handle);
-    table.count += !cell->kind;
-    *cell = *block;
+    insert(block);
+    table.count++;
 }
 
 static bool find(enum block_kind kind, uint64_t handle, struct block *block, bool take)

@@ -1,7 +1,7 @@
 /* What this process has been charged for, by the handle that will free it. Safe from any thread.
  *
- * Take a block out before the driver frees it, and put it back if that fails: the moment it is
- * freed, another thread may be given the same handle.
+ * The moment that the driver frees a handle, it may give it to another thread, before the old block
+ * is taken out. So a handle may have several blocks, and the oldest is found first.
  */
 #pragma once
 
@@ -24,6 +24,11 @@ struct block {
 
 /* If the host has no memory for it, the block is forgotten and stays charged until exit. */
 void blocks_put(const struct block *block);
+
+/* Starts fetching the handle's part of the table, which is seldom cached once the table is large.
+ * Call it before the driver frees the handle, so that the two waits overlap.
+ */
+void blocks_prefetch(uint64_t handle);
 
 /* Each is false if there is no such block. */
 bool blocks_get(enum block_kind kind, uint64_t handle, struct block *block);

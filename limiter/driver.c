@@ -92,6 +92,12 @@ bool driver_may_capture(CUstream stream)
     return REAL(cuStreamIsCapturing)(stream, &status) || status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
+void driver_wait_for(CUstream stream)
+{
+    RELAX_CAPTURE();
+    REAL(cuStreamSynchronize)(stream);
+}
+
 CUstreamCaptureMode driver_relax_capture(void)
 {
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;

@@ -47,6 +47,9 @@ CUdevice driver_stream_device(CUstream stream, CUcontext *context);
 /* True unless work given to the stream is certain to run rather than be captured. */
 bool driver_may_capture(CUstream stream);
 
+/* Waits for the stream's work, without disturbing a capture on another. */
+void driver_wait_for(CUstream stream);
+
 /* Until the end of the scope, our own calls neither fail nor ruin a capture on another stream. */
 #define RELAX_CAPTURE()                                                                         \
     __attribute__((cleanup(driver_restore_capture), unused)) CUstreamCaptureMode capture_mode = \

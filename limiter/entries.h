@@ -77,7 +77,8 @@
 #define HELPERS(X) \
     X(cuDeviceGetUuid) X(cuDevicePrimaryCtxGetState) X(cuCtxGetCurrent) X(cuCtxGetDevice) \
     X(cuCtxPushCurrent_v2) X(cuCtxPopCurrent_v2) X(cuDeviceGetMemPool) \
-    X(cuDeviceGetDefaultMemPool) X(cuMemPoolGetAttribute) X(cuDeviceGetGraphMemAttribute) \
+    X(cuDeviceGetDefaultMemPool) X(cuMemGetDefaultMemPool) X(cuMemPoolGetAttribute) \
+    X(cuDeviceGetGraphMemAttribute) \
     X(cuStreamGetCtx) X(cuStreamIsCapturing) X(cuThreadExchangeStreamCaptureMode) \
     X(cuEventCreate) X(cuEventDestroy_v2) X(cuEventRecord) X(cuEventQuery) X(cuEventElapsedTime) \
     X(nvmlInit_v2) X(nvmlDeviceGetCount_v2) X(nvmlDeviceGetHandleByIndex_v2) \

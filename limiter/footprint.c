@@ -9,12 +9,13 @@
 #include "pool.h"
 
 #define MEASURE_EVERY (250 * MILLISECOND)
+#define ROOM_PER_DOUBT 16
 #define ONE_FINISHED ((uint64_t)1 << 32)
 
 static struct {
     pthread_mutex_t lock;     /* Guards the overhead. */
     _Atomic uint64_t changes; /* Those finished in the high half, those under way in the low. */
-    _Atomic uint64_t due[N_CARDS];
+    _Atomic uint64_t due[N_CARDS], doubt[N_CARDS];
 } footprint;
 
 void footprint_after_fork(void)
@@ -63,6 +64,7 @@ static uint64_t visible_buffers(const struct card *card)
 void footprint_measure(struct card *card)
 {
     footprint.due[card->index] = os_clock(CLOCK_MONOTONIC_COARSE) + MEASURE_EVERY;
+    footprint.doubt[card->index] = 0;
     pool_settle_all();
 
     LOCK(&footprint.lock);
@@ -82,6 +84,15 @@ void footprint_measure_if_due(struct card *card)
 {
     if (os_clock(CLOCK_MONOTONIC_COARSE) >= footprint.due[card->index])
         footprint_measure(card);
+}
+
+void footprint_doubt(struct card *card, uint64_t bytes)
+{
+    /* The total is looked at only once for each MiB of doubt. */
+    uint64_t after = atomic_fetch_add(&footprint.doubt[card->index], bytes) + bytes;
+    if (after / MIB != (after - bytes) / MIB &&
+        after > excess(card->limit, budget_total(card->usage->bytes)) / ROOM_PER_DOUBT)
+        footprint.due[card->index] = 0;
 }
 
 static void reclaim(struct card *card)

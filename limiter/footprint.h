@@ -24,6 +24,11 @@ bool footprint_fits(struct card *card, uint64_t bytes);
 void footprint_measure(struct card *card);
 void footprint_measure_if_due(struct card *card);
 
+/* Notes that the driver may take this much more than is charged. The next measurement comes early
+ * if such amounts add up to a fair part of the room that is left.
+ */
+void footprint_doubt(struct card *card, uint64_t bytes);
+
 uint64_t footprint_overhead(const struct card *card);
 
 /* Counts bytes that are already charged as overhead. */

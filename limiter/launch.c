@@ -1,4 +1,5 @@
 /* Hooks for starting work on a card, and for waiting for it. */
+#include "graph.h"
 #include "pool.h"
 #include "throttle.h"
 
@@ -47,9 +48,11 @@ static CUstream legacy(CUstream stream)
                                                                                                    \
     CUresult cuGraphLaunch##suffix(CUgraphExec exec, CUstream stream)                              \
     {                                                                                              \
-        CUresult result = pool_prepare_graph(exec, stream_meant(stream));                          \
-        struct probe *probe = result ? NULL : throttle_admit(stream_meant(stream));                \
-        return result ? result : launched(probe, REAL(cuGraphLaunch##suffix)(exec, stream));       \
+        CUresult result = graph_prepare(exec, stream_meant(stream));                               \
+        if (result)                                                                                \
+            return result;                                                                         \
+        struct probe *probe = throttle_admit(stream_meant(stream));                                \
+        return graph_launched(launched(probe, REAL(cuGraphLaunch##suffix)(exec, stream)));         \
     }
 
 LAUNCH_HOOKS(, legacy)

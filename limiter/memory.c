@@ -7,7 +7,16 @@
 #include "os.h"
 #include "pool.h"
 
+#define DRIVER_PAGE (2 * MIB)
+
 enum { PITCH_ALIGNMENT = 512, WIDEST_ELEMENT = 16 };
+
+/* The most that the driver may add. It packs small buffers into pages, and gives others their own.
+ */
+static uint64_t padding(uint64_t bytes)
+{
+    return least(excess(round_up(bytes, DRIVER_PAGE), bytes), sum(bytes, PITCH_ALIGNMENT));
+}
 
 /* Charges for a block in the current context. After true, call `made` whatever the driver says. */
 static bool reserve(struct block *block, enum block_kind kind, uint64_t bytes)
@@ -16,6 +25,7 @@ static bool reserve(struct block *block, enum block_kind kind, uint64_t bytes)
     if (!block->card)
         return true;
     REAL(cuCtxGetCurrent)(&block->context);
+    footprint_doubt(block->card, padding(bytes));
     return footprint_charge(block->card, bytes);
 }
 
@@ -34,25 +44,23 @@ static CUresult made(struct block *block, CUresult result, const void *handle)
     return result;
 }
 
-/* Call `freed` next. A handle that we do not know is the driver's business alone. */
-static struct block withdraw(enum block_kind kind, uint64_t handle)
+/* Call `freed` next, whatever the driver says. */
+static void about_to_free(uint64_t handle)
 {
-    struct block block = {.kind = BLOCK_NONE};
-    if (blocks_take(kind, handle, &block))
-        footprint_begin_change();
-    return block;
+    blocks_prefetch(handle);
+    footprint_begin_change();
 }
 
-static CUresult freed(const struct block *block, CUresult result)
+/* A handle that we do not know is the driver's business alone. */
+static CUresult freed(enum block_kind kind, uint64_t handle, CUresult result)
 {
-    if (!block->kind)
-        return result;
-    if (result)
-        blocks_put(block);
-    else if (block->pool)
-        pool_give_back(block->pool, block->bytes);
-    else
-        block_refund(block);
+    struct block block;
+    if (!result && blocks_take(kind, handle, &block)) {
+        if (block.pool)
+            pool_give_back(block.pool, block.bytes);
+        else
+            block_refund(&block);
+    }
     footprint_end_change();
     return result;
 }
@@ -92,22 +100,22 @@ CUresult cuMemAllocPitch_v2(CUdeviceptr *pointer, size_t *pitch, size_t width, s
 
 CUresult cuMemFree_v2(CUdeviceptr pointer)
 {
-    struct block block = withdraw(BLOCK_POINTER, pointer);
-    CUresult result = freed(&block, REAL(cuMemFree_v2)(pointer));
+    about_to_free(pointer);
+    CUresult result = freed(BLOCK_POINTER, pointer, REAL(cuMemFree_v2)(pointer));
     pool_synchronized();
     return result;
 }
 
 CUresult cuMemFreeAsync(CUdeviceptr pointer, CUstream stream)
 {
-    struct block block = withdraw(BLOCK_POINTER, pointer);
-    return freed(&block, REAL(cuMemFreeAsync)(pointer, stream));
+    about_to_free(pointer);
+    return freed(BLOCK_POINTER, pointer, REAL(cuMemFreeAsync)(pointer, stream));
 }
 
 CUresult cuMemFreeAsync_ptsz(CUdeviceptr pointer, CUstream stream)
 {
-    struct block block = withdraw(BLOCK_POINTER, pointer);
-    return freed(&block, REAL(cuMemFreeAsync_ptsz)(pointer, stream));
+    about_to_free(pointer);
+    return freed(BLOCK_POINTER, pointer, REAL(cuMemFreeAsync_ptsz)(pointer, stream));
 }
 
 static uint64_t channel_bytes(CUarray_format format)
@@ -177,12 +185,12 @@ CUresult cuMipmappedArrayCreate(CUmipmappedArray *array, const CUDA_ARRAY3D_DESC
 
 CUresult cuArrayDestroy(CUarray array)
 {
-    struct block block = withdraw(BLOCK_ARRAY, (uintptr_t)array);
-    return freed(&block, REAL(cuArrayDestroy)(array));
+    about_to_free((uintptr_t)array);
+    return freed(BLOCK_ARRAY, (uintptr_t)array, REAL(cuArrayDestroy)(array));
 }
 
 CUresult cuMipmappedArrayDestroy(CUmipmappedArray array)
 {
-    struct block block = withdraw(BLOCK_ARRAY, (uintptr_t)array);
-    return freed(&block, REAL(cuMipmappedArrayDestroy)(array));
+    about_to_free((uintptr_t)array);
+    return freed(BLOCK_ARRAY, (uintptr_t)array, REAL(cuMipmappedArrayDestroy)(array));
 }

@@ -2,8 +2,8 @@
 
 limiter_grant = files('grant.c')
 limiter_sources = limiter_grant + files('blocks.c', 'budget.c', 'context.c', 'driver.c',
-  'footprint.c', 'guest.c', 'launch.c', 'log.c', 'memory.c', 'meter.c', 'observer.c', 'os.c',
-  'pool.c', 'route.c', 'throttle.c', 'view.c', 'vmm.c')
+  'footprint.c', 'graph.c', 'guest.c', 'launch.c', 'log.c', 'memory.c', 'meter.c', 'observer.c',
+  'os.c', 'pool.c', 'route.c', 'throttle.c', 'view.c', 'vmm.c')
 
 # A custom target, since Meson would give the limiter a run path to a library of its own.
 limiter_libdl = custom_target(input: 'stub/libdl.c', output: 'libdl-stub.so',

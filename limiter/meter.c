@@ -142,10 +142,16 @@ void meter_collect(void)
         collect(&meters.of[i]);
 }
 
-bool meter_backlogged(const struct card *card)
+bool meter_backlogged(const struct card *card, CUstream stream)
 {
     const struct meter *meter = &meters.of[card->index];
-    return meter->n_queued >= MIN_BACKLOG + meter->backlog_limit;
+    unsigned limit = MIN_BACKLOG + meter->backlog_limit, count = 0;
+    if (meter->n_queued < limit)
+        return false;
+    LOCK(&meters.lock);
+    for (const struct probe *probe = meter->queued; probe; probe = probe->next)
+        count += probe->stream == stream;
+    return count >= limit;
 }
 
 static void probe_free(struct probe *probe)

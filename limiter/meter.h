@@ -24,8 +24,10 @@ void meter_stop(struct probe *probe, bool launched);
 /* Bills the launches that have ended, on every card. Never waits for one. */
 void meter_collect(void);
 
-/* True if this process has queued as much on the card as it should before hearing what it cost. */
-bool meter_backlogged(const struct card *card);
+/* True if as much is queued in the stream as should be before hearing what it cost. Other streams
+ * do not count: a receive that spins in one may be waiting for the very launch that is held back.
+ */
+bool meter_backlogged(const struct card *card, CUstream stream);
 
 /* Destroys our events in a context that is about to end; with NULL, in every context. */
 void meter_forget(CUcontext context);

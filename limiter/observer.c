@@ -18,6 +18,7 @@ static struct {
     _Atomic enum { UNTRIED, READY, ABSENT } state;
     _Atomic unsigned pid; /* 0 until known. */
     _Atomic(nvmlDevice_t) handles[N_CARDS];
+    bool listed[N_CARDS]; /* We have made a context there, so are no newcomer. */
 } observer;
 
 void observer_after_fork(void)
@@ -87,13 +88,15 @@ struct census *observer_census(const struct card *card)
     return observer.pid ? NULL : take_census(card);
 }
 
-/* Allocates and frees a telltale amount, and keeps the suspects whose memory did the same. */
-static void narrow(const struct card *card, struct census *suspects)
+/* Allocates and frees a telltale amount, and returns how many suspects' memory did the same. If any
+ * did, only those are kept.
+ */
+static unsigned narrow(const struct card *card, struct census *suspects)
 {
     uint64_t bytes = 2 * MIB * (1 + os_clock(CLOCK_MONOTONIC) / MICROSECOND % PROBE_SIZES);
     CUdeviceptr pointer;
     if (REAL(cuMemAlloc_v2)(&pointer, bytes))
-        return;
+        return 0;
     struct census *during = take_census(card);
     REAL(cuMemFree_v2)(pointer);
     struct census *after = take_census(card);
@@ -109,26 +112,32 @@ static void narrow(const struct card *card, struct census *suspects)
         suspects->count = kept;
     free(during);
     free(after);
+    return kept;
 }
 
 static unsigned find_newcomer(const struct card *card, const struct census *before,
                               struct census *suspects, CUcontext context)
 {
     unsigned kept = 0;
-    for (unsigned i = 0; i < suspects->count; i++)
+    for (unsigned i = 0; !observer.listed[card->index] && i < suspects->count; i++)
         if (!census_find(before, suspects->processes[i].pid))
             suspects->processes[kept++] = suspects->processes[i];
-    suspects->count = kept;
-    if (census_find(suspects, (unsigned)getpid()))
+    observer.listed[card->index] = true;
+    /* With no newcomer, the driver listed us before the context, and anyone may be us. */
+    bool all_new = kept > 0;
+    if (all_new)
+        suspects->count = kept;
+    if (all_new && census_find(suspects, (unsigned)getpid()))
         return (unsigned)getpid();
 
-    if (suspects->count > 1 && !REAL(cuCtxPushCurrent_v2)(context)) {
+    bool sure = all_new && suspects->count == 1;
+    if (!sure && suspects->count > 0 && !REAL(cuCtxPushCurrent_v2)(context)) {
         RELAX_CAPTURE();
-        for (unsigned round = 0; round < PROBE_ROUNDS && suspects->count > 1; round++)
-            narrow(card, suspects);
+        for (unsigned round = 0; round < PROBE_ROUNDS && !sure; round++)
+            sure = narrow(card, suspects) == 1;
         REAL(cuCtxPopCurrent_v2)(&context);
     }
-    return suspects->count == 1 ? suspects->processes[0].pid : 0;
+    return sure ? suspects->processes[0].pid : 0;
 }
 
 void observer_identify(const struct card *card, struct census *before, CUcontext context)

@@ -17,7 +17,10 @@ struct pool {
     CUmemoryPool handle; /* NULL for a card's graph memory. */
     struct card *card;
     uint64_t charged, handed_out;
-    bool destroyed; /* It cannot be asked any more, and lasts until its last buffer is freed. */
+    uint64_t approved; /* Graph memory: the part of the charge that has been seen to fit. */
+    unsigned drawing;  /* Allocations that the driver is still making. They count as handed out. */
+    bool managed;      /* NVML leaves it out. */
+    bool destroyed;    /* It cannot be asked any more, and lasts until its last buffer is freed. */
 };
 
 static struct {
@@ -31,7 +34,8 @@ void pool_after_fork(void)
     memset(&pools, 0, sizeof pools);
 }
 
-/* These five need the lock. */
+/* These need the lock, which is never held while the driver allocates: that can wait for a kernel.
+ */
 
 static struct pool *find(CUmemoryPool handle, const struct card *card)
 {
@@ -41,37 +45,52 @@ static struct pool *find(CUmemoryPool handle, const struct card *card)
     return pool;
 }
 
-static struct pool *find_or_add(CUmemoryPool handle, struct card *card)
+static struct pool *find_or_add(CUmemoryPool handle, struct card *card, bool managed)
 {
     struct pool *pool = find(handle, card);
     if (!pool && (pool = malloc(sizeof *pool))) {
-        *pool = (struct pool){.next = pools.list, .handle = handle, .card = card};
+        *pool =
+            (struct pool){.next = pools.list, .handle = handle, .card = card, .managed = managed};
         pools.list = pool;
     }
     return pool;
 }
 
-/* Replaces the pool's charge, and an advance, by what it holds. True if that is more. */
-static bool settle(struct pool *pool, uint64_t advance)
+/* Call it once the budget agrees. */
+static void set_charged(struct pool *pool, uint64_t bytes)
+{
+    if (pool->managed)
+        pool->card->managed += bytes - pool->charged;
+    pool->charged = bytes;
+    pool->approved = least(pool->approved, bytes);
+}
+
+static void recharge(struct pool *pool, uint64_t bytes)
+{
+    budget_amend(pool->card->usage, pool->charged, bytes);
+    set_charged(pool, bytes);
+}
+
+/* Charges the pool what it holds, but leaves in place what allocations under way have paid. */
+static void settle(struct pool *pool)
 {
     RELAX_CAPTURE();
-    uint64_t held, paid = pool->charged + advance;
+    uint64_t held;
     if (pool->destroyed ||
         (pool->handle ? REAL(cuMemPoolGetAttribute)(pool->handle,
                                                     CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &held)
                       : REAL(cuDeviceGetGraphMemAttribute)(
                             pool->card->device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &held)))
-        held = pool->charged > pool->handed_out ? pool->charged : pool->handed_out;
-    budget_amend(pool->card->usage, paid, held);
-    pool->charged = held;
-    return held > paid;
+        return;
+    uint64_t paid = least(pool->charged, round_up(pool->handed_out, GROWTH_STEP));
+    recharge(pool, pool->drawing && paid > held ? paid : held);
 }
 
 static void reap(struct pool *pool)
 {
     if (!pool->destroyed || pool->handed_out > 0)
         return;
-    budget_amend(pool->card->usage, pool->charged, 0);
+    recharge(pool, 0);
     struct pool **link = &pools.list;
     while (*link != pool)
         link = &(*link)->next;
@@ -79,17 +98,32 @@ static void reap(struct pool *pool)
     free(pool);
 }
 
-/* A pool that nobody created is some device's default, or else not on a card of ours. */
+static bool is_managed_default(CUmemoryPool handle, CUmemLocationType type, int id)
+{
+    CUmemoryPool candidate;
+    return !REAL(cuMemGetDefaultMemPool)(&candidate, &(CUmemLocation){type, id},
+                                         CU_MEM_ALLOCATION_TYPE_MANAGED) &&
+           candidate == handle;
+}
+
+/* A pool that nobody created is one of the defaults, or else not on a card of ours. Managed memory
+ * that prefers no card is charged to the one that first uses it.
+ */
 static struct pool *find_or_adopt(CUmemoryPool handle, CUdevice likely)
 {
     struct pool *pool = find(handle, NULL);
     CUmemoryPool candidate;
     for (CUdevice i = -1; !pool && i < MAX_DEVICES; i++) {
-        struct card *card = guest_card(i < 0 ? likely : i);
+        CUdevice device = i < 0 ? likely : i;
+        struct card *card = guest_card(device);
         if (!card)
             break;
-        if (!REAL(cuDeviceGetDefaultMemPool)(&candidate, i < 0 ? likely : i) && candidate == handle)
-            pool = find_or_add(handle, card);
+        if (!REAL(cuDeviceGetDefaultMemPool)(&candidate, device) && candidate == handle)
+            pool = find_or_add(handle, card, false);
+        else if (is_managed_default(handle, CU_MEM_LOCATION_TYPE_DEVICE, device) ||
+                 (i < 0 && (is_managed_default(handle, CU_MEM_LOCATION_TYPE_NONE, 0) ||
+                            is_managed_default(handle, CU_MEM_LOCATION_TYPE_HOST, 0))))
+            pool = find_or_add(handle, card, true);
     }
     return pool;
 }
@@ -99,7 +133,8 @@ void pool_settle_all(void)
     LOCK(&pools.lock);
     bool spare = false;
     for (struct pool *pool = pools.list; pool; pool = pool->next) {
-        settle(pool, 0);
+        if (!pool->drawing) /* The driver may keep us waiting, and the draw settles it anyway. */
+            settle(pool);
         spare |= pool->handle && pool->charged > pool->handed_out;
     }
     pools.may_shrink = spare;
@@ -122,7 +157,7 @@ void pool_trim_all(struct card *card)
             REAL(cuMemPoolTrimTo)(pool->handle, 0);
         else
             REAL(cuDeviceGraphMemTrim)(card->device);
-        settle(pool, 0);
+        settle(pool);
     }
 }
 
@@ -137,9 +172,14 @@ void pool_give_back(struct pool *pool, uint64_t bytes)
 CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *props)
 {
     CUresult result = REAL(cuMemPoolCreate)(pool, props);
-    struct card *card = result ? NULL : guest_card_at(props->location);
+    if (result)
+        return result;
+    bool managed = props->allocType == CU_MEM_ALLOCATION_TYPE_MANAGED;
+    struct card *card = guest_card_at(props->location);
+    if (managed && !card && !(card = guest_current_card()))
+        card = guest_card(0);
     LOCK(&pools.lock);
-    if (card && !find_or_add(*pool, card)) {
+    if (card && !find_or_add(*pool, card, managed)) {
         REAL(cuMemPoolDestroy)(*pool);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
@@ -172,217 +212,154 @@ CUresult cuDeviceGraphMemTrim(CUdevice device)
     return result;
 }
 
-/* An allocation node takes nothing until its graph is uploaded. One that cannot fit even alone is
- * refused now, where the program can tell which it was.
- */
-static bool admit_node(struct card *card, uint64_t bytes)
+bool pool_admit_node(struct card *card, uint64_t bytes)
 {
     if (!card)
         return true;
     pthread_mutex_lock(&pools.lock);
-    struct pool *store = find_or_add(NULL, card);
+    struct pool *store = find_or_add(NULL, card, false);
     uint64_t needed = store ? excess(bytes, store->charged) : UINT64_MAX;
     pthread_mutex_unlock(&pools.lock);
     pools.graphs_allocate = true;
     return footprint_fits(card, needed);
 }
 
-static bool admit_params(const CUDA_MEM_ALLOC_NODE_PARAMS *params)
+bool pool_graphs_allocate(void)
 {
-    return !params || admit_node(guest_card_at(params->poolProps.location), params->bytesize);
+    return pools.graphs_allocate;
 }
 
-static bool admit_any_node(const CUgraphNodeParams *params)
-{
-    return !params || params->type != CU_GRAPH_NODE_TYPE_MEM_ALLOC || admit_params(&params->alloc);
-}
-
-CUresult cuGraphAddMemAllocNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
-                                size_t n_after, CUDA_MEM_ALLOC_NODE_PARAMS *params)
-{
-    if (!admit_params(params))
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    return REAL(cuGraphAddMemAllocNode)(node, graph, after, n_after, params);
-}
-
-CUresult cuGraphAddNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t n_after,
-                        CUgraphNodeParams *params)
-{
-    if (!admit_any_node(params))
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    return REAL(cuGraphAddNode)(node, graph, after, n_after, params);
-}
-
-CUresult cuGraphAddNode_v2(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
-                           const CUgraphEdgeData *edges, size_t n_after, CUgraphNodeParams *params)
-{
-    if (!admit_any_node(params))
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    return REAL(cuGraphAddNode_v2)(node, graph, after, edges, n_after, params);
-}
-
-static void wait_for(CUstream stream)
-{
-    RELAX_CAPTURE();
-    REAL(cuStreamSynchronize)(stream);
-}
-
-/* Settles graph memory. Returns a card that its growth has put over the limit, or NULL. */
-static struct card *overdrawn_by_graphs(void)
+/* The growth may have been charged already, by any thread that settled the pools meanwhile. */
+struct card *pool_overdrawn_by_graphs(void)
 {
     LOCK(&pools.lock);
     struct card *overdrawn = NULL;
-    for (struct pool *pool = pools.list; pool; pool = pool->next)
-        if (!pool->handle && settle(pool, 0) &&
+    for (struct pool *pool = pools.list; pool; pool = pool->next) {
+        if (pool->handle)
+            continue;
+        settle(pool);
+        if (pool->charged > pool->approved &&
             budget_total(pool->card->usage->bytes) > pool->card->limit)
             overdrawn = pool->card;
+        else
+            pool->approved = pool->charged;
+    }
     return overdrawn;
 }
 
-/* Only the driver knows how far a graph's allocations overlap, so it is asked after the upload. */
-static CUresult upload(CUgraphExec exec, CUstream stream)
-{
-    for (bool retried = false;; retried = true) {
-        footprint_begin_change();
-        CUresult result = REAL(cuGraphUpload)(exec, stream);
-        struct card *card = overdrawn_by_graphs();
-        footprint_end_change();
-        if (result || !card)
-            return result;
-        wait_for(stream);
-        budget_sweep();
-        pool_trim_all(card);
-        if (retried)
-            return CUDA_ERROR_OUT_OF_MEMORY;
-    }
-}
-
-CUresult pool_prepare_graph(CUgraphExec exec, CUstream stream)
-{
-    return pools.graphs_allocate && !driver_may_capture(stream) ? upload(exec, stream)
-                                                                : CUDA_SUCCESS;
-}
-
-CUresult cuGraphUpload(CUgraphExec exec, CUstream stream)
-{
-    return pools.graphs_allocate ? upload(exec, stream) : REAL(cuGraphUpload)(exec, stream);
-}
-
-CUresult cuGraphUpload_ptsz(CUgraphExec exec, CUstream stream)
-{
-    return pools.graphs_allocate ? upload(exec, per_thread(stream))
-                                 : REAL(cuGraphUpload_ptsz)(exec, stream);
-}
-
-/* A stream-ordered allocation under way. */
-struct draw {
-    struct pool *pool; /* NULL if there is nothing to charge. */
-    uint64_t bytes, advance;
+/* The arguments of a stream-ordered allocation. */
+struct order {
+    CUdeviceptr *pointer;
+    uint64_t bytes;
+    const CUmemoryPool *handle; /* If NULL, the stream's device chooses the pool. */
     CUstream stream;
 };
 
-static struct pool *pool_for(CUmemoryPool handle, CUstream stream)
+static CUresult order_from_driver(struct order order)
+{
+    return order.handle ? REAL(cuMemAllocFromPoolAsync)(order.pointer, order.bytes, *order.handle,
+                                                        order.stream)
+                        : REAL(cuMemAllocAsync)(order.pointer, order.bytes, order.stream);
+}
+
+static struct pool *pool_for(struct order order)
 {
     RELAX_CAPTURE();
     CUcontext context;
-    CUdevice device = driver_stream_device(stream, &context);
-    if (device < 0 || (!handle && REAL(cuDeviceGetMemPool)(&handle, device)))
+    CUdevice device = driver_stream_device(order.stream, &context);
+    CUmemoryPool handle = order.handle ? *order.handle : NULL;
+    if (device < 0 || (!order.handle && REAL(cuDeviceGetMemPool)(&handle, device)) || !handle)
         return NULL;
     LOCK(&pools.lock);
     return find_or_adopt(handle, device);
 }
 
-/* After true the lock is held, so that the pool's charge cannot shrink under the advance. */
-static bool pay_advance(struct draw *draw)
+/* Pays for the growth that `bytes` should need. Returns the pool's charge then, or 0 if refused. */
+static uint64_t draw_begin(struct pool *pool, uint64_t bytes)
 {
-    struct pool *pool = draw->pool;
     footprint_measure_if_due(pool->card);
     for (unsigned attempt = 0; attempt < ADVANCE_ATTEMPTS; attempt++) {
-        pthread_mutex_lock(&pools.lock);
-        draw->advance =
-            round_up(excess(sum(pool->handed_out, draw->bytes), pool->charged), GROWTH_STEP);
-        if (footprint_try_charge(pool->card, draw->advance))
-            return true;
-        pthread_mutex_unlock(&pools.lock);
-        if (!footprint_fits(pool->card, draw->advance))
+        uint64_t advance;
+        {
+            LOCK(&pools.lock);
+            advance = round_up(excess(sum(pool->handed_out, bytes), pool->charged), GROWTH_STEP);
+            if (footprint_try_charge(pool->card, advance)) {
+                set_charged(pool, pool->charged + advance);
+                pool->handed_out += bytes;
+                pool->drawing++;
+                return pool->charged;
+            }
+        }
+        if (!footprint_fits(pool->card, advance))
             break;
     }
-    return false;
+    return 0;
 }
 
-/* With no `handle`, the stream's device chooses the pool. After true, call draw_end. */
-static bool draw_begin(struct draw *draw, CUmemoryPool handle, uint64_t bytes, CUstream stream)
+/* Returns the pool's charge. */
+static uint64_t draw_end(struct pool *pool, uint64_t unused)
 {
-    struct pool *pool = bytes && guest_grant() ? pool_for(handle, stream) : NULL;
-    *draw = (struct draw){.bytes = bytes, .stream = stream};
-    if (!pool)
-        return true;
-    if (driver_may_capture(stream))
-        return admit_node(pool->card, bytes);
-    draw->pool = pool;
-    return pay_advance(draw);
-}
-
-static CUresult draw_end(const struct draw *draw, CUresult result, CUdeviceptr *pointer)
-{
-    struct pool *pool = draw->pool;
-    if (!pool)
-        return result;
-    pool->handed_out += result ? 0 : draw->bytes;
-    bool grew_further = settle(pool, draw->advance);
-    pthread_mutex_unlock(&pools.lock);
+    LOCK(&pools.lock);
+    pool->handed_out -= unused;
+    pool->drawing--;
+    settle(pool);
     footprint_end_change();
-    if (result)
-        return result;
+    return pool->charged;
+}
 
-    /* A fragmented pool can take more than was advanced. */
-    if (grew_further && !footprint_fits(pool->card, 0)) {
-        struct card *card = pool->card;
-        REAL(cuMemFreeAsync)(*pointer, draw->stream);
-        pool_give_back(pool, draw->bytes);
-        wait_for(draw->stream);
+static CUresult draw(struct order order)
+{
+    struct pool *pool = order.bytes && guest_grant() ? pool_for(order) : NULL;
+    if (!pool)
+        return order_from_driver(order);
+    struct card *card = pool->card;
+    if (driver_may_capture(order.stream))
+        return pool_admit_node(card, order.bytes) ? order_from_driver(order)
+                                                  : CUDA_ERROR_OUT_OF_MEMORY;
+
+    /* A pool takes more than was paid if it is fragmented, or if frees are still queued. Both pass
+     * once the stream has been waited for and the pool trimmed, so there is a second try.
+     */
+    uint64_t paid;
+    for (unsigned attempt = 0; attempt < 2 && (paid = draw_begin(pool, order.bytes)); attempt++) {
+        CUresult result = order_from_driver(order);
+        bool grew_further = draw_end(pool, result ? order.bytes : 0) > paid;
+        if (result)
+            return result;
+        if (!grew_further || footprint_fits(card, 0)) {
+            blocks_put(&(struct block){.kind = BLOCK_POINTER,
+                                       .handle = *order.pointer,
+                                       .bytes = order.bytes,
+                                       .card = card,
+                                       .pool = pool});
+            return CUDA_SUCCESS;
+        }
+        REAL(cuMemFreeAsync)(*order.pointer, order.stream);
+        pool_give_back(pool, order.bytes);
+        driver_wait_for(order.stream);
         pool_trim_all(card);
-        return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    blocks_put(&(struct block){.kind = BLOCK_POINTER,
-                               .handle = *pointer,
-                               .bytes = draw->bytes,
-                               .card = pool->card,
-                               .pool = pool});
-    return CUDA_SUCCESS;
+    return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 CUresult cuMemAllocAsync(CUdeviceptr *pointer, size_t bytes, CUstream stream)
 {
-    struct draw draw;
-    if (!draw_begin(&draw, NULL, bytes, stream))
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    return draw_end(&draw, REAL(cuMemAllocAsync)(pointer, bytes, stream), pointer);
+    return draw((struct order){pointer, bytes, NULL, stream});
 }
 
 CUresult cuMemAllocAsync_ptsz(CUdeviceptr *pointer, size_t bytes, CUstream stream)
 {
-    struct draw draw;
-    if (!draw_begin(&draw, NULL, bytes, per_thread(stream)))
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    return draw_end(&draw, REAL(cuMemAllocAsync_ptsz)(pointer, bytes, stream), pointer);
+    return draw((struct order){pointer, bytes, NULL, per_thread(stream)});
 }
 
 CUresult cuMemAllocFromPoolAsync(CUdeviceptr *pointer, size_t bytes, CUmemoryPool pool,
                                  CUstream stream)
 {
-    struct draw draw;
-    if (!draw_begin(&draw, pool, bytes, stream))
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    return draw_end(&draw, REAL(cuMemAllocFromPoolAsync)(pointer, bytes, pool, stream), pointer);
+    return draw((struct order){pointer, bytes, &pool, stream});
 }
 
 CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *pointer, size_t bytes, CUmemoryPool pool,
                                       CUstream stream)
 {
-    struct draw draw;
-    if (!draw_begin(&draw, pool, bytes, per_thread(stream)))
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    return draw_end(&draw, REAL(cuMemAllocFromPoolAsync_ptsz)(pointer, bytes, pool, stream),
-                    pointer);
+    return draw((struct order){pointer, bytes, &pool, per_thread(stream)});
 }

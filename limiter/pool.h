@@ -21,7 +21,15 @@ void pool_settle_all(void);
 /* Makes the card's pools return all that they can. */
 void pool_trim_all(struct card *card);
 
-/* Takes and charges the memory that launching the graph needs, without running anything. */
-CUresult pool_prepare_graph(CUgraphExec exec, CUstream stream);
+/* An allocation node takes nothing until its graph is uploaded. One that cannot fit even alone is
+ * refused now, where the program can tell which it was. `card` may be NULL.
+ */
+bool pool_admit_node(struct card *card, uint64_t bytes);
+
+/* True once any node has been asked for. */
+bool pool_graphs_allocate(void);
+
+/* Settles graph memory. Returns a card that its growth has put over the limit, or NULL. */
+struct card *pool_overdrawn_by_graphs(void);
 
 void pool_after_fork(void);

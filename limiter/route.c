@@ -13,6 +13,14 @@ static const struct hook {
 
 enum { N_HOOKS = sizeof hooks / sizeof *hooks };
 
+/* A CUDA newer than our table may give a name other parameters, which our hook would garble. */
+static bool changed_since_table(const char *name, const void *found, int version, uint64_t flags)
+{
+    void *known = NULL;
+    return version > ENTRIES_CUDA_VERSION &&
+           (REAL(cuGetProcAddress)(name, &known, ENTRIES_CUDA_VERSION, flags) || known != found);
+}
+
 /* The hook for `found`, which cuGetProcAddress gave for these arguments, or -1. A driver normally
  * gives the function that it exports. Where it gives another, the version and flags decide.
  */
@@ -31,8 +39,7 @@ static int choose(const char *name, const void *found, int version, uint64_t fla
             (flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM || !strstr(exported, "_ptsz")))
             chosen = i;
     }
-    /* A newer CUDA may have given the name other parameters, which our hook would garble. */
-    if (chosen >= 0 && version > ENTRIES_CUDA_VERSION) {
+    if (chosen >= 0 && changed_since_table(name, found, version, flags)) {
         log_at(LOG_ERROR, "%s of CUDA %d is unknown to this limiter, and is not limited", name,
                version);
         return -1;

@@ -12,7 +12,13 @@
 /* Time is paid out at multiples of this, so that all ranks of a job wake together. */
 #define TICK (20 * MILLISECOND)
 
-enum gate { GATE_OPEN, GATE_METERED, GATE_OUTRANKED };
+enum gate {
+    GATE_OPEN,
+    GATE_PACED,   /* No share binds, but the queue is kept short, since it cannot be called back. */
+    GATE_METERED, /* Paced, and held to its share. */
+    GATE_OUTRANKED,
+    GATE_SHUT,
+};
 
 static struct {
     _Atomic uint64_t
@@ -31,15 +37,16 @@ static bool throttles(unsigned share)
     return share > 0 && share < 100;
 }
 
-static enum gate choose_gate(enum policy policy, unsigned share, enum contention contention)
+static enum gate choose_gate(const struct grant *grant, unsigned share, enum contention contention)
 {
-    if (policy == POLICY_DISABLE)
-        return GATE_OPEN;
-    if (contention == CONTENTION_OUTRANKED)
-        return GATE_OUTRANKED;
-    return throttles(share) && (policy == POLICY_FORCE || contention == CONTENTION_SHARED)
-               ? GATE_METERED
-               : GATE_OPEN;
+    bool last = grant->priority == GUEST_LAST_PRIORITY;
+    if (contention == CONTENTION_OUTRANKED && (last || grant->policy != POLICY_DISABLE))
+        return last ? GATE_SHUT : GATE_OUTRANKED;
+    bool binds = grant->policy == POLICY_FORCE ||
+                 (grant->policy == POLICY_DEFAULT && contention == CONTENTION_SHARED);
+    if (binds && throttles(share))
+        return GATE_METERED;
+    return last ? GATE_PACED : GATE_OPEN;
 }
 
 static void review(const struct grant *grant)
@@ -54,7 +61,7 @@ static void review(const struct grant *grant)
 
     bool all_open = true;
     for (unsigned i = 0; i < grant->n_cards; i++) {
-        throttle.gates[i] = choose_gate(grant->policy, grant->cards[i].share, contention[i]);
+        throttle.gates[i] = choose_gate(grant, grant->cards[i].share, contention[i]);
         all_open &= throttle.gates[i] == GATE_OPEN;
     }
     throttle.review_at = now + REVIEW_EVERY;
@@ -83,22 +90,26 @@ static enum siblings look_at_siblings(const struct grant *grant, const struct ca
  * card to wait out its own debt, the ranks would run up ever greater debts waiting for each other.
  * So a card that stands empty while a sibling works may launch on a small overdraft.
  */
-static void wait_for_turn(const struct grant *grant, const struct card *card)
+static void wait_for_turn(const struct grant *grant, const struct card *card, CUstream stream)
 {
     uint64_t start = os_clock(CLOCK_MONOTONIC);
     bool was_awaited = false;
-    for (uint64_t now = start; now - start < MAX_DEBT; now = os_clock(CLOCK_MONOTONIC)) {
+    for (;;) {
         review(grant);
         meter_collect();
+        uint64_t now = os_clock(CLOCK_MONOTONIC);
         enum gate gate = throttle.gates[card->index];
-        if (gate == GATE_OPEN || (gate == GATE_OUTRANKED && now - start >= OUTRANKED_WAIT))
+        uint64_t patience = gate == GATE_OUTRANKED ? OUTRANKED_WAIT : MAX_DEBT;
+        if (gate == GATE_OPEN || (gate != GATE_SHUT && now - start >= patience))
             return;
         uint64_t clear_at = card->usage->clear_at, nap = TICK - now % TICK;
         /* No bill reaches that far: the file has outlived a reboot. */
         bool paid = clear_at <= now - now % TICK || clear_at > now + 2 * MAX_DEBT;
 
-        if (gate == GATE_METERED && paid) {
-            if (!meter_backlogged(card))
+        if (gate == GATE_SHUT) {
+            start = now;
+        } else if (gate == GATE_PACED || (gate == GATE_METERED && paid)) {
+            if (!meter_backlogged(card, stream))
                 return;
             nap = POLL;
         } else if (gate == GATE_METERED) {
@@ -121,13 +132,17 @@ __attribute__((noinline)) static struct probe *admit_slowly(CUstream stream)
         return NULL;
     }
     review(grant);
+    /* A captured launch runs nothing now. It is paid for when its graph is launched. */
+    if (driver_may_capture(stream))
+        return NULL;
     CUcontext context;
     struct card *card = guest_card(driver_stream_device(stream, &context));
-    /* A captured launch runs nothing now. It is paid for when its graph is launched. */
-    if (!card || throttle.gates[card->index] == GATE_OPEN || driver_may_capture(stream))
+    if (!card || throttle.gates[card->index] == GATE_OPEN)
         return NULL;
-    wait_for_turn(grant, card);
+    wait_for_turn(grant, card, stream);
     unsigned share = grant->cards[card->index].share;
+    if (throttle.gates[card->index] == GATE_PACED)
+        return meter_start(card, 100, context, stream);
     return throttles(share) ? meter_start(card, share, context, stream) : NULL;
 }
 

@@ -13,10 +13,12 @@
 struct physical {
     struct card *card;
     uint64_t bytes;
-    unsigned handles, mappings;
+    unsigned references; /* Handles and mappings. Each has a block of its own. */
 };
 
-/* Held across the driver's call, so that its references and ours change together. */
+/* Guards the references. It is never held across a call of the driver: an unmap may wait for a
+ * collective kernel, whose peer another thread can launch only after it has mapped memory.
+ */
 static pthread_mutex_t lock;
 
 void vmm_after_fork(void)
@@ -24,18 +26,22 @@ void vmm_after_fork(void)
     lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 }
 
-static void refund_if_unused(struct physical *physical)
+/* These two need the lock, and accept NULL: memory that is not charged to us. */
+
+static void hold(struct physical *physical, enum block_kind kind, uint64_t handle, uint64_t bytes)
 {
-    if (physical->handles == 0 && physical->mappings == 0) {
+    if (physical)
+        physical->references++;
+    blocks_put(
+        &(struct block){.kind = kind, .handle = handle, .bytes = bytes, .physical = physical});
+}
+
+static void let_go(struct physical *physical)
+{
+    if (physical && --physical->references == 0) {
         budget_amend(physical->card->usage, physical->bytes, 0);
         free(physical);
     }
-}
-
-static void add_handle(struct physical *physical, CUmemGenericAllocationHandle handle)
-{
-    physical->handles++;
-    blocks_put(&(struct block){.kind = BLOCK_PHYSICAL, .handle = handle, .physical = physical});
 }
 
 CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
@@ -49,28 +55,30 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
         free(physical);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    *physical = (struct physical){.card = card, .bytes = bytes};
+    *physical = (struct physical){.card = card, .bytes = bytes, .references = 1};
 
-    LOCK(&lock);
     CUresult result = REAL(cuMemCreate)(handle, bytes, prop, flags);
-    if (result)
-        refund_if_unused(physical);
-    else
-        add_handle(physical, *handle);
+    LOCK(&lock);
+    if (!result)
+        hold(physical, BLOCK_PHYSICAL, *handle, 0);
+    let_go(physical);
     footprint_end_change(); // NOLINT(clang-analyzer-unix.Malloc): the table of blocks owns it
     return result;
 }
 
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
 {
-    LOCK(&lock);
+    /* Taken out first, so that a thread which is given the same handle maps its own memory. */
     struct block block;
+    if (!blocks_take(BLOCK_PHYSICAL, handle, &block))
+        return REAL(cuMemRelease)(handle);
     footprint_begin_change();
     CUresult result = REAL(cuMemRelease)(handle);
-    if (!result && blocks_get(BLOCK_PHYSICAL, handle, &block) && --block.physical->handles == 0) {
-        blocks_take(BLOCK_PHYSICAL, handle, &block);
-        refund_if_unused(block.physical);
-    }
+    LOCK(&lock);
+    if (result)
+        blocks_put(&block);
+    else
+        let_go(block.physical);
     footprint_end_change();
     return result;
 }
@@ -79,45 +87,40 @@ CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
 CUresult cuMemMap(CUdeviceptr pointer, size_t bytes, size_t offset,
                   CUmemGenericAllocationHandle handle, unsigned long long flags)
 {
-    LOCK(&lock);
     CUresult result = REAL(cuMemMap)(pointer, bytes, offset, handle, flags);
     if (result || !guest_grant())
         return result;
-    struct block block = {.physical = NULL};
-    if (blocks_get(BLOCK_PHYSICAL, handle, &block))
-        block.physical->mappings++;
-    blocks_put(&(struct block){
-        .kind = BLOCK_MAPPING, .handle = pointer, .bytes = bytes, .physical = block.physical});
+    LOCK(&lock);
+    struct block block;
+    bool ours = blocks_get(BLOCK_PHYSICAL, handle, &block);
+    hold(ours ? block.physical : NULL, BLOCK_MAPPING, pointer, bytes);
     return CUDA_SUCCESS;
 }
 
 CUresult cuMemUnmap(CUdeviceptr pointer, size_t bytes)
 {
-    LOCK(&lock);
-    struct block mapping;
     footprint_begin_change();
     CUresult result = REAL(cuMemUnmap)(pointer, bytes);
+    LOCK(&lock);
+    struct block mapping;
     for (uint64_t done = 0;
          !result && done < bytes && blocks_take(BLOCK_MAPPING, pointer + done, &mapping);
-         done += mapping.bytes) {
-        if (mapping.physical) {
-            mapping.physical->mappings--;
-            refund_if_unused(mapping.physical);
-        }
-    }
+         done += mapping.bytes)
+        let_go(mapping.physical);
     footprint_end_change();
     return result;
 }
 
 CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *address)
 {
-    LOCK(&lock);
     CUresult result = REAL(cuMemRetainAllocationHandle)(handle, address);
+    LOCK(&lock);
     struct block block;
     if (!result &&
-        (blocks_get(BLOCK_PHYSICAL, *handle, &block) ||
+        (blocks_get(BLOCK_MAPPING, (uintptr_t)address, &block) ||
+         blocks_get(BLOCK_PHYSICAL, *handle, &block) ||
          blocks_covering(BLOCK_MAPPING, (uintptr_t)address, &block)) &&
         block.physical)
-        add_handle(block.physical, *handle);
+        hold(block.physical, BLOCK_PHYSICAL, *handle, 0);
     return result;
 }

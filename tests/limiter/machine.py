@@ -36,6 +36,12 @@ def sanitizer_runtime():
     return subprocess.check_output(["clang", f"-print-file-name={name}"], text=True).strip()
 
 
+def compile_c(target, source, *flags):
+    command = ["gcc", "-D_GNU_SOURCE", f"-I{ROOT}/include", "-o", target, "-xc", "-", *flags]
+    subprocess.run(command, input=source, text=True, check=True)
+    return target
+
+
 def refusal(call, *args):
     """The error code with which the call fails."""
     with pytest.raises(CudaError) as failure:
@@ -157,10 +163,11 @@ class Machine:
     def usage(self):
         return self.folder / "usage"
 
-    def container(self, mib=4096, cores=0, cards=(0,), policy="default"):
+    def container(self, mib=4096, cores=0, cards=(0,), policy="default", priority=1):
         self.containers += 1
         lines = [f"card {self.uuids[card]} {mib} {cores}" for card in cards]
-        limits = "\n".join(["version 1", *lines, f"policy {policy}", "priority 1", "log-level 1\n"])
+        lines += [f"policy {policy}", f"priority {priority}", "log-level 1\n"]
+        limits = "\n".join(["version 1", *lines])
         return Container(self, self.folder / f"container{self.containers}", limits)
 
     def close(self):

@@ -12,7 +12,7 @@ from ctypes import c_uint64 as u64
 
 MIB = 1 << 20
 OUT_OF_MEMORY = 2
-PINNED, ON_DEVICE, FLOAT, PER_THREAD = 1, 1, 0x20, 2
+PINNED, MANAGED, ON_DEVICE, FLOAT, PER_THREAD = 1, 2, 1, 0x20, 2
 PTX = """.version 6.0
 .entry work(.param .u64 ns) {}
 .entry collective(.param .u64 ns, .param .u32 group, .param .u32 parties) {}
@@ -149,6 +149,12 @@ class Program:
     def new_pool(self, location=None):
         return self.make("cuMemPoolCreate", self.properties(11, location))
 
+    def managed_pool(self, default):
+        """One that prefers no place."""
+        if default:
+            return self.make("cuMemGetDefaultMemPool", words(0), MANAGED)
+        return self.make("cuMemPoolCreate", words(MANAGED, size=11))
+
     def own_pool(self):
         if self.device not in self.pools:
             self.pools[self.device] = self.new_pool()
@@ -219,12 +225,12 @@ class Program:
             self.free(self.alloc(kind, size))
         self.sync()
 
-    def fill(self, size):
+    def fill(self, size, kind="plain"):
         """Allocates until refused, and returns how many times it was not."""
         before = len(self.blocks)
         try:
             while True:
-                self.alloc("plain", size)
+                self.alloc(kind, size)
         except CudaError as error:
             assert error.args[0] == OUT_OF_MEMORY
         return len(self.blocks) - before
@@ -353,6 +359,16 @@ class Program:
         return self.rounds
 
     # The process
+
+    def in_background(self, method, *args):
+        """Calls a method in another thread, with the same context."""
+        context = self.make("cuCtxGetCurrent")
+
+        def work():
+            self.call("cuCtxSetCurrent", context)
+            getattr(self, method)(*args)
+
+        threading.Thread(target=work, daemon=True).start()
 
     def fork(self):
         """The child takes over the conversation. Returns its PID."""

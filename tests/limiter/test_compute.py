@@ -1,16 +1,20 @@
 """Compute shares, judged by the simulator's own books."""
 
+import os
+import signal
+import subprocess
 import time
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 
 import pytest
 
-from limiter.machine import Machine
+from limiter.machine import ROOT, Machine
 from limiter.program import PER_THREAD
 
 US, MS = 1000, 1_000_000
 SECONDS = 30
+LAST_PRIORITY = 2**31 - 1
 
 
 @dataclass
@@ -61,6 +65,7 @@ FREE = {"no-share": Case(cores=0), "disabled": Case(policy="disable")}
 class Outcome:
     shares: list
     rounds: int
+    seconds: float
 
 
 def set_going(machine, case):
@@ -75,8 +80,8 @@ def set_going(machine, case):
 
 
 @pytest.fixture(scope="module")
-def outcomes(tmp_path_factory):
-    """Runs all cases side by side, each on a machine of its own. Returns a look-up by case."""
+def race(tmp_path_factory):
+    """Starts all cases side by side, each on a machine of its own. Gives what ends the race."""
     with ExitStack() as stack:
 
         def new_machine(case):
@@ -92,35 +97,56 @@ def outcomes(tmp_path_factory):
         machine.processes[0].busy("plain", [MS])
 
         before = {key: (m.clocks(ps), ps[0].progress()) for key, (m, ps) in runs.items()}
-        time.sleep(SECONDS)
-        results = {
-            key: Outcome(m.shares_since(before[key][0], ps), ps[0].progress() - before[key][1])
-            for key, (m, ps) in runs.items()
-        }
+        start = time.monotonic()
+
+        def finish():
+            time.sleep(max(0, start + SECONDS - time.monotonic()))
+            with stack:
+                return {
+                    key: Outcome(
+                        m.shares_since(before[key][0], ps),
+                        ps[0].progress() - before[key][1],
+                        time.monotonic() - start,
+                    )
+                    for key, (m, ps) in runs.items()
+                }
+
+        yield finish
+
+
+@pytest.fixture(scope="module")
+def outcomes(race):
+    """A look-up by case."""
+    results = race()
     return lambda case: results[id(case)]
 
 
-@pytest.mark.parametrize("name", HELD)
-def test_l3_a_forced_share_of_30_percent_holds(outcomes, name):
-    case = HELD[name]
-    cards = len({device for rank in case.ranks for device in rank})
-    print(outcomes(case))
-    assert outcomes(case).shares == pytest.approx([30] * cards, abs=5)
+@pytest.fixture(scope="module")
+def check_gpu(tmp_path_factory):
+    """`make check-gpu`, running on a machine of its own."""
+    machine = Machine(tmp_path_factory.mktemp("check"), "a100-40gb:2")
+    variables = {name: str(value) for name, value in machine.environment.items()}
+    variables |= {"CHECK_SECONDS": "8", "CHECK_SHARES": "graph:5000"}
+    with subprocess.Popen(
+        ["make", "-C", ROOT, "check-gpu"],
+        env=os.environ | variables,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+    ) as make:
+        yield make
+        if make.poll() is None:
+            os.killpg(make.pid, signal.SIGTERM)
 
 
-@pytest.mark.parametrize("name", COLLECTIVES)
-def test_l3_collective_work_keeps_its_share_and_keeps_moving(outcomes, name):
-    outcome = outcomes(COLLECTIVES[name])
-    print(outcome)
-    assert outcome.shares == pytest.approx([30, 30], abs=5)
-    # At least half of the share is work, rather than one rank spinning for the other.
-    assert outcome.rounds * 5 * MS > 0.15 * SECONDS * 1000 * MS
-
-
-@pytest.mark.parametrize("name", FREE)
-def test_l3_with_no_share_throughput_is_native(outcomes, name):
-    print(outcomes(FREE[name]), outcomes(None))
-    assert outcomes(FREE[name]).shares[0] >= 0.99 * outcomes(None).shares[0] > 90
+@pytest.fixture(scope="module", autouse=True)
+def head_start(request):
+    """The long runs go on during the short tests, so the tests that judge them come last."""
+    wanted = {name for item in request.session.items for name in getattr(item, "fixturenames", ())}
+    for name in "check_gpu", "race":
+        if name in wanted:
+            request.getfixturevalue(name)
 
 
 def waited(program):
@@ -166,6 +192,38 @@ def test_an_outranked_container_all_but_stops_and_then_resumes(machine):
     assert machine.share(program, 1) > 30
 
 
+def test_the_last_priority_stops_within_a_second_whatever_its_policy_and_share(make_machine):
+    runs = []
+    for policy in "default", "force", "disable":
+        for cores in 0, 30, 100:
+            container = make_machine().container(cores=cores, policy=policy, priority=LAST_PRIORITY)
+            container.tell("alone")
+            program = container.start()
+            program.busy("graph" if cores == 100 else "plain", [20 * MS])
+            runs.append((container, program))
+
+    def work():
+        """Launches and GPU time. The second stands still only once the queue has run dry."""
+        return [(p.progress(), c.machine.clocks([p])[0][0]) for c, p in runs]
+
+    def all_move_on():
+        before, deadline = work(), time.monotonic() + 10
+        while any(now[0] < then[0] + 5 for now, then in zip(work(), before, strict=True)):
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+
+    all_move_on()
+    for container, _ in runs:
+        container.tell("outranked")
+    time.sleep(1)
+    stopped = work()
+    time.sleep(4.5)  # Together, longer than any other launch waits.
+    assert work() == stopped
+    for i, (container, _) in enumerate(runs):
+        container.tell(*(["alone"] if i % 2 else ["outranked", -1]))
+    all_move_on()
+
+
 def test_without_nvmls_samples_the_share_is_still_a_ceiling(machine):
     machine.sim("no-samples")
     machine.native().busy("plain", [20 * MS])
@@ -194,9 +252,44 @@ def test_a_rank_whose_peer_is_late_is_not_stalled_for_ever(machine):
     early.sync()
 
 
+def test_kernels_that_spin_in_one_stream_do_not_hold_up_another(machine):
+    program = machine.container(cores=30, policy="force").start()
+    program.launch("collective", MS, 2, program.make("cuStreamCreate", 1))
+    assert program.launch("plain", MS, 2) < 4
+
+
 def test_throttling_outlives_the_context_that_it_began_in(either):
     program = either.container(cores=10, policy="force").start()
     context = program.make("cuCtxCreate_v2", 0, 0)
     program.launch("plain", 5 * MS, 3)
     program.call("cuCtxDestroy_v2", context)
     assert waited(program)
+
+
+@pytest.mark.parametrize("name", HELD)
+def test_l3_a_forced_share_of_30_percent_holds(outcomes, name):
+    case = HELD[name]
+    cards = len({device for rank in case.ranks for device in rank})
+    print(outcomes(case))
+    assert outcomes(case).shares == pytest.approx([30] * cards, abs=5)
+
+
+@pytest.mark.parametrize("name", COLLECTIVES)
+def test_l3_collective_work_keeps_its_share_and_keeps_moving(outcomes, name):
+    outcome = outcomes(COLLECTIVES[name])
+    print(outcome)
+    assert outcome.shares == pytest.approx([30, 30], abs=5)
+    # At least half of the share is work, rather than one rank spinning for the other.
+    assert outcome.rounds * 5 * MS > 0.15 * outcome.seconds * 1000 * MS
+
+
+@pytest.mark.parametrize("name", FREE)
+def test_l3_with_no_share_throughput_is_native(outcomes, name):
+    print(outcomes(FREE[name]), outcomes(None))
+    assert outcomes(FREE[name]).shares[0] >= 0.99 * outcomes(None).shares[0] > 90
+
+
+def test_check_gpu_passes_on_the_simulator(check_gpu):
+    output = check_gpu.communicate()[0]
+    assert check_gpu.returncode == 0, output
+    assert output.count("\nok  ") == 2 + 9 + 2 + 4

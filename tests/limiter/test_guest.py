@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from limiter.machine import BUILD, CONTEXT, GIB, LIMITER, ROOT, UNSHARE, refusal
+from limiter.machine import BUILD, CONTEXT, GIB, LIMITER, ROOT, UNSHARE, compile_c, refusal
 from limiter.program import OUT_OF_MEMORY, PER_THREAD
 
 HOOKS = re.findall(r"X\((\w+), \d+\)", (ROOT / "limiter/entries.h").read_text())
@@ -16,12 +16,6 @@ HOOKS = re.findall(r"X\((\w+), \d+\)", (ROOT / "limiter/entries.h").read_text())
 
 def output(*command):
     return subprocess.check_output(command, text=True)
-
-
-def compile_c(target, source, *flags):
-    command = ["gcc", "-D_GNU_SOURCE", f"-I{ROOT}/include", "-o", target, "-xc", "-", *flags]
-    subprocess.run(command, input=source, text=True, check=True)
-    return target
 
 
 @pytest.mark.parametrize(
@@ -72,11 +66,14 @@ def test_a_driver_that_hands_out_unexported_functions_is_hooked_by_version(machi
         int cuCtxCreate_v2(void) { return 3; }
         int cuCtxCreate_v3(void) { return 4; }
         int unexported(void) { return 5; }
-        int cuGetProcAddress(char *name, void **function) {
-            *function = name[2] == 'G' ? (void *)cuGetProcAddress : unexported;
+        int changed(void) { return 6; }
+        int cuGetProcAddress(char *name, void **function, int version) {
+            *function = name[2] == 'C' && version >= 99000 ? changed : unexported;
+            if (name[2] == 'G')
+                *function = cuGetProcAddress;
             return 0;
         }
-        int cuGetProcAddress_v2(char *n, void **f) { return cuGetProcAddress(n, f); }"""
+        int cuGetProcAddress_v2(char *n, void **f, int v) { return cuGetProcAddress(n, f, v); }"""
     compile_c(tmp_path / "libcuda.so.1", source, "-shared", "-fPIC", "-Wl,-Bsymbolic")
     program = machine.standalone(device=None, LD_LIBRARY_PATH=f"{tmp_path}:{BUILD}/sim")
     for query, origin in [
@@ -84,7 +81,8 @@ def test_a_driver_that_hands_out_unexported_functions_is_hooked_by_version(machi
         (["cuLaunchKernel", 11030, PER_THREAD], f"{LIMITER.name}:cuLaunchKernel_ptsz"),
         (["cuCtxCreate", 11030, 0], f"{LIMITER.name}:cuCtxCreate_v2"),
         (["cuCtxCreate", 11040, 0], f"{LIMITER.name}:cuCtxCreate_v3"),
-        (["cuCtxCreate", 99000, 0], "libcuda.so.1:unexported"),
+        (["cuLaunchKernel", 99000, 0], f"{LIMITER.name}:cuLaunchKernel"),
+        (["cuCtxCreate", 99000, 0], "libcuda.so.1:changed"),
     ]:
         assert program.origin(*query) == origin
     assert "cuCtxCreate of CUDA 99000 is unknown" in program.log.read_text()
@@ -205,12 +203,3 @@ def test_l1_l5_a_bare_image_is_limited_as_any_user_with_no_variables(machine, ol
         "alloc 1000 MiB: CUDA_ERROR_OUT_OF_MEMORY",
         "alloc 900 MiB: ok",
     ]
-
-
-def test_check_gpu_passes_on_the_simulator(machine):
-    variables = {name: str(value) for name, value in machine.environment.items()}
-    variables |= {"CHECK_SECONDS": "5", "CHECK_SHARES": "graph:5000"}
-    command = ["make", "-C", ROOT, "check-gpu"]
-    result = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
-    assert result.stdout.count("\nok  ") == 2 + 9 + 2 + 4

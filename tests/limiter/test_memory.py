@@ -210,3 +210,13 @@ def test_what_modules_take_is_charged_too(either):
     assert refusal(program.alloc, "plain", 2 * GIB) == OUT_OF_MEMORY
     program.call("cuModuleUnload", module)
     program.alloc("plain", 2 * GIB)
+
+
+def test_a_process_that_nvml_lists_before_its_context_is_still_recognised(either):
+    either.native().alloc("plain", GIB)
+    program = either.container().start(device=None, KERF_SIM_FOREIGN_PIDS=1)
+    program.call("cuInit", 0)
+    program.physical(2 * MIB)
+    program.use()
+    program.load_module(2 * GIB)
+    assert program.view()[0] == CONTEXT + 2 + 2048

@@ -1,19 +1,20 @@
 """One budget for all of a container's processes, however they start and end."""
 
 import fcntl
+import os
 import random
 import signal
 import subprocess
 import time
-from contextlib import ExitStack
+from contextlib import contextmanager
 
 import pytest
 
-from limiter.machine import BUILD, CONTEXT, GIB, refusal
+from limiter.machine import BUILD, CONTEXT, GIB, compile_c, refusal
 from limiter.program import MIB, OUT_OF_MEMORY
 
 OPERATING_SYSTEM = 304
-# The kinds that are charged before the card gives them. Graphs are checked just after.
+# The kinds that are charged before the card gives them. A graph is charged just after.
 KINDS = ["plain", "pitched", "managed", "ordered", "pool", "virtual", "array", "mipmap"]
 
 
@@ -35,13 +36,25 @@ def test_racing_processes_get_the_budget_exactly_once(machine):
     assert sum(program.answer() for program in programs) == (4096 - 4 * CONTEXT) * 16
 
 
-def test_random_allocations_frees_and_kills_stay_within_the_limit_and_end_at_zero(either):
+def test_racing_graphs_are_never_launched_beyond_the_budget(machine):
+    container = machine.container(4096)
+    programs = [container.start() for _ in range(4)]
+    for program in programs:
+        program.send("fill", 32 * MIB, "cuGraphAddNode")
+    granted = sum(program.answer() for program in programs)
+    # Two that want the last of the room at the same moment may both be refused.
+    granted += programs[0].fill(32 * MIB, "cuGraphAddNode")
+    assert granted * 32 + 4 * CONTEXT == machine.used() == 4096
+
+
+@pytest.mark.parametrize("graphs", [[], ["cuGraphAddNode"] * 3], ids=["buffers", "and-graphs"])
+def test_random_allocations_frees_and_kills_stay_within_the_limit_and_end_at_zero(either, graphs):
     container, dice, stop = either.container(2048), random.Random(7), either.folder / "stop"
     workers = [container.start() for _ in range(8)]
     spares = [container.start(device=None) for _ in range(12)]
 
     def set_going(worker):
-        worker.send("churn", dice.randrange(10**6), KINDS, str(stop), 128)
+        worker.send("churn", dice.randrange(10**6), KINDS + graphs, str(stop), 128)
 
     for worker in workers:
         set_going(worker)
@@ -61,7 +74,11 @@ def test_random_allocations_frees_and_kills_stay_within_the_limit_and_end_at_zer
 
     granted, refused = map(sum, zip(*(worker.answer() for worker in workers), strict=True))
     assert granted > 100 and refused > 100
-    assert 1024 * MIB < either.books("list")[0]["peak"] <= 2048 * MIB
+    # Each thread may have one graph uploaded that is about to be refused.
+    uploads = 2 * len(workers) * 128 if graphs else 0
+    assert 1024 * MIB < either.books("list")[0]["peak"] <= (2048 + uploads) * MIB
+    for worker in workers:
+        worker.call("cuDeviceGraphMemTrim", 0)
     watcher = container.start(device=None)
     assert watcher.nvml_view()[2] == either.used() == len(workers) * CONTEXT
     for worker in workers:
@@ -100,33 +117,63 @@ def test_a_process_that_closes_its_descriptors_stays_charged(machine):
     assert other.view()[0] == 2 * CONTEXT + 3072
 
 
-def start_together(prefix, count, stack):
-    """Returns the seconds until every one of these probes holds its memory."""
-    script = f'for i in $(seq {count}); do "$0" --alloc 8 --hold & done; read _; kill 0'
-    command = [*prefix, "/bin/bash", "-c", script.replace("seq", "/usr/bin/seq")]
+# Prints the seconds that its start took, less those in which it only waited for a CPU.
+STARTER = """#include <stdio.h>
+    #include <time.h>
+    #include <unistd.h>
+    #include "nvidia/cuda.h"
+    double seconds(void) {
+        struct timespec now;
+        double queued = 0;
+        FILE *file = fopen("/proc/self/schedstat", "r");
+        if (file && fscanf(file, "%*f %lf", &queued) == 1)
+            fclose(file);
+        clock_gettime(CLOCK_MONOTONIC, &now);
+        return now.tv_sec + (now.tv_nsec - queued) / 1e9;
+    }
+    int main(void) {
+        CUcontext context;
+        CUdeviceptr pointer;
+        for (int i = 1; i < 300 && fork() > 0;)
+            i++;
+        puts("ready");
+        fflush(stdout);
+        char byte;
+        read(0, &byte, 1);
+        double start = seconds();
+        int failed = cuInit(0) || cuDevicePrimaryCtxRetain(&context, 0) ||
+                     cuCtxSetCurrent(context) || cuMemAlloc_v2(&pointer, 8 << 20);
+        printf(failed ? "failed\\n" : "%f\\n", seconds() - start);
+        fflush(stdout);
+        pause();
+    }"""
+
+
+@contextmanager
+def started_together(command):
+    """Gives the seconds of the slowest start, while all hold their memory."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "start_new_session": True}
-    start = time.monotonic()
-    shell = stack.enter_context(subprocess.Popen([*command, BUILD / "sim/gpu-probe"], **pipes))
-    stack.callback(shell.stdout.read)
-    stack.callback(shell.stdin.close)
-    lines = [shell.stdout.readline() for _ in range(2 * count)]
-    assert lines.count(b"alloc 8 MiB: ok\n") == count
-    return time.monotonic() - start
+    with subprocess.Popen(command, text=True, **pipes) as first:
+        try:
+            assert [first.stdout.readline() for _ in range(300)] == ["ready\n"] * 300
+            first.stdin.close()
+            yield max(float(first.stdout.readline()) for _ in range(300))
+        finally:
+            os.killpg(first.pid, signal.SIGKILL)
+            first.stdout.read()
 
 
 @pytest.mark.parametrize("pids", ["", "1"], ids=["own-pids", "foreign-pids"])
-def test_l4a_300_processes_start_at_once(make_machine, pids):
+def test_l4a_300_processes_start_at_once(make_machine, tmp_path, pids):
     machine = make_machine("a100-40gb")
     container = machine.container(16384)
-    with ExitStack() as stack:
-        native = start_together(container.prefix(LD_PRELOAD=""), 300, stack)
-    with ExitStack() as stack:
-        limited = start_together(container.prefix(KERF_SIM_FOREIGN_PIDS=pids), 300, stack)
-        print(f"all had started after {limited:.2f} s; with no limiter, {native:.2f} s")
-        start = time.monotonic()
-        latecomer = container.start()
-        assert time.monotonic() - start < 1
-        assert latecomer.view()[0] == machine.used() == 300 * (CONTEXT + 8) + CONTEXT
+    starter = compile_c(tmp_path / "starter", STARTER, f"-L{BUILD}/sim", "-lcuda")
+    with started_together([*container.prefix(LD_PRELOAD=""), starter]) as native:
+        pass
+    with started_together([*container.prefix(KERF_SIM_FOREIGN_PIDS=pids), starter]) as limited:
+        print(f"the slowest start took {limited:.3f} s; with no limiter, {native:.3f} s")
+        assert limited < native + 1
+        assert container.start().view()[0] == machine.used() == 300 * (CONTEXT + 8) + CONTEXT
 
 
 def test_l4b_a_process_stopped_or_killed_inside_the_limiter_holds_nobody_up(machine):
