@@ -3,9 +3,12 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "budget.h"
 #include "os.h"
+
+#define HUGE_PAGE (2 * MIB)
 
 enum { FIRST_CAPACITY = 256, CACHE_LINE = 64, PREFETCH_LINES = 4 };
 
@@ -57,11 +60,24 @@ static void insert(const struct block *block)
     *cell_for(BLOCK_NONE, block->handle) = *block;
 }
 
+/* With small pages, most lookups in a large table would also miss the TLB. */
+static struct block *new_cells(size_t capacity)
+{
+    size_t bytes = capacity * sizeof(struct block);
+    if (bytes < HUGE_PAGE)
+        return calloc(capacity, sizeof(struct block));
+    void *cells = aligned_alloc(HUGE_PAGE, round_up(bytes, HUGE_PAGE));
+    if (!cells)
+        return NULL;
+    madvise(cells, bytes, MADV_HUGEPAGE);
+    return memset(cells, 0, bytes);
+}
+
 static bool grow(void)
 {
     size_t old_capacity = table.capacity,
            capacity = old_capacity ? 2 * old_capacity : FIRST_CAPACITY;
-    struct block *old = table.cells, *cells = calloc(capacity, sizeof *cells);
+    struct block *old = table.cells, *cells = new_cells(capacity);
     if (!cells)
         return false;
     table.cells = cells;
