@@ -5,6 +5,8 @@
 #include "base/buf.h"
 #include "base/text.h"
 
+const struct json_shape json_joined[] = {{0}};
+
 struct frame {
     json_t *container;
     const struct json_shape *shape;
@@ -27,6 +29,9 @@ struct json_reader {
     struct buf key;
     struct json_shape next;
     bool skip_next;
+
+    bool joining; /* it is skipping a joined array, but for its strings */
+    struct buf joined;
 };
 
 static bool skipping(const struct json_reader *reader)
@@ -104,6 +109,13 @@ static void add_printable(struct buf *text, const unsigned char *bytes, size_t l
 
 static int on_string(void *arg, const unsigned char *bytes, size_t length)
 {
+    struct json_reader *reader = arg;
+    if (reader->joining && reader->skipped_depth == 1) {
+        buf_add(&reader->joined, bytes, length);
+        buf_add(&reader->joined, ",", 1);
+        return ++reader->values <= reader->most_values ||
+               refuse(reader, "values", reader->most_values);
+    }
     if (skipping(arg))
         return finish_value(arg);
     json_t *value = memchr(bytes, 0, length) ? NULL : json_stringn((const char *)bytes, length);
@@ -147,13 +159,16 @@ static int open_container(struct json_reader *reader, bool is_array)
 {
     if (reader->depth + reader->skipped_depth >= JSON_MAX_DEPTH)
         return refuse(reader, "levels of nesting", JSON_MAX_DEPTH);
-    if (skipping(reader)) {
+    bool in_array = reader->depth && json_is_array(reader->stack[reader->depth - 1].container);
+    reader->joining |=
+        !skipping(reader) && is_array && !in_array && reader->next.inside == json_joined;
+    if (skipping(reader) || reader->joining) {
         reader->skipped_depth++;
         return 1;
     }
     struct frame frame = {is_array ? json_array() : json_object(), reader->next.inside,
                           is_array && reader->next.streamed && reader->item};
-    if (reader->depth && json_is_array(reader->stack[reader->depth - 1].container)) {
+    if (in_array) {
         frame.shape = reader->stack[reader->depth - 1].shape;
         frame.streamed = false;
     }
@@ -182,7 +197,13 @@ static int on_close(void *arg)
         reader->skipped_depth--;
     else
         reader->depth--;
-    return finish_value(reader);
+    if (!reader->joining || reader->skipped_depth)
+        return finish_value(reader);
+    reader->joining = reader->skip_next = false;
+    int result =
+        on_string(reader, (const unsigned char *)buf_text(&reader->joined), reader->joined.length);
+    buf_clear(&reader->joined);
+    return result;
 }
 
 struct json_reader *json_reader_new(const struct json_shape *shape, json_item_fn *item, void *arg)
@@ -251,6 +272,7 @@ void json_reader_free(struct json_reader *reader)
     yajl_free(reader->parser);
     json_decref(reader->root);
     buf_done(&reader->key);
+    buf_done(&reader->joined);
     free(reader);
 }
 

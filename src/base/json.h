@@ -28,6 +28,9 @@ struct json_shape {
     bool streamed; /* an array whose elements go to the reader's callback one by one */
 };
 
+/* As the `inside` of an array: its strings become one string, with a comma after each. */
+extern const struct json_shape json_joined[];
+
 /* Rows for a shape at file scope: all of a key's value, or only these rows of it. */
 // clang-format off
 #define KEEP(name) {.key = (name)}

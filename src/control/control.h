@@ -12,6 +12,7 @@
  */
 #pragma once
 
+#include "control/offered.h"
 #include "kube/event.h"
 #include "kube/watch.h"
 #include "model/ledger.h"
@@ -47,10 +48,11 @@ struct control {
     struct http_server *extender, *webhook;
     struct serving_cert *serving_cert;
     struct choice {
-        char *uid; /* of the pod whose node the scheduler is choosing; NULL if there is none */
-        json_t *names;
+        char *uid;   /* of the pod whose node the scheduler is choosing; NULL if there is none */
+        char *names; /* as offered_read() takes them */
         int64_t since;
     } choice;
+    struct node_index index;
     struct queue *retries, *evictions;
     uint64_t gains_seen;
     struct timer *tick, *stop, *batch;

@@ -44,7 +44,7 @@ static void serve_when_ready(void *arg)
 }
 
 static const struct json_shape call_shape[] = {
-    {"Pod", pod_shape, false},     KEEP("Pod*"), KEEP("Node"), KEEP("NodeNames"),
+    {"Pod", pod_shape, false},     KEEP("Pod*"), KEEP("Node"), {"NodeNames", json_joined, false},
     KEEP("NodeNameToMetaVictims"), {0}};
 
 static void accept_call(struct control *control, struct evhttp_request *request,

@@ -10,42 +10,19 @@
  */
 enum { CHOICE_WAIT_MS = 100, CHOICE_HOLD_MS = 5000 };
 
-/* The nodes that a call names, in its order. One that the ledger lacks is NULL. */
-struct offered {
-    json_t *names;
-    struct node **nodes;
-    size_t count;
-};
-
-static struct offered offered_read(const struct ledger *ledger, json_t *names)
-{
-    size_t count = json_array_size(names);
-    struct offered offered = {names, xcalloc(count, sizeof(struct node *)), count};
-    for (size_t i = 0; i < count; i++) {
-        const char *name = json_string_value(json_array_get(names, i));
-        offered.nodes[i] = name ? ledger_node(ledger, name) : NULL;
-    }
-    return offered;
-}
-
-static void offered_done(struct offered *offered)
-{
-    free(offered->nodes);
-}
-
 void close_choice(struct control *control, const char *uid)
 {
     if (!streq(uid, control->choice.uid))
         return;
     set_string(&control->choice.uid, NULL);
-    json_decref(MOVE(control->choice.names));
+    set_string(&control->choice.names, NULL);
 }
 
 static void hold_choice(struct control *control)
 {
     struct ledger *ledger = &control->ledger;
     struct entry *entry = ledger_entry(ledger, control->choice.uid);
-    AUTO(offered) offered = offered_read(ledger, control->choice.names);
+    AUTO(offered) offered = offered_read(&control->index, ledger, control->choice.names);
     for (size_t i = 0; entry && !entry->pod->node && !entry->pod->fault && i < offered.count; i++) {
         struct placing placing = placing_of(ledger, entry, now_ms());
         AUTO(grants) grants = {0};
@@ -86,8 +63,7 @@ static void refuse(struct call *call, struct entry *entry, const struct placing 
         struct refusal why;
         fit_pod(placing, offered->nodes[i], NULL, &why);
         AUTO_FREE char *text = refusal_text(&why);
-        json_object_set_new(reasons, json_string_value(json_array_get(offered->names, i)),
-                            json_string(text));
+        json_object_set_new(reasons, offered->names[i], json_string(text));
     }
     AUTO(preemption) plan = {0};
     if (preempt_plan(&control->ledger, placing, offered->nodes, offered->count, &plan)) {
@@ -110,13 +86,12 @@ static void refuse(struct call *call, struct entry *entry, const struct placing 
 }
 
 /* Drops the pod's holds, but for one that stands: a bind of it that got no answer may yet land. */
-static struct booking *keep_hold(struct ledger *ledger, struct entry *entry, const json_t *names)
+static struct booking *keep_hold(struct ledger *ledger, struct entry *entry, const char *names)
 {
     struct booking *hold = entry->bookings && !entry->bookings->sibling ? entry->bookings : NULL;
-    bool offered = false;
-    for_each_json (name, hold ? names : NULL)
-        offered |= streq(json_string_value(name), hold->node->name);
-    if (!offered || !hold_stands(hold, now_ms()))
+    AUTO_FREE char *own = hold ? xprintf(",%s,", hold->node->name) : NULL;
+    if (!own || !(text_starts(names, own + 1) || strstr(names, own)) ||
+        !hold_stands(hold, now_ms()))
         hold = NULL;
     ledger_release(ledger, entry, hold);
     strings_done(&entry->victims);
@@ -129,21 +104,29 @@ static json_t *names_that_fit(const struct placing *placing, const struct offere
     struct refusal why;
     for (size_t i = 0; i < offered->count; i++)
         if (fit_pod(placing, offered->nodes[i], NULL, &why))
-            json_array_append(names, json_array_get(offered->names, i));
+            json_array_append_new(names, json_string(offered->names[i]));
     return names;
 }
 
-static void place(struct call *call, struct entry *entry, json_t *names)
+static void open_choice(struct control *control, const struct entry *entry, const json_t *names)
+{
+    struct buf joined = {0};
+    for_each_json (name, names)
+        buf_printf(&joined, "%s,", json_string_value(name));
+    control->choice = (struct choice){xstrdup(entry->pod->uid), buf_take(&joined), now_ms()};
+}
+
+static void place(struct call *call, struct entry *entry, const char *names)
 {
     struct control *control = call->control;
     struct ledger *ledger = &control->ledger;
     struct booking *hold = keep_hold(ledger, entry, names);
-    AUTO(offered) offered = offered_read(ledger, names);
+    AUTO(offered) offered = offered_read(&control->index, ledger, names);
     struct placing placing = placing_of(ledger, entry, now_ms());
     AUTO_JSON *answer =
         !hold && entry->pod->has_preferences ? names_that_fit(&placing, &offered) : NULL;
     if (json_array_size(answer) > 1) {
-        control->choice = (struct choice){xstrdup(entry->pod->uid), json_incref(answer), now_ms()};
+        open_choice(control, entry, answer);
     } else {
         AUTO(grants) grants = {0};
         struct node *node =
@@ -168,8 +151,8 @@ static void place(struct call *call, struct entry *entry, json_t *names)
 void serve_filter(struct call *call)
 {
     struct control *control = call->control;
-    json_t *names = json_at(call->body, "NodeNames");
-    if (!json_is_array(names)) {
+    const char *names = json_text_at(call->body, "NodeNames");
+    if (!names) {
         call_fail(call, "expected NodeNames; set nodeCacheCapable: true");
         return;
     }
@@ -203,7 +186,8 @@ void serve_prioritize(struct call *call)
     struct entry *entry = meet(call);
     if (!entry)
         return;
-    AUTO(offered) offered = offered_read(ledger, json_at(call->body, "NodeNames"));
+    AUTO(offered)
+    offered = offered_read(&call->control->index, ledger, json_text_at(call->body, "NodeNames"));
     AUTO_FREE struct ranked *ranked = xcalloc(offered.count, sizeof *ranked);
     struct placing placing = placing_of(ledger, entry, now_ms());
     for (size_t i = 0; i < offered.count; i++) {
@@ -216,9 +200,8 @@ void serve_prioritize(struct call *call)
     json_t *scores = json_array();
     int score = 10;
     for (size_t rank = 0; rank < offered.count && score > 0; rank++) {
-        json_array_append_new(scores, json_pack("{sO si}", "Host",
-                                                json_array_get(offered.names, ranked[rank].index),
-                                                "Score", score));
+        json_array_append_new(scores, json_pack("{ss si}", "Host",
+                                                offered.names[ranked[rank].index], "Score", score));
         score -= (rank & (rank + 1)) == 0;
     }
     call_reply(call, scores);

@@ -50,18 +50,20 @@ struct entry {
 
 /* A node stays while anything refers to it, even if its object is gone. */
 struct node {
-    char *name;
+    /* What is read of every node for every pod comes first, to share a cache line. */
+    uint64_t print;      /* of the offer and what is used: nodes with the same one cost the same */
+    int64_t most_free;   /* MiB on one card */
+    int64_t agent_until; /* when the agent's Lease runs out; FOREVER if there is none */
+    bool agent_unready;  /* it has agent pods, and none is ready */
     struct offer offer;
+
+    char *name;
     uint64_t offer_print; /* a hash of the offer, but for the cards' UUIDs */
-    uint64_t print;       /* of that and what is used: nodes with the same one cost the same */
-    int64_t most_free;    /* MiB on one card */
     struct booking *bookings;
     struct host host_used;
     int64_t device_ids_used, tallies_used;
-    bool agent_unready;  /* it has agent pods, and none is ready */
-    int64_t agent_until; /* when the agent's Lease runs out; FOREVER if there is none */
-    uint64_t gained;     /* the ledger's `gains` when this node last gained room */
-    uint32_t number;     /* small, and not used again for another */
+    uint64_t gained; /* the ledger's `gains` when this node last gained room */
+    uint32_t number; /* small, and not used again for another */
     uint32_t epoch, lease_epoch;
     bool exists;
     UT_hash_handle hh;

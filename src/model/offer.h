@@ -14,6 +14,7 @@ struct cutting {
 };
 
 struct offer {
+    bool served; /* by kerf's agent */
     struct cards cards;
     struct cards units;
     struct tallies tallies;
@@ -21,7 +22,6 @@ struct offer {
     uint16_t *links;         /* a score for each pair of cards, or NULL */
     struct host host;        /* allocatable */
     int64_t device_ids;      /* the allocatable count */
-    bool served;             /* by kerf's agent */
 };
 
 extern const struct json_shape node_shape[];

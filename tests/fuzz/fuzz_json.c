@@ -1,7 +1,8 @@
 #include "base/json.h"
 #include "fuzz.h"
 
-static const struct json_shape shape[] = {SHAPE("a*", KEEP("b")), {"items", NULL, true}, {0}};
+static const struct json_shape shape[] = {
+    SHAPE("a*", KEEP("b")), {"items", NULL, true}, {"k*", json_joined, false}, {0}};
 
 static void count_item(void *count, UNUSED json_t *item)
 {

@@ -27,7 +27,10 @@ TEST(quantities_read_as_in_kubernetes)
 }
 
 static const struct json_shape shape[] = {
-    SHAPE("keep", KEEP("a*")), {"items", (const struct json_shape[]){KEEP("n"), {0}}, true}, {0}};
+    SHAPE("keep", KEEP("a*")),
+    {"items", (const struct json_shape[]){KEEP("n"), {0}}, true},
+    {"names", json_joined, false},
+    {0}};
 
 static void sum_items(void *sum, json_t *item)
 {
@@ -37,8 +40,9 @@ static void sum_items(void *sum, json_t *item)
 
 TEST(a_shape_keeps_only_its_fields_wherever_the_input_is_cut)
 {
-    const char *text = "{\"drop\":{\"keep\":[1,{\"a\":2}]},\"keep\":[{\"ab\":[1.5,null],\"b\":2}],"
-                       "\"items\":[{\"n\":3,\"x\":[[]]},{\"n\":4}],\"z\":true}";
+    const char *text =
+        "{\"drop\":{\"keep\":[1,{\"a\":2}]},\"keep\":[{\"ab\":[1.5,null],\"b\":2}],"
+        "\"items\":[{\"n\":3,\"x\":[[]]},{\"n\":4}],\"names\":[\"a\",[\"x\"],1,\"b\"],\"z\":true}";
     for (size_t cut = 0; cut <= strlen(text); cut++) {
         json_int_t sum = 0;
         struct error err;
@@ -47,7 +51,8 @@ TEST(a_shape_keeps_only_its_fields_wherever_the_input_is_cut)
         assert_int_equal(json_reader_feed(reader, text + cut, strlen(text) - cut, &err), 0);
         AUTO_JSON *root = json_reader_finish(reader, &err);
         AUTO_FREE char *kept = json_write(root);
-        assert_string_equal(kept, "{\"keep\":[{\"ab\":[1.5,null]}],\"items\":[]}");
+        assert_string_equal(kept,
+                            "{\"keep\":[{\"ab\":[1.5,null]}],\"items\":[],\"names\":\"a,b,\"}");
         assert_int_equal(sum, 7);
         json_reader_free(reader);
     }
