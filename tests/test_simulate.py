@@ -98,6 +98,16 @@ def test_pods_are_offered_in_file_order():
 def test_a_model_must_match_whole():
     flags = tables(NODE_HEADER + "n,1,1,1,A100\n", POD_HEADER + "p,1,1,1,1,A10\n")
     assert placements(*flags) == [["p", "", ""]]
+    assert report(*flags)["notes"] == [
+        "pods whose gpu_spec names no node's model: 1; the first is p"
+    ]
+    assert report(*tables(pods=PODS.replace("A10|", "a10|")))["notes"] == []
+
+
+def test_no_output_is_written_over_another_file():
+    flags = (*tables(), "--placements", "out")
+    assert "name the same file" in failure(*flags, "--plot", "out")
+    assert "that is an input file" in failure(*flags, "--config", save("out", "{}"))
 
 
 @pytest.mark.parametrize("policy", ["least-waste", "hami", "spread", "spread/binpack+numa"])
@@ -174,6 +184,7 @@ SAVED_AS = {
     "reordered": each_row(lambda cells: ",".join([*reversed(cells), "extra"])),
     "quoted": each_row(lambda cells: " , ".join(f'"{cell}"' for cell in cells)),
     "title-and-blanks": lambda text: "Our cluster\n\n" + text.replace("\n", "\n,,\n\n"),
+    "markdown": lambda text: f"```csv\n{text}```\n",
     "decimals": lambda text: text.replace("1024", "1024.0").rstrip(),
     "exponents": lambda text: text.replace("64000", "6.400E+04"),
 }
@@ -205,7 +216,7 @@ BAD_TABLES = [
     (NODES, "", "p.csv:1: the file is empty"),
     (NODES + "big,1,1,1,T4\n", PODS, 'n.csv:4: column 1 (sn): "big" is on line 2 already'),
     (NODES + "n,1,1,65,T4\n", PODS, "n.csv:4: column 4 (gpu): expected a whole number from 0"),
-    (NODES + "Total,72000,73728,3,\n", PODS, 'n.csv:4: column 1 (sn): "Total" looks like'),
+    (NODES + "Total,72000,73728,300,\n", PODS, 'n.csv:4: column 1 (sn): "Total" looks like'),
     (NODE_HEADER + "n,1,1,0,\n", PODS, "n.csv: no node has a card"),
 ]
 
@@ -224,6 +235,7 @@ def test_a_bad_row_is_named(nodes, pods, message):
         ("--output", "xml", "text or json"),
         ("--cluster", "dump", "either --nodes and --pods, or --cluster"),
         ("--plot", "missing/out.svg", "No such file"),
+        ("--plot", ".", "that is a folder"),
         ("--placements", "./p.csv", "that is an input file"),
         ("--pods", "missing.csv", "missing.csv: No such file"),
     ],
@@ -312,6 +324,28 @@ def test_a_node_selector_names_one_model():
     assert placements(*dump(*nodes, waiting)) == [["ml/p", "n2", "0"]]
 
 
+@pytest.mark.parametrize(
+    "label", ["cloud.google.com/gke-accelerator", "node.kubernetes.io/instance-type"]
+)
+def test_a_clouds_labels_keep_a_pod_on_its_model(label):
+    nodes = [node(name, 1) for name in ("small", "large")]
+    for each in nodes:
+        each["metadata"]["labels"] = {label: each["metadata"]["name"]}
+    assert placements(*dump(*nodes, pod("p", "large", gpu=1))) == [["ml/p", "large", "0"]]
+    if "gke" in label:
+        waiting = pod("p", None, gpu=1)
+        waiting["spec"]["nodeSelector"] = {label: "large"}
+        assert placements(*dump(*nodes, waiting)) == [["ml/p", "large", "0"]]
+
+
+def test_what_a_dump_cannot_simulate_is_noted_and_stops_nothing():
+    odd = node("odd", 1, memory="lots"), pod("sliced", None, **{"mig-1g.5gb": 1})
+    result = report(*dump(*WHOLE_CARDS, *odd))
+    assert result["cards"] == 5
+    assert "cannot be read: 1; the first is odd: label nvidia.com/gpu.memory" in result["notes"][0]
+    assert result["notes"][1].endswith("slices or other devices: 1")
+
+
 def test_hami_bookings_are_today():
     shared = node("n", 2)
     cards = "".join(f"GPU-{i},10,16000,100,NVIDIA-T4,0,true:" for i in range(2))
@@ -347,7 +381,10 @@ BAD_DUMPS = [
     ("items: " + "[" * 100000, "nested more than 100 deep"),
     ('{"items": ["' + "x" * 2**25, "found no whole item within 16 MiB"),
     ("NAME STATUS\nn1 Ready\n", "dump: has no items; expected the output of"),
-    (json.dumps({"items": [node("n", 1, memory="lots")]}), "node n, which ends here: label"),
+    (
+        json.dumps({"items": [node("n", 1, memory="lots")]}),
+        "dump: node n: label nvidia.com/gpu.memory",
+    ),
     (json.dumps({"items": [node("n", 1)]}), "dump: no pod asks for a card"),
 ]
 

@@ -101,9 +101,15 @@ static int check_output(const struct options *options, const char *flag, const c
 {
     if (!path)
         return 0;
-    if (same_file(path, options->nodes) || same_file(path, options->pods) ||
-        same_file(path, options->cluster))
+    bool is_input = same_file(path, options->nodes) || same_file(path, options->pods) ||
+                    same_file(path, options->cluster);
+    for (size_t i = 0; i < options->configs.count; i++)
+        is_input |= same_file(path, options->configs.items[i]);
+    if (is_input)
         return error_set(err, "--%s %s: that is an input file", flag, path);
+    struct stat status;
+    if (stat(path, &status) == 0 && S_ISDIR(status.st_mode))
+        return error_set(err, "--%s %s: that is a folder", flag, path);
     AUTO_FREE char *folder = path_folder(path);
     if (access(file_exists(path) ? path : folder, W_OK) < 0)
         return error_set(err, "--%s %s: %s", flag, path, strerror(errno));
@@ -121,6 +127,9 @@ static int check_options(struct simulation *sim, struct error *err)
         return error_set(err, "--share goes with --cluster; in a table, change gpu_milli");
     if (!streq(options->output, "text") && !streq(options->output, "json"))
         return error_set(err, "--output \"%.32s\": expected text or json", options->output);
+    if (options->plot && (streq(options->plot, options->placements) ||
+                          same_file(options->plot, options->placements)))
+        return error_set(err, "--plot and --placements name the same file");
     if (options->inflate) {
         char *end;
         report->inflate = strtod(options->inflate, &end);
@@ -151,7 +160,10 @@ static int load_tables(struct simulation *sim, struct error *err)
         tables_read_nodes(&sim->workload, options->nodes, &nodes, err) < 0 ||
         file_read(options->pods, CSV_MAX_BYTES, &pods, err) < 0)
         return -1;
-    return tables_read_pods(&sim->workload, options->pods, &pods, err);
+    if (tables_read_pods(&sim->workload, options->pods, &pods, err) < 0)
+        return -1;
+    tables_note_unknown_models(&sim->workload, &sim->notes);
+    return 0;
 }
 
 static int load_dump(struct simulation *sim, struct error *err)

@@ -136,7 +136,8 @@ static int read_row(struct csv *csv, struct error *err)
             if (csv->text.data[csv->at] != csv->separator)
                 break;
         }
-        if (!blank)
+        bool fence = csv->n_cells == 1 && text_starts(cell_at(csv, 0), "```"); /* Markdown's */
+        if (!blank && !fence)
             return 1;
     }
     return 0;

@@ -6,7 +6,12 @@
 #include "model/names.h"
 #include "simulate/documents.h"
 
+/* Node labels that name the cards' model. Failing those, nodes of one machine type have one model.
+ */
 #define PRODUCT "nvidia.com/gpu.product"
+#define GKE_PRODUCT "cloud.google.com/gke-accelerator"
+#define MACHINE_TYPE "node.kubernetes.io/instance-type"
+static const char *const product_labels[] = {PRODUCT, GKE_PRODUCT};
 
 enum { ASSUMED_MIB = 16384 };
 
@@ -14,10 +19,11 @@ enum { ASSUMED_MIB = 16384 };
 
 static const struct json_shape item_shape[] = {
     KEEP("kind"),
-    SHAPE("metadata", KEEP("name"), KEEP("namespace"), SHAPE("labels", KEEP("nvidia.com/gpu.*")),
+    SHAPE("metadata", KEEP("name"), KEEP("namespace"),
+          SHAPE("labels", KEEP("nvidia.com/gpu.*"), KEEP(GKE_PRODUCT), KEEP(MACHINE_TYPE)),
           SHAPE("annotations", KEEP("hami.io/*"), KEEP("nvidia.com/*"), KEEP("kerf.io/*"))),
     SHAPE("spec", KEEP("nodeName"), KEEP("resources"), KEEP("overhead"),
-          SHAPE("nodeSelector", KEEP(PRODUCT)), CONTAINERS("initContainers"),
+          SHAPE("nodeSelector", KEEP(PRODUCT), KEEP(GKE_PRODUCT)), CONTAINERS("initContainers"),
           CONTAINERS("containers")),
     SHAPE("status", KEEP("phase"), KEEP("allocatable")),
     {0},
@@ -38,8 +44,8 @@ struct dump {
     struct workload *workload;
     const struct settings *settings;
     struct site *sites;
-    size_t n_items, n_unsized, n_sliced, n_faulty, n_homeless;
-    char *first_fault;
+    size_t n_items, n_unsized, n_sliced, n_faulty, n_homeless, n_unreadable, n_with_units;
+    char *first_fault, *first_unreadable;
 };
 
 static void dump_done(struct dump *dump)
@@ -53,6 +59,7 @@ static void dump_done(struct dump *dump)
         site = next;
     }
     free(dump->first_fault);
+    free(dump->first_unreadable);
 }
 
 static struct site *need_site(struct dump *dump, const char *name)
@@ -102,15 +109,27 @@ static int read_plain_cards(struct dump *dump, struct site *site, struct offer *
     return 0;
 }
 
-/* A card answers to its registered type, and to its node's label, which selectors name. */
-static void mark_types(struct cards *cards, const char *product)
+static void add_products(struct buf *type, const json_t *labels, size_t most)
+{
+    for (size_t i = 0; i < LENGTH(product_labels) && most; i++) {
+        const char *product = json_text_at(labels, product_labels[i]);
+        if (product) {
+            type_add_model(type, product);
+            most--;
+        }
+    }
+}
+
+/* A card answers to its registered type, and to its node's labels, which selectors name. */
+static void mark_types(struct cards *cards, const json_t *labels)
 {
     for (size_t i = 0; i < cards->count; i++) {
         AUTO(buf) type = {0};
         if (*cards->items[i].type)
             type_add_model(&type, cards->items[i].type);
-        if (product)
-            type_add_model(&type, product);
+        add_products(&type, labels, LENGTH(product_labels));
+        if (!type.length && json_text_at(labels, MACHINE_TYPE))
+            type_add_model(&type, json_text_at(labels, MACHINE_TYPE));
         set_string(&cards->items[i].type, buf_text(&type));
     }
 }
@@ -122,8 +141,11 @@ static int read_node(struct dump *dump, const json_t *node, const char *name, st
     if (site->listed)
         return error_set(err, "is listed twice");
     if (offer_read(&offer, node, dump->settings, err) < 0 ||
-        (!offer.cards.count && read_plain_cards(dump, site, &offer, node, err) < 0))
-        return -1;
+        (!offer.cards.count && read_plain_cards(dump, site, &offer, node, err) < 0)) {
+        if (!dump->n_unreadable++)
+            dump->first_unreadable = xprintf("%.100s: %s", name, err->text);
+        return 0;
+    }
     /* HAMi's older form has no index. */
     struct cards *cards = &offer.cards;
     bool unnumbered = cards->count > 1 && !cards->items[0].index && !cards->items[1].index;
@@ -131,7 +153,7 @@ static int read_node(struct dump *dump, const json_t *node, const char *name, st
         cards->items[i].index = (int32_t)i;
     if (!cards->count)
         return 0;
-    mark_types(cards, json_text_at(node, "metadata", "labels", PRODUCT));
+    mark_types(cards, json_at(node, "metadata", "labels"));
     site->listed = true;
     site->machine = dump->workload->n_machines;
     return workload_add_machine(dump->workload, name, &offer, err);
@@ -175,6 +197,7 @@ static int read_pod(struct dump *dump, json_t *object, struct error *err)
         return error_set(err, "its name or namespace is malformed");
     if (pod->fault && pod->n_requests && !dump->n_faulty++)
         dump->first_fault = xprintf("%s/%s: %s", pod->namespace, pod->name, pod->fault);
+    dump->n_with_units += pod->n_units > 0;
     if (!pod->n_requests || pod->fault) {
         struct site *site = pod->node ? need_site(dump, pod->node) : NULL;
         if (site)
@@ -188,9 +211,7 @@ static int read_pod(struct dump *dump, json_t *object, struct error *err)
     pod->name = name;
     job.annotations = wishes_of(json_at(metadata, "annotations"));
     AUTO(buf) selected = {0};
-    const char *product = json_text_at(object, "spec", "nodeSelector", PRODUCT);
-    if (product)
-        type_add_model(&selected, product);
+    add_products(&selected, json_at(object, "spec", "nodeSelector"), 1);
     wish_for_type(&job, selected.data);
     return workload_add_job(dump->workload, (struct job){MOVE(job.pod), MOVE(job.annotations)},
                             err);
@@ -303,16 +324,6 @@ static void put_waiting_last(struct workload *workload)
     workload->jobs = sorted;
 }
 
-static void note(struct strings *notes, size_t count, const char *what, const char *more)
-{
-    if (count) {
-        char *text =
-            xprintf("%s: %zu%s%s", what, count, more ? "; the first is " : "", more ? more : "");
-        text_make_printable(text);
-        *APPEND(notes->items, notes->count) = text;
-    }
-}
-
 int dump_read(struct workload *workload, FILE *file, const char *name,
               const struct settings *settings, struct strings *notes, struct error *err)
 {
@@ -324,15 +335,23 @@ int dump_read(struct workload *workload, FILE *file, const char *name,
                          "%s: has no items; expected the output of "
                          "\"kubectl get nodes,pods -A -o json\"",
                          name);
+    if (dump.n_unreadable && !workload->n_cards)
+        return error_set(err, "%s: node %s", name, dump.first_unreadable);
     workload->is_dump = true;
     settle_all(&dump);
     put_waiting_last(workload);
-    note(notes, dump.n_unsized,
-         "nodes without the label nvidia.com/gpu.memory, whose cards count as 16 GiB", NULL);
-    note(notes, dump.n_sliced,
-         "time-sliced nodes, where a replica counts as its part of a card's memory", NULL);
-    note(notes, dump.n_homeless, "pods left out because the dump shows no cards on their nodes",
-         NULL);
-    note(notes, dump.n_faulty, "pods left out because kerf would refuse them", dump.first_fault);
+    workload_note(notes, dump.n_unsized,
+                  "nodes without the label nvidia.com/gpu.memory, whose cards count as 16 GiB",
+                  NULL);
+    workload_note(notes, dump.n_sliced,
+                  "time-sliced nodes, where a replica counts as its part of a card's memory", NULL);
+    workload_note(notes, dump.n_unreadable, "nodes left out because they cannot be read",
+                  dump.first_unreadable);
+    workload_note(notes, dump.n_with_units,
+                  "pods left out because they ask for slices or other devices", NULL);
+    workload_note(notes, dump.n_homeless,
+                  "pods left out because the dump shows no cards on their nodes", NULL);
+    workload_note(notes, dump.n_faulty, "pods left out because kerf would refuse them",
+                  dump.first_fault);
     return 0;
 }

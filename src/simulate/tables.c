@@ -52,12 +52,12 @@ static int read_node(struct workload *workload, const struct csv *csv, json_t *l
     AUTO(buf) type = {0};
     int64_t count = 0;
     const char *name = csv_text(csv, NAME);
-    if (read_common(csv, 1, &offer.host, &count, err) < 0)
-        return -1;
     if (strcasecmp(name, "total") == 0 || strcasecmp(name, "sum") == 0) {
         error_write(err, "\"%s\" looks like a row of sums; remove it, or rename the node", name);
         return csv_blame(csv, NAME, err);
     }
+    if (read_common(csv, 1, &offer.host, &count, err) < 0)
+        return -1;
     if (json_at(lines, name)) {
         error_write(err, "\"%.64s\" is on line %lld already", name, json_int_at(lines, name));
         return csv_blame(csv, NAME, err);
@@ -120,4 +120,45 @@ int tables_read_pods(struct workload *workload, const char *file, const struct b
     while (result == 0 && (result = csv_next(&csv, err)) > 0)
         result = read_pod(workload, &csv, err);
     return result;
+}
+
+static json_t *models_of_nodes(const struct workload *workload)
+{
+    json_t *models = json_object();
+    for (size_t i = 0; i < workload->n_machines; i++)
+        if (workload->machines[i].offer.cards.count)
+            json_object_set_new(models, workload->machines[i].offer.cards.items[0].type,
+                                json_true());
+    return models;
+}
+
+static bool accepts_any(const char *wish, json_t *models)
+{
+    AUTO(strings) wanted = {0};
+    strings_split(&wanted, wish);
+    const char *model;
+    json_t *value;
+    json_object_foreach (models, model, value)
+        if (type_is_wanted(model, &wanted, &(struct strings){0}))
+            return true;
+    return false;
+}
+
+void tables_note_unknown_models(const struct workload *workload, struct strings *notes)
+{
+    AUTO_JSON *models = models_of_nodes(workload);
+    AUTO_JSON *verdicts = json_object();
+    const char *first = NULL;
+    size_t count = 0;
+    for (size_t i = 0; i < workload->n_jobs; i++) {
+        const struct job *job = &workload->jobs[i];
+        const char *wish = json_text_at(job->annotations, POD_TYPES);
+        if (!wish || !job->pod->n_requests)
+            continue;
+        if (!json_at(verdicts, wish))
+            json_object_set_new(verdicts, wish, json_boolean(accepts_any(wish, models)));
+        if (json_is_false(json_at(verdicts, wish)) && !count++)
+            first = job->pod->name;
+    }
+    workload_note(notes, count, "pods whose gpu_spec names no node's model", first);
 }

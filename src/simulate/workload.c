@@ -100,3 +100,13 @@ void figures_count(struct usage_figures *figures, const struct cards *cards)
     figures->cards_used += used;
     figures->nodes_used += used > 0;
 }
+
+void workload_note(struct strings *notes, size_t count, const char *what, const char *more)
+{
+    if (count) {
+        char *text =
+            xprintf("%s: %zu%s%s", what, count, more ? "; the first is " : "", more ? more : "");
+        text_make_printable(text);
+        *APPEND(notes->items, notes->count) = text;
+    }
+}

@@ -57,3 +57,6 @@ void offer_add_cards(struct offer *offer, struct card card, int64_t count);
 
 /* Adds a node's booked cards to `allocated`, `cards_used` and `nodes_used`. */
 void figures_count(struct usage_figures *figures, const struct cards *cards);
+
+/* Unless `count` is 0, adds "WHAT: COUNT; the first is MORE". `more` may be NULL. */
+void workload_note(struct strings *notes, size_t count, const char *what, const char *more);
