@@ -117,7 +117,7 @@ def test_a_process_that_closes_its_descriptors_stays_charged(machine):
     assert other.view()[0] == 2 * CONTEXT + 3072
 
 
-# Prints the seconds that its start took, less those in which it only waited for a CPU.
+# Each of 300 prints the CPU time of its start, and its wall time less that queued for a CPU.
 STARTER = """#include <stdio.h>
     #include <time.h>
     #include <unistd.h>
@@ -140,10 +140,10 @@ STARTER = """#include <stdio.h>
         fflush(stdout);
         char byte;
         read(0, &byte, 1);
-        double start = seconds();
+        double start = seconds(), cpu = clock();
         int failed = cuInit(0) || cuDevicePrimaryCtxRetain(&context, 0) ||
                      cuCtxSetCurrent(context) || cuMemAlloc_v2(&pointer, 8 << 20);
-        printf(failed ? "failed\\n" : "%f\\n", seconds() - start);
+        printf(failed ? "failed\\n" : "%f %f\\n", (clock() - cpu) / 1e6, seconds() - start);
         fflush(stdout);
         pause();
     }"""
@@ -151,29 +151,42 @@ STARTER = """#include <stdio.h>
 
 @contextmanager
 def started_together(command):
-    """Gives the seconds of the slowest start, while all hold their memory."""
+    """Gives the worst of each time, while all hold their memory."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "start_new_session": True}
     with subprocess.Popen(command, text=True, **pipes) as first:
         try:
             assert [first.stdout.readline() for _ in range(300)] == ["ready\n"] * 300
             first.stdin.close()
-            yield max(float(first.stdout.readline()) for _ in range(300))
+            times = [map(float, first.stdout.readline().split()) for _ in range(300)]
+            yield [max(column) for column in zip(*times, strict=True)]
         finally:
             os.killpg(first.pid, signal.SIGKILL)
             first.stdout.read()
 
 
+@pytest.fixture(scope="module")
+def starter(tmp_path_factory):
+    return compile_c(tmp_path_factory.mktemp("l4") / "start", STARTER, f"-L{BUILD}/sim", "-lcuda")
+
+
 @pytest.mark.parametrize("pids", ["", "1"], ids=["own-pids", "foreign-pids"])
-def test_l4a_300_processes_start_at_once(make_machine, tmp_path, pids):
+def test_l4a_300_processes_start_at_once(make_machine, starter, pids):
     machine = make_machine("a100-40gb")
     container = machine.container(16384)
-    starter = compile_c(tmp_path / "starter", STARTER, f"-L{BUILD}/sim", "-lcuda")
-    with started_together([*container.prefix(LD_PRELOAD=""), starter]) as native:
-        pass
-    with started_together([*container.prefix(KERF_SIM_FOREIGN_PIDS=pids), starter]) as limited:
-        print(f"the slowest start took {limited:.3f} s; with no limiter, {native:.3f} s")
-        assert limited < native + 1
+    with started_together([*container.prefix(KERF_SIM_FOREIGN_PIDS=pids), starter]) as (cpu, _):
+        print(f"the dearest start took {cpu:.3f} s of CPU")
+        assert cpu < 1
         assert container.start().view()[0] == machine.used() == 300 * (CONTEXT + 8) + CONTEXT
+
+
+def test_l4a_none_of_them_waits_for_the_others(make_machine, starter):
+    """Each has a simulator of its own, so that all that they share, and can wait for, is ours."""
+    container = make_machine("a100-40gb").container(16384)
+    prefix = container.prefix(KERF_SIM_STATE="", KERF_SIM_GPUS="a100-40gb")
+    with started_together([*prefix, starter]) as (_, seconds):
+        print(f"the slowest start took {seconds:.3f} s")
+        assert seconds < 1
+        assert container.start(device=None).nvml_view()[2] == 300 * (CONTEXT + 8)
 
 
 def test_l4b_a_process_stopped_or_killed_inside_the_limiter_holds_nobody_up(machine):
