@@ -45,4 +45,9 @@ struct usage_file {
     _Atomic uint64_t magic;
     _Atomic uint64_t n_slots; /* No slot from here on has been used. */
     struct usage_card cards[USAGE_CARDS];
+
+    /* Moves when a process opens the file, and at least ten times a second while one launches
+     * kernels. An older limiter's file ends before it.
+     */
+    _Atomic uint64_t launches;
 };

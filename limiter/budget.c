@@ -36,6 +36,7 @@ static void clear_slot(unsigned index)
 static const char *claim_slot(int fd)
 {
     file->magic = USAGE_MAGIC;
+    file->launches++;
     for (slot = 0; slot < USAGE_SLOTS; slot++) {
         if (lock_slot(fd, slot, F_WRLCK)) {
             clear_slot(slot);
@@ -96,6 +97,11 @@ bool budget_open_private(void)
 struct usage_card *budget_card(unsigned index)
 {
     return &file->cards[index];
+}
+
+void budget_note_launch(void)
+{
+    file->launches++;
 }
 
 unsigned budget_slot(void)

@@ -19,6 +19,9 @@ bool budget_open_private(void);
 struct usage_card *budget_card(unsigned index);
 unsigned budget_slot(void);
 
+/* Lets the agent see that the container is at work, where the driver cannot say so. */
+void budget_note_launch(void);
+
 /* Sums one of a card's arrays over all slots. */
 uint64_t budget_total(const _Atomic uint64_t column[USAGE_SLOTS]);
 

@@ -175,8 +175,6 @@ bool grant_from_environment(char *(*lookup)(const char *name), struct grant *gra
 void contention_parse(const char *text, const struct grant *grant, uint64_t now,
                       enum contention cards[USAGE_CARDS])
 {
-    for (unsigned i = 0; i < USAGE_CARDS; i++)
-        cards[i] = CONTENTION_SHARED;
     bool fresh = false;
     for (text = read_version(text); text && *text;) {
         struct line line;

@@ -32,8 +32,8 @@ bool grant_from_environment(char *(*lookup)(const char *name), struct grant *gra
 /* The card's position, or -1. */
 int grant_find(const struct grant *grant, const char *uuid);
 
-/* Reads a contention file. A card is SHARED unless the text says otherwise and, at `now` seconds
- * since the epoch, has not expired.
+/* Reads a contention file. A card's state stays as it is unless the text names it and, at `now`
+ * seconds since the epoch, has not expired.
  */
 void contention_parse(const char *text, const struct grant *grant, uint64_t now,
                       enum contention cards[USAGE_CARDS]);

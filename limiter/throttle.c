@@ -56,6 +56,10 @@ static void review(const struct grant *grant)
         return;
     char text[2048];
     enum contention contention[USAGE_CARDS];
+    /* With no word from the agent, an owner could be waiting behind a loan. */
+    bool needs_leave = grant->priority == GUEST_LAST_PRIORITY && guest_has_agent();
+    for (unsigned i = 0; i < USAGE_CARDS; i++)
+        contention[i] = needs_leave ? CONTENTION_OUTRANKED : CONTENTION_SHARED;
     bool told = guest_has_agent() && os_read_text(GUEST_CONTENTION, text, sizeof text);
     contention_parse(told ? text : "", grant, os_clock(CLOCK_REALTIME) / SECOND, contention);
 
@@ -137,6 +141,8 @@ __attribute__((noinline)) static struct probe *admit_slowly(CUstream stream)
         return NULL;
     CUcontext context;
     struct card *card = guest_card(driver_stream_device(stream, &context));
+    if (card)
+        budget_note_launch();
     if (!card || throttle.gates[card->index] == GATE_OPEN)
         return NULL;
     wait_for_turn(grant, card, stream);

@@ -1,5 +1,7 @@
 #include "agent/owner.h"
 
+#include "agent/store.h"
+#include "agent/usage_file.h"
 #include "base/file.h"
 #include "limiter_files.h"
 
@@ -55,4 +57,14 @@ struct owner owner_read(const char *host_root, unsigned pid)
     AUTO_FREE char *cgroups = read_proc(host_root, pid, "cgroup");
     AUTO_FREE char *mounts = read_proc(host_root, pid, "mountinfo");
     return owner_parse(cgroups, mounts);
+}
+
+uint64_t owner_launches(const struct owner *owner, const char *state_dir)
+{
+    if (!text_is_name(owner->granted_pod) || !text_is_name(owner->container))
+        return 0;
+    AUTO_FREE char *folder =
+        store_container_folder(state_dir, owner->granted_pod, owner->container);
+    AUTO_FREE char *path = path_join(folder, "usage");
+    return usage_file_launches(path);
 }

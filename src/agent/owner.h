@@ -1,6 +1,8 @@
 /* Finds which pod and container a process of the node belongs to. */
 #pragma once
 
+#include <stdint.h>
+
 enum { OWNER_NAME_SIZE = 64 };
 
 /* What the process's files say. A field is empty where they say nothing. */
@@ -11,6 +13,9 @@ struct owner {
 
 /* Reads the text of /proc/PID/cgroup and /proc/PID/mountinfo. */
 struct owner owner_parse(const char *cgroups, const char *mounts);
+
+/* The count in the usage file of the process's container, or 0. */
+uint64_t owner_launches(const struct owner *owner, const char *state_dir);
 
 /* Reading /proc can block, so call it off the loop. */
 struct owner owner_read(const char *host_root, unsigned pid);

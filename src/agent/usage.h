@@ -9,11 +9,15 @@
 
 #include "agent/agent.h"
 #include "limiter_files.h"
+#include "plan/lull.h"
 
 /* A container with processes on a card. */
 struct tenant {
     char *uid, *container;
     int32_t priority;
+    bool loan;
+    bool on_one_card;
+    uint64_t launches; /* see struct usage_file; 0 if its limiter keeps no count */
     uint64_t bytes;
     unsigned load;     /* percent */
     int64_t active_at; /* when it was last seen with a load, or 0 */
@@ -32,13 +36,17 @@ struct card_usage {
     uint64_t outside_bytes;
     unsigned outside_load;
 
+    struct lull lull;
+
     bool sampling;
+    int64_t asked_at;
     int64_t outside_published_at;
 };
 
 struct usage_watch {
     struct card_usage cards[MAX_CARDS]; /* by NVML's index */
     struct timer *tick;
+    unsigned era; /* of the indexes */
     bool telling;
 };
 

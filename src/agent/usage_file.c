@@ -46,10 +46,26 @@ struct charges usage_file_charges(int fd, unsigned index, uint64_t limit)
     return charges;
 }
 
+/* Without O_NONBLOCK, a lease that the container holds on the file would stall the open. */
+static int open_usage(const char *path)
+{
+    return open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+}
+
+uint64_t usage_file_launches(const char *path)
+{
+    uint64_t launches;
+    int fd = open_usage(path);
+    if (fd < 0)
+        return 0;
+    bool whole = read_at(fd, &launches, sizeof launches, offsetof(struct usage_file, launches));
+    close(fd);
+    return whole ? launches : 0;
+}
+
 struct charges usage_file_read(const char *path, unsigned card, uint64_t limit)
 {
-    /* Without O_NONBLOCK, a lease that the container holds on the file would stall the open. */
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+    int fd = open_usage(path);
     if (fd < 0)
         return (struct charges){0};
     struct charges charges = usage_file_charges(fd, card, limit);

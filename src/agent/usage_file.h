@@ -16,3 +16,6 @@ struct charges usage_file_read(const char *path, unsigned card, uint64_t limit);
 
 /* The same for a file that is open. */
 struct charges usage_file_charges(int fd, unsigned index, uint64_t limit);
+
+/* The count of launches, or 0. This does not block either. */
+uint64_t usage_file_launches(const char *path);

@@ -28,7 +28,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
             assert(grant_find(&grant, grant.cards[i].uuid) == (int)i &&
                    grant.cards[i].bytes != UNLIMITED);
 
-    enum contention contention[USAGE_CARDS];
+    enum contention contention[USAGE_CARDS] = {0};
     contention_parse(text, &(struct grant){.cards = {{.uuid = "GPU-a"}}, .n_cards = 1}, 1000,
                      contention);
     assert(contention[0] <= CONTENTION_OUTRANKED && contention[1] == CONTENTION_SHARED);

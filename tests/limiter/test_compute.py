@@ -220,8 +220,14 @@ def test_the_last_priority_stops_within_a_second_whatever_its_policy_and_share(m
     time.sleep(4.5)  # Together, longer than any other launch waits.
     assert work() == stopped
     for i, (container, _) in enumerate(runs):
-        container.tell(*(["alone"] if i % 2 else ["outranked", -1]))
+        container.tell("alone" if i % 2 else "shared")
     all_move_on()
+    for container, _ in runs:
+        container.tell("alone", -1)  # The agent has fallen silent.
+    time.sleep(1)
+    stopped = work()
+    time.sleep(0.5)
+    assert work() == stopped
 
 
 def test_without_nvmls_samples_the_share_is_still_a_ceiling(machine):
