@@ -35,7 +35,7 @@ const char *tier_name(enum tier tier)
 }
 
 /* A pod that is being admitted has no status yet. */
-static enum qos qos_of_kubernetes(const json_t *pod)
+enum qos qos_of_kubernetes(const json_t *pod)
 {
     const char *name = json_text_at(pod, "status", "qosClass");
     if (name && *name)

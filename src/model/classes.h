@@ -17,6 +17,9 @@ struct classes {
 /* From a Pod. */
 struct classes classes_read(const json_t *pod);
 
+/* By Kubernetes' own class: LSR for Guaranteed, LS for Burstable, BE for BestEffort. */
+enum qos qos_of_kubernetes(const json_t *pod);
+
 /* Between the enums and their names. An unknown name, or NULL, is none. */
 enum qos qos_parse(const char *name);
 enum tier tier_parse(const char *name);

@@ -1,2 +1,76 @@
 {{- define "kerf.lending" }}
+{{- $ := first . }}
+{{- $slot := last . }}
+{{- $values := $.Values.lending }}
+{{- $configName := $values.configName }}
+{{- $exempt := append $.Values.webhook.exemptNamespaces $.Release.Namespace | uniq }}
+
+{{- if eq $slot "control.args" }}
+- --config-namespace={{ $values.configNamespace }}
+- --slo-config-name={{ $configName }}
+
+{{- else if eq $slot "control.ClusterRole" }}
+# The ConfigMap's namespace need not exist yet, so a Role cannot give this.
+- {apiGroups: [""], resources: [configmaps], resourceNames: [{{ quote $configName }}], verbs: [list, watch]}
+- {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+- {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+- {apiGroups: [config.koordinator.sh], resources: [clustercolocationprofiles], verbs: [list, watch]}
+- {apiGroups: [scheduling.koordinator.sh], resources: [devices], verbs: [list, watch]}
+- {apiGroups: [slo.koordinator.sh], resources: [nodemetrics], verbs: [list, watch, create, patch, delete]}
+
+{{- else if eq $slot "agent.args" }}
+- --cgroup-root=/host-cgroup
+- --node-agent={{ $values.nodeAgent }}
+- --lend-after={{ $values.idleSeconds | int }}s
+
+{{- else if eq $slot "agent.ClusterRole" }}
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+- {apiGroups: [scheduling.koordinator.sh], resources: [devices], verbs: [list, watch, create, patch]}
+- {apiGroups: [slo.koordinator.sh], resources: [nodemetrics], verbs: [list, watch]}
+- {apiGroups: [slo.koordinator.sh], resources: [nodemetrics/status], verbs: [patch]}
+
+{{- else if eq $slot "agent.volumes" }}
+- name: cgroup
+  hostPath: {path: /sys/fs/cgroup, type: Directory}
+
+{{- else if eq $slot "agent.mounts" }}
+- {name: cgroup, mountPath: /host-cgroup}
+
+{{- else if eq $slot "pods" }}
+- {{ include "kerf.limitsMatch" "^koordinator[.]sh/gpu" | quote }}
+
+{{- else if eq $slot "mutating" }}
+{{- /* With overwriteEnv, other-pods.kerf.io brings these pods already. */}}
+{{- if not (has (include "kerf.setting" (list $ "overwriteEnv") | lower) (list "true" "yes" "on" "t" "1")) }}
+- name: profiles.kerf.io
+  failurePolicy: Ignore
+  matchConditions:
+    - name: asks-for-no-gpu
+      expression: {{ print "!" (include "kerf.asksForGPU" $) | quote }}
+  {{- include "kerf.webhook" (list $ $exempt) | nindent 2 }}
+{{- end }}
+
+{{- else if eq $slot "validating" }}
+{{- $hook := include "kerf.webhook" (list $ $exempt) | fromYaml }}
+{{- $keys := toJson (list "koordinator.sh/qosClass" "koordinator.sh/priority-class" "koordinator.sh/priority") }}
+- name: classes.kerf.io
+  failurePolicy: Ignore
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  timeoutSeconds: 5
+  clientConfig:
+    service: {name: kerf-control, namespace: {{ $.Release.Namespace }}, path: /validate}
+  rules:
+    - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE, UPDATE]}
+  namespaceSelector: {{ toJson $hook.namespaceSelector }}
+  matchConditions:
+    - name: has-or-changes-a-class
+      expression: >-
+        oldObject == null
+        ? 'koordinator.sh/qosClass' in object.metadata.?labels.orValue({}) ||
+        (object.spec.containers + object.spec.?initContainers.orValue([])).exists(c,
+        c.?resources.?requests.orValue({}).exists(name, name.startsWith('kubernetes.io/batch-')))
+        : {{ $keys }}.exists(key, object.metadata.?labels[?key] != oldObject.metadata.?labels[?key])
+{{- end }}
 {{- end }}

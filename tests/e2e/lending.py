@@ -1,0 +1,54 @@
+"""Lending's config and pods, and the simulator's books, for its tests and its benchmark."""
+
+import json
+import re
+
+from e2e.pods import container, pod
+
+QOS = "koordinator.sh/qosClass"
+BATCH_CPU, BATCH_MEMORY = "kubernetes.io/batch-cpu", "kubernetes.io/batch-memory"
+METRICS = "/apis/slo.koordinator.sh/v1alpha1/nodemetrics"
+CONFIG_MAPS = "/api/v1/namespaces/koordinator-system/configmaps"
+CONFIG = f"{CONFIG_MAPS}/slo-controller-config"
+
+
+def configure(api, node, thresholds=(), **colocation):
+    """Switch lending on for one node alone."""
+    own = {"nodeSelector": {"matchLabels": {"kubernetes.io/hostname": node}}}
+    others = {"nodeSelector": {}, "enable": False}
+    data = {
+        "colocation-config": json.dumps(
+            {"enable": True, **colocation, "nodeConfigs": [own, others]}
+        ),
+        "resource-threshold-config": json.dumps({"clusterStrategy": dict(thresholds)}),
+    }
+    api.accepts("POST", "/api/v1/namespaces", {"metadata": {"name": "koordinator-system"}})
+    api.accepts("POST", CONFIG_MAPS, {"metadata": {"name": "slo-controller-config"}, "data": data})
+    return api.patch(CONFIG, {"data": data})
+
+
+def worker(name, card, labels=(), **limits):
+    """A pod that holds a context. It keeps the card busy once its file /tmp/go exists."""
+    script = "gpu-probe --alloc 1 --hold & until [ -e /tmp/go ]; do sleep 0.05; done; kill $!"
+    main = container(then=f"{script}; exec gpu-probe --busy 900", gpu=1, **limits)
+    main["volumeMounts"] = [{"name": "tmp", "mountPath": "/tmp"}]
+    return pod(name, main, card=card, labels=labels, volumes=[{"name": "tmp", "emptyDir": {}}])
+
+
+def set_to_work(cluster, thing):
+    volumes = cluster.dir / thing["spec"]["nodeName"] / "kubelet/pods" / thing["metadata"]["uid"]
+    (volumes / "volumes/kubernetes.io~empty-dir/tmp/go").touch()
+
+
+def gpu_time(cluster, node, card_index):
+    """The card's clock, and the GPU time of each of its processes by PID, in seconds."""
+    books = cluster.on_node(node, "kerf-sim", "processes")
+    rows = re.findall(rf"card={card_index} pid=(\d+) used=\d+ busy_ns=(\d+) at_ns=(\d+)", books)
+    return max(int(at) for *_, at in rows) / 1e9, {pid: int(ns) / 1e9 for pid, ns, _ in rows}
+
+
+def last_told(cluster, thing):
+    """What the agent last told the pod's limiter of its neighbours, or None."""
+    folder = cluster.dir / thing["spec"]["nodeName"] / "kerf/containers"
+    file = folder / f"{thing['metadata']['uid']}_main/grant/contention"
+    return file.read_text().split()[-1] if file.exists() else None
