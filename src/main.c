@@ -9,6 +9,7 @@ static const struct command {
 } commands[] = {
     {"control", "admit and place pods; runs beside a kube-scheduler", command_control},
     {"agent", "offer a node's cards, and give containers their shares", command_agent},
+    {"plugin", "offer one kind of Intel device to kubelet", command_plugin},
     {"scheduler-config", "print that kube-scheduler's configuration", command_scheduler_config},
     {"settings", "check settings files, and print what is in effect", command_settings},
     {"simulate", "show what a policy would make of a workload; needs no cluster", command_simulate},

@@ -1,8 +1,11 @@
 #include "agent/plugin.h"
 
+#include <sys/socket.h>
+#include <unistd.h>
+
 #include "base/file.h"
 #include "base/log.h"
-#include "net/loop.h"
+#include "net/grpc_link.h"
 
 /* Kubelet fails for good each pod that it admits before we are back, hence the haste. */
 enum { UNLINKED_MS = 20, LINKED_MS = 1000, REFUSED_MS = 1000, REGISTER_MS = 5000 };
@@ -17,7 +20,7 @@ struct plugin {
     size_t n_followers;
     struct timer *timer;
     int64_t register_at;
-    bool registering, stopped;
+    bool registering, stopped, gives_way;
     struct error last_failure;
 };
 
@@ -123,6 +126,19 @@ static void on_registered(void *arg, const char *failure, bool answered)
         plugin->register_at = now_ms() + REFUSED_MS;
 }
 
+static bool is_served(const char *path)
+{
+    struct sockaddr_un address;
+    struct error ignored;
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return false;
+    bool served = grpc_address(path, &address, &ignored) == 0 &&
+                  connect(fd, (struct sockaddr *)&address, sizeof address) == 0;
+    close(fd);
+    return served;
+}
+
 static void keep_linked(void *arg)
 {
     struct plugin *plugin = arg;
@@ -130,6 +146,11 @@ static void keep_linked(void *arg)
     if (plugin->server && !grpc_server_is_reachable(plugin->server)) {
         grpc_server_stop(MOVE(plugin->server)); /* a starting kubelet removes all sockets */
         plugin->register_at = 0;
+    }
+    if (!plugin->server && plugin->gives_way && is_served(plugin->socket)) {
+        note_failure(plugin, "another plugin serves this resource");
+        timer_set(plugin->timer, REFUSED_MS);
+        return;
     }
     if (!plugin->server &&
         !(plugin->server = grpc_server_start(plugin->socket, methods, plugin, &err)))
@@ -164,30 +185,47 @@ struct plugin *plugin_start(const char *folder, const char *socket_name, const c
     return plugin;
 }
 
+void plugin_give_way(struct plugin *plugin)
+{
+    plugin->gives_way = true;
+}
+
 void device_list_add(Dp__DeviceList *list, const char *id, bool healthy, int numa)
 {
     Dp__Device *device = message_new(&dp__device__descriptor);
     device->id = xstrdup(id);
     device->health = xstrdup(healthy ? "Healthy" : "Unhealthy");
-    if (numa >= 0) {
-        Dp__NumaNode *node = message_new(&dp__numa_node__descriptor);
-        node->id = numa;
-        device->topology = message_new(&dp__topology__descriptor);
-        *APPEND(device->topology->nodes, device->topology->n_nodes) = node;
-    }
     *APPEND(list->devices, list->n_devices) = device;
+    if (numa >= 0)
+        device_list_add_numa(list, numa);
 }
 
-static int64_t numa_of(const Dp__Device *device)
+void device_list_add_numa(Dp__DeviceList *list, int numa)
 {
-    return device->topology ? device->topology->nodes[0]->id : -1;
+    Dp__Device *device = list->devices[list->n_devices - 1];
+    Dp__NumaNode *node = message_new(&dp__numa_node__descriptor);
+    node->id = numa;
+    if (!device->topology)
+        device->topology = message_new(&dp__topology__descriptor);
+    *APPEND(device->topology->nodes, device->topology->n_nodes) = node;
+}
+
+static bool same_topology(const Dp__Topology *a, const Dp__Topology *b)
+{
+    if (!a || !b)
+        return a == b;
+    for (size_t i = 0; i < a->n_nodes && a->n_nodes == b->n_nodes; i++)
+        if (a->nodes[i]->id != b->nodes[i]->id)
+            return false;
+    return a->n_nodes == b->n_nodes;
 }
 
 static bool same_devices(const Dp__DeviceList *a, const Dp__DeviceList *b)
 {
     for (size_t i = 0; i < a->n_devices && a->n_devices == b->n_devices; i++) {
         const Dp__Device *x = a->devices[i], *y = b->devices[i];
-        if (!streq(x->id, y->id) || !streq(x->health, y->health) || numa_of(x) != numa_of(y))
+        if (!streq(x->id, y->id) || !streq(x->health, y->health) ||
+            !same_topology(x->topology, y->topology))
             return false;
     }
     return a->n_devices == b->n_devices;
@@ -212,4 +250,11 @@ void plugin_stop(struct plugin *plugin)
     plugin->stopped = true;
     timer_cancel(plugin->timer);
     grpc_server_stop(MOVE(plugin->server));
+}
+
+void plugin_resume(struct plugin *plugin)
+{
+    if (plugin->stopped && plugin->devices)
+        timer_set(plugin->timer, 0);
+    plugin->stopped = false;
 }

@@ -27,8 +27,17 @@ void plugin_set_devices(struct plugin *plugin, Dp__DeviceList *devices);
 /* `numa` is -1 for no hint. */
 void device_list_add(Dp__DeviceList *list, const char *id, bool healthy, int numa);
 
+/* Adds a further hint to the device that was added last. */
+void device_list_add_numa(Dp__DeviceList *list, int numa);
+
+/* From now on it waits while another process answers on its socket, and does not replace that. */
+void plugin_give_way(struct plugin *plugin);
+
 /* True while kubelet follows the device list. `plugin` may be NULL. */
 bool plugin_is_linked(const struct plugin *plugin);
 
 /* Hangs up on kubelet, which withdraws the devices at once. */
 void plugin_stop(struct plugin *plugin);
+
+/* Undoes plugin_stop(). */
+void plugin_resume(struct plugin *plugin);

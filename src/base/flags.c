@@ -6,7 +6,10 @@ static void print_help(const struct usage *usage)
 {
     printf("Usage: kerf %s [flags]\n\n%s\n\nFlags:\n", usage->command, usage->about);
     for (const struct flag *flag = usage->flags; flag->name; flag++) {
-        AUTO_FREE char *left = xprintf("--%s %s", flag->name, flag->placeholder);
+        if (!flag->help)
+            continue;
+        AUTO_FREE char *left =
+            xprintf("--%s %s", flag->name, flag->placeholder ? flag->placeholder : "");
         printf("  %-31s %s", left, flag->help);
         if (flag->value && *flag->value && **flag->value)
             printf(" [%s]", *flag->value);
@@ -23,10 +26,20 @@ static const struct flag *find(const struct flag *flag, const char *name, size_t
     return NULL;
 }
 
+static int set_switch(const struct flag *flag, const char *text, struct error *err)
+{
+    AUTO(strings) falsehoods = {0};
+    strings_split(&falsehoods, "0,f,F,false,FALSE,False");
+    if (!text_is_true(text) && !strings_has(&falsehoods, text))
+        return error_set(err, "--%s: \"%.64s\" is not true or false", flag->name, text);
+    *flag->value = text_is_true(text) ? "true" : "false";
+    return 0;
+}
+
 int flags_parse(const struct usage *usage, int argc, char **argv, struct error *err)
 {
     for (int i = 1; i < argc; i++) {
-        if (streq(argv[i], "--help") || streq(argv[i], "-h")) {
+        if (streq(argv[i], "--help") || streq(argv[i], "-help") || streq(argv[i], "-h")) {
             print_help(usage);
             return 1;
         }
@@ -34,12 +47,18 @@ int flags_parse(const struct usage *usage, int argc, char **argv, struct error *
     for (int i = 1; i < argc; i++) {
         const char *word = argv[i];
         size_t length = strcspn(word, "=");
+        size_t dashes = strspn(word, "-");
         const struct flag *flag =
-            text_starts(word, "--") ? find(usage->flags, word + 2, length - 2) : NULL;
+            dashes == 1 || dashes == 2 ? find(usage->flags, word + dashes, length - dashes) : NULL;
         if (!flag)
             return error_set(err, "unknown argument \"%.64s\"; see kerf %s --help", word,
                              usage->command);
         const char *value = word + length + 1;
+        if (!flag->placeholder) {
+            if (set_switch(flag, word[length] ? value : "true", err) < 0)
+                return -1;
+            continue;
+        }
         if (!word[length] && (++i == argc || text_starts(value = argv[i], "--")))
             return error_set(err, "--%s needs a value: %s", flag->name, flag->placeholder);
         if (flag->list)

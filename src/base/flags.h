@@ -1,13 +1,18 @@
-/* Command lines: `--name value` or `--name=value`, described by a table that also gives --help. */
+/*
+ * Command lines: `--name value` or `--name=value`, described by a table that also gives --help.
+ * As in Go, one dash will do.
+ */
 #pragma once
 
 #include "base/error.h"
 #include "base/text.h"
 
 struct flag {
-    const char *name, *placeholder, *help;
-    const char **value;   /* holds the default beforehand */
-    struct strings *list; /* in place of `value`, for a flag that may be repeated */
+    const char *name;
+    const char *placeholder; /* NULL for a switch, whose value becomes "true" or "false" */
+    const char *help;        /* NULL keeps it out of --help */
+    const char **value;      /* holds the default beforehand */
+    struct strings *list;    /* in place of `value`, for a flag that may be repeated */
 };
 
 struct usage {

@@ -7,6 +7,7 @@
 
 int command_agent(int argc, char **argv, struct error *err);
 int command_control(int argc, char **argv, struct error *err);
+int command_plugin(int argc, char **argv, struct error *err);
 int command_scheduler_config(int argc, char **argv, struct error *err);
 int command_settings(int argc, char **argv, struct error *err);
 int command_simulate(int argc, char **argv, struct error *err);

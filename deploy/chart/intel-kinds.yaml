@@ -1,0 +1,44 @@
+# Written by `kerf plugin --schemas`, from the table in src/device/intel.
+DlbDevicePlugin:
+  about: "Dynamic Load Balancers"
+  fields:
+DsaDevicePlugin:
+  about: "the work queues of Data Streaming Accelerators"
+  fields:
+    sharedDevNum: {"type":"integer","minimum":1,"description":"how many containers can share one device; 1 if not set"}
+    provisioningConfig: {"type":"string","description":"a ConfigMap for the init image to read"}
+    driver: {"type":"string","description":"from a later release; kerf does not act on it"}
+FpgaDevicePlugin:
+  about: "the functions or regions of FPGAs"
+  fields:
+    mode: {"type":"string","enum":["af","region","regiondevel"],"description":"offer loaded functions, regions, or regions with their engines; af if not set"}
+GpuDevicePlugin:
+  about: "Intel's graphics cards"
+  fields:
+    enableMonitoring: {"type":"boolean","description":"also offer one device that has the files of all cards"}
+    sharedDevNum: {"type":"integer","minimum":1,"description":"how many containers can share one device; 1 if not set"}
+    resourceManager: {"type":"boolean","description":"have kerf's scheduler book millicores and memory on each card"}
+    preferredAllocationPolicy: {"type":"string","enum":["balanced","packed","none"],"description":"how containers are spread over shared cards; none if not set"}
+    allowIDs: {"type":"string","description":"from a later release; kerf does not act on it"}
+    denyIDs: {"type":"string","description":"from a later release; kerf does not act on it"}
+    bypathMode: {"type":"string","description":"from a later release; kerf does not act on it"}
+    monitoringMode: {"type":"string","description":"from a later release; kerf does not act on it"}
+IaaDevicePlugin:
+  about: "the work queues of In-Memory Analytics Accelerators"
+  fields:
+    sharedDevNum: {"type":"integer","minimum":1,"description":"how many containers can share one device; 1 if not set"}
+    provisioningConfig: {"type":"string","description":"a ConfigMap for the init image to read"}
+QatDevicePlugin:
+  about: "the virtual functions of QuickAssist devices"
+  fields:
+    dpdkDriver: {"type":"string","enum":["igb_uio","vfio-pci"],"description":"the driver that virtual functions are moved to; vfio-pci if not set"}
+    kernelVfDrivers: {"type":"array","items":{"type":"string","enum":["dh895xccvf","c6xxvf","c3xxxvf","d15xxvf","4xxxvf","420xxvf","c4xxxvf"]},"description":"which generations of device to offer; c6xxvf,4xxxvf if not set"}
+    maxNumDevices: {"type":"integer","minimum":1,"description":"the most virtual functions to offer on a node; 32 if not set"}
+    preferredAllocationPolicy: {"type":"string","enum":["balanced","packed"],"description":"how a container's functions are spread over cards"}
+    provisioningConfig: {"type":"string","description":"a ConfigMap for the init image to read"}
+SgxDevicePlugin:
+  about: "SGX enclaves and their memory"
+  fields:
+    enclaveLimit: {"type":"integer","minimum":1,"description":"how many containers can run enclaves; 1 if not set"}
+    provisionLimit: {"type":"integer","minimum":1,"description":"how many containers can provision enclaves; 1 if not set"}
+    dcapInfraResources: {"type":"boolean","description":"from a later release; kerf does not act on it"}

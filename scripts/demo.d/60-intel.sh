@@ -1,0 +1,16 @@
+# shellcheck shell=bash disable=SC2154
+# Resources written for Intel's operator give a pod its devices.
+
+say "Giving node1 a simulated sysfs with Intel devices, and applying examples/intel/"
+sim/intel_trees.py "$dir/node1/intel"
+on_node 1 sim/intel-mount on "$dir/node1/intel"
+kube apply --filename examples/intel/
+kube wait --for=condition=Ready --timeout=120s --filename examples/intel/plugins.yaml >/dev/null
+kube get --filename examples/intel/plugins.yaml
+
+say "What the pod was given"
+expect intel-devices QAT0=0000
+kube logs intel-devices
+
+kube delete --filename examples/intel/ --cascade=foreground >/dev/null
+on_node 1 sim/intel-mount off

@@ -1,0 +1,331 @@
+/* QuickAssist: each virtual function is moved to a driver for user space, and sold whole. */
+#include "device/intel/qat.h"
+
+#include <errno.h>
+
+#include "base/file.h"
+#include "device/intel/kinds.h"
+
+#define DRIVERS "/sys/bus/pci/drivers"
+#define VF_DRIVERS "kernel-vf-drivers"
+#define USER_DRIVER "dpdk-driver"
+
+static const struct family {
+    const char *driver;             /* of the physical function; with "vf", of the virtual ones */
+    const char *physical, *virtual; /* PCI device ids */
+    bool has_services;
+} families[] = {
+    {"dh895xcc", "0434,0435", "0442,0443", false},
+    {"c3xxx", "19e2", "19e3", false},
+    {"c6xx", "37c8", "37c9", false},
+    {"d15xx", "6f54", "6f55", false},
+    {"c4xxx", "18a0", "18a1", false},
+    {"4xxx", "4940,4942,4944", "4941,4943,4945", true},
+    {"420xx", "4946", "4947", true},
+};
+
+/* The families that the settings name, in their order. The list ends with NULL. */
+struct enabled {
+    const struct family *items[LENGTH(families) + 1];
+};
+
+static struct enabled enabled_families(const struct intel_setup *setup)
+{
+    AUTO(strings) names = {0};
+    strings_split(&names, intel_text(setup, VF_DRIVERS));
+    struct enabled enabled = {0};
+    bool taken[LENGTH(families)] = {0};
+    for (size_t i = 0, count = 0; i < names.count; i++) {
+        for (size_t f = 0; f < LENGTH(families); f++) {
+            AUTO_FREE char *name = xprintf("%svf", families[f].driver);
+            if (!taken[f] && (taken[f] = streq(name, names.items[i])))
+                enabled.items[count++] = &families[f];
+        }
+    }
+    return enabled;
+}
+
+static const struct family *family_of(const char *root, const char *function)
+{
+    AUTO_FREE char *id = sysfs_read(root, function, "device");
+    if (!id || strlen(id) != 6 || !text_starts(id, "0x") || strchr(id, ','))
+        return NULL;
+    for (size_t f = 0; f < LENGTH(families); f++)
+        if (strstr(families[f].virtual, id + 2))
+            return &families[f];
+    return NULL;
+}
+
+/* False if the node has no physical function at all, as in a virtual machine. */
+static bool list_by_parent(const char *root, const struct enabled *enabled, struct strings *out)
+{
+    AUTO(strings) parents = {0};
+    for (size_t f = 0; enabled->items[f]; f++) {
+        AUTO_FREE char *driver = path_join(DRIVERS, enabled->items[f]->driver);
+        sysfs_find(root, driver, "????:??:??.?", &parents);
+    }
+    AUTO(strings) links = {0};
+    for (size_t i = 0; i < parents.count; i++)
+        sysfs_find(root, parents.items[i], "virtfn*", &links);
+    for (size_t i = 0; i < links.count; i++) {
+        AUTO_FREE char *function = sysfs_resolve(root, links.items[i], "");
+        if (function)
+            strings_add(out, function);
+    }
+    return parents.count;
+}
+
+static void list_by_id(const char *root, const struct enabled *enabled, struct strings *out)
+{
+    AUTO(strings) all = {0};
+    sysfs_find(root, "/sys/bus/pci/devices", "*", &all);
+    for (size_t i = 0; i < all.count; i++) {
+        const struct family *family = family_of(root, all.items[i]);
+        for (size_t f = 0; enabled->items[f]; f++)
+            if (enabled->items[f] == family)
+                strings_add(out, all.items[i]);
+    }
+}
+
+/* Has the driver for user space take these ids, which it forgets when it is loaded again. */
+static int announce_ids(const struct intel_setup *setup, struct error *err)
+{
+    AUTO_FREE char *driver = path_join(DRIVERS, intel_text(setup, USER_DRIVER));
+    struct enabled enabled = enabled_families(setup);
+    AUTO(strings) ids = {0};
+    for (size_t f = 0; enabled.items[f]; f++)
+        strings_split(&ids, enabled.items[f]->virtual);
+    for (size_t i = 0; i < ids.count; i++) {
+        AUTO_FREE char *line = xprintf("8086 %s\n", ids.items[i]);
+        if (sysfs_write(setup->root, driver, "new_id", line, err) < 0 && errno != EEXIST)
+            return -1;
+    }
+    return 0;
+}
+
+static void list(const struct intel_setup *setup, struct strings *functions)
+{
+    struct enabled enabled = enabled_families(setup);
+    if (!list_by_parent(setup->root, &enabled, functions))
+        list_by_id(setup->root, &enabled, functions);
+    while (functions->count > (size_t)intel_count(setup, "max-num-devices"))
+        free(functions->items[--functions->count]);
+}
+
+static int rebind(const struct intel_setup *setup, const char *function, struct error *err)
+{
+    const char *root = setup->root, *wanted = intel_text(setup, USER_DRIVER);
+    AUTO_FREE char *to = path_join(DRIVERS, wanted);
+    AUTO_FREE char *first = sysfs_link_name(root, function, "driver");
+    if (streq(first, wanted))
+        return 0;
+    /* This comes first, so that a function keeps its driver if the other is not loaded. */
+    if (announce_ids(setup, err) < 0)
+        return -1;
+    /* A new id makes the driver take each such function that has none. */
+    AUTO_FREE char *now = sysfs_link_name(root, function, "driver");
+    AUTO_FREE char *from = now ? path_join(DRIVERS, now) : NULL;
+    if (streq(now, wanted))
+        return 0;
+    if (from && sysfs_write(root, from, "unbind", path_name(function), err) < 0)
+        return -1;
+    return sysfs_write(root, to, "bind", path_name(function), err);
+}
+
+/* A file that the physical function's driver keeps in debugfs, or NULL. */
+static char *read_debug(const char *root, const char *function, const char *name)
+{
+    AUTO_FREE char *parent = sysfs_resolve(root, function, "physfn");
+    AUTO_FREE char *driver = parent ? sysfs_link_name(root, parent, "driver") : NULL;
+    if (!driver)
+        return NULL;
+    AUTO_FREE char *folder = xprintf("/sys/kernel/debug/qat_%s_%s", driver, path_name(parent));
+    return sysfs_read(root, folder, name);
+}
+
+char *qat_services_in_config(char *text)
+{
+    bool general = false;
+    for (char *line; (line = strsep(&text, "\n"));) {
+        const char *key = text_trim(strsep(&line, "="));
+        if (*key == '[')
+            general = streq(key, "[GENERAL]");
+        else if (general && line && streq(key, "ServicesEnabled"))
+            return xstrdup(text_trim(line));
+    }
+    return NULL;
+}
+
+static const char *type_of(const char *root, const char *function)
+{
+    static const char *const types[][2] = {
+        {"sym;asym", "cy"},   {"asym;sym", "cy"},     {"sym;dc", "sym-dc"},
+        {"dc;sym", "sym-dc"}, {"asym;dc", "asym-dc"}, {"dc;asym", "asym-dc"},
+        {"sym", "sym"},       {"asym", "asym"},       {"dc", "dc"},
+    };
+    const struct family *family = family_of(root, function);
+    if (!family || !family->has_services)
+        return "generic";
+    AUTO_FREE char *services = NULL;
+    if (sysfs_says(root, function, "physfn/qat/state", "up"))
+        services = sysfs_read(root, function, "physfn/qat/cfg_services");
+    if (!services) {
+        AUTO_FREE char *config = read_debug(root, function, "dev_cfg");
+        services = qat_services_in_config(config);
+    }
+    for (size_t i = 0; i < LENGTH(types); i++)
+        if (streq(services, types[i][0]))
+            return types[i][1];
+    return "generic";
+}
+
+static int add_vfio(const char *root, const char *function, struct ware *ware, struct error *err)
+{
+    AUTO_FREE char *group = sysfs_link_name(root, function, "iommu_group");
+    if (!group)
+        return error_set(err, "it is in no IOMMU group; is the IOMMU on?");
+    bool unsafe = sysfs_says(root, function, "iommu_group/name", "vfio-noiommu");
+    AUTO_FREE char *file = xprintf("/dev/vfio/%s%s", unsafe ? "noiommu-" : "", group);
+    strings_add(&ware->nodes, file);
+    strings_add(&ware->nodes, "/dev/vfio/vfio");
+    AUTO(strings) members = {0};
+    sysfs_find(root, function, "iommu_group/devices/*", &members);
+    for (size_t i = 0; i < members.count; i++)
+        ware->numa |= sysfs_numa(root, members.items[i]);
+    return 0;
+}
+
+static int add_uio(const char *root, const char *function, struct ware *ware, struct error *err)
+{
+    AUTO(strings) found = {0};
+    sysfs_find(root, function, "uio/*", &found);
+    if (!found.count)
+        return error_set(err, "it has no UIO device");
+    AUTO_FREE char *file = path_join("/dev", path_name(found.items[0]));
+    AUTO_FREE char *folder = xprintf("/sys/class/uio/%s/device", path_name(file));
+    strings_add(&ware->nodes, file);
+    strings_add(&ware->mounts, folder);
+    ware->writable = true;
+    return 0;
+}
+
+static int probe(const struct intel_setup *setup, const char *function, struct wares *out,
+                 struct error *err)
+{
+    const char *root = setup->root;
+    if (rebind(setup, function, err) < 0)
+        return -1;
+    AUTO_FREE char *heartbeat = read_debug(root, function, "heartbeat/status");
+    struct ware *ware = wares_add(out, type_of(root, function), path_name(function));
+    ware->unhealthy = streq(heartbeat, "-1");
+    ware->variable = "QAT";
+    return streq(intel_text(setup, USER_DRIVER), "vfio-pci") ? add_vfio(root, function, ware, err)
+                                                             : add_uio(root, function, ware, err);
+}
+
+/* Functions of the same number on different cards come together. */
+static int compare_across_cards(const void *left, const void *right)
+{
+    const char *a = *(char *const *)left, *b = *(char *const *)right;
+    const char *slot_a = strrchr(a, ':'), *slot_b = strrchr(b, ':');
+    if (!slot_a || !slot_b)
+        return slot_a || slot_b ? (slot_a ? 1 : -1) : strcmp(a, b);
+    int order = strcmp(slot_a, slot_b);
+    order = order ? order : strcmp(a + strcspn(a, ":"), b + strcspn(b, ":"));
+    return order ? order : strcmp(a, b);
+}
+
+static void prefer(const struct intel_setup *setup, struct strings *available, size_t wanted,
+                   struct strings *chosen)
+{
+    const char *policy = intel_text(setup, "allocation-policy");
+    if (streq(policy, "packed"))
+        strings_sort(available);
+    else if (policy && available->count)
+        qsort(available->items, available->count, sizeof(char *), compare_across_cards);
+    choose_first(available, wanted, chosen);
+}
+
+static int check(const struct intel_setup *setup, struct error *err)
+{
+    if (streq(intel_text(setup, "mode"), "kernel"))
+        return error_set(err, "-mode kernel is not supported; use dpdk");
+    return 0;
+}
+
+static int review(const struct intel_setup *setup, const json_t *spec,
+                  UNUSED struct strings *warnings, struct error *err)
+{
+    const char *config = json_text_at(spec, "provisioningConfig");
+    struct enabled enabled = enabled_families(setup);
+    bool can = false;
+    for (size_t f = 0; enabled.items[f] && json_array_size(json_at(spec, "kernelVfDrivers")); f++)
+        can |= enabled.items[f]->has_services;
+    if (config && *config && !can)
+        return error_set(err, "provisioningConfig needs 4xxxvf or 420xxvf in kernelVfDrivers");
+    return 0;
+}
+
+static void init_env(const struct intel_setup *setup, const json_t *spec, json_t *variables)
+{
+    struct enabled enabled = enabled_families(setup);
+    AUTO(buf) ids = {0};
+    for (size_t f = 0; enabled.items[f] && json_array_size(json_at(spec, "kernelVfDrivers")); f++)
+        buf_join(&ids, ",", enabled.items[f]->physical);
+    for (char *comma; ids.data && (comma = strchr(ids.data, ','));)
+        *comma = ' ';
+    json_object_set_new(variables, "ENABLED_QAT_PF_PCIIDS", json_string(buf_text(&ids)));
+}
+
+const struct intel_kind qat_kind = {
+    .name = "qat",
+    .resource_kind = "QatDevicePlugin",
+    .about = "the virtual functions of QuickAssist devices",
+    .options = OPTIONS(
+        {.field = "dpdkDriver",
+         USER_DRIVER,
+         OPTION_CHOICE,
+         "the driver that virtual functions are moved to",
+         "igb_uio,vfio-pci",
+         "vfio-pci"},
+        {.field = "kernelVfDrivers",
+         VF_DRIVERS,
+         OPTION_CHOICES,
+         "which generations of device to offer",
+         "dh895xccvf,c6xxvf,c3xxxvf,d15xxvf,4xxxvf,420xxvf,c4xxxvf",
+         "c6xxvf,4xxxvf",
+         "c6xxvf,4xxxvf,420xxvf"},
+        {.field = "maxNumDevices",
+         "max-num-devices",
+         OPTION_COUNT,
+         "the most virtual functions to offer on a node",
+         .unset = "32",
+         .usual = "64"},
+        {.field = "preferredAllocationPolicy",
+         "allocation-policy",
+         OPTION_CHOICE,
+         "how a container's functions are spread over cards",
+         "balanced,packed"},
+        OPTION_PROVISIONING,
+        {.flag = "mode", OPTION_CHOICE, "only dpdk is supported", "dpdk,kernel", .usual = "dpdk"}),
+    .list = list,
+    .probe = probe,
+    .prefer = prefer,
+    .check = check,
+    .review = review,
+    .init_checked_first = true,
+    .volumes = VOLUMES({.name = "devdir", "/dev/vfio"}, {.name = "debugfsdir", "/sys/kernel/debug"},
+                       {.name = "pcidir", "/sys/bus/pci", .writable = true}),
+    .own_volumes = VOLUMES({.name = "host-pci", "/sys/bus/pci", .writable = true},
+                           {.name = "host-iommu", "/sys/kernel/iommu_groups"},
+                           {.name = "host-debug", "/sys/kernel/debug"}),
+    .init = {.container = "intel-qat-initcontainer",
+             .image = "intel-qat-initcontainer",
+             .privileged = true,
+             .confined = true,
+             .volumes = VOLUMES({.name = "sysfs", "/sys", OR_CREATE, true}),
+             .config = "/qat-init/conf",
+             .config_mode = 0440,
+             .env = init_env},
+    .takes_annotations = true,
+};
