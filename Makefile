@@ -45,7 +45,7 @@ cluster-down:
 
 test: setup
 	$(MAKE) all sanitized
-	@/usr/bin/python3 -m pytest $(TESTS)
+	@$(if $(TESTS),/usr/bin/python3 -m pytest $(TESTS),scripts/test)
 
 bench: setup
 	$(MAKE) all

@@ -15,6 +15,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -92,7 +93,7 @@ class Bench:
 
     def create_all(self, path: str, objects: list[dict[str, Any]]) -> None:
         with ThreadPoolExecutor(8) as pool:
-            list(pool.map(lambda body: self.api.create(path, body), objects))
+            list(pool.map(partial(self.api.create, path), objects))
 
     def note_binds(self) -> None:
         """Notes when each pod is bound. Events are not parsed, to leave the cores to others."""

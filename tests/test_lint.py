@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
+# These get only the processor time that the other tests leave.
+pytestmark = pytest.mark.timeout(1800)
 
 
 def run(*command):

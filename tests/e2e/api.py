@@ -3,9 +3,10 @@
 import ctypes
 import http.client
 import json
+import select
 import ssl
 import time
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 CLONE_NEWNET = 0x40000000
 libc = ctypes.CDLL(None, use_errno=True)
@@ -34,6 +35,7 @@ class Api:
         self.network_path = f"/proc/{int((directory / 'pid').read_text())}/ns/net"
         self.tls = ssl.create_default_context(cafile=directory / "server.crt")
         self.tls.load_cert_chain(directory / "admin.crt", directory / "admin.key")
+        self.idle = []
 
     @contextmanager
     def network(self):
@@ -45,19 +47,37 @@ class Api:
             finally:
                 enter_network(outside)
 
+    def connection(self):
+        """An idle connection that the server has not closed, or else a new one."""
+        with suppress(IndexError):
+            while True:
+                connection, poll = self.idle.pop(), select.poll()
+                poll.register(connection.sock, select.POLLIN)
+                if not poll.poll(0):
+                    return connection
+                connection.close()
+        connection = http.client.HTTPSConnection("127.0.0.1", context=self.tls, timeout=60)
+        with self.network():
+            connection.connect()
+        return connection
+
     @contextmanager
     def open(self, method, path, body=None, timeout=60):
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        connection = http.client.HTTPSConnection("127.0.0.1", context=self.tls, timeout=timeout)
-        with closing(connection):
-            with self.network():
-                connection.connect()
+        connection = self.connection()
+        with ExitStack() as stack:
+            stack.callback(connection.close)
+            connection.sock.settimeout(timeout)
             connection.request(method, path, body and json.dumps(body), {"Content-Type": kind})
             response = connection.getresponse()
             if response.status >= 400:
                 text = response.read().decode()
                 raise ApiError(json.loads(text)["message"] if text.startswith("{") else text)
             yield response
+            # A handshake costs both ends more than most requests do.
+            if response.isclosed() and not response.will_close:
+                stack.pop_all()
+                self.idle.append(connection)
 
     def call(self, method, path, body=None):
         with self.open(method, path, body) as response:

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from e2e.api import Api, wait_for
-from e2e.pods import has_condition, held, name_of, node_of, statuses_of
+from e2e.pods import has_condition, held, name_of, node_of, phase, statuses_of
 from e2e.watch import PodWatch
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -38,34 +38,52 @@ class Cluster:
     def __init__(self, cards, binary, values):
         self.node_cards, self.binary, self.base_values = cards, binary, values
         self.nodes = [f"node{n + 1}" for n in range(len(cards))]
-        self.values = None
-        self.capacity = {}
         self.problems = set()  # What went wrong in the background; the fixtures report it.
         self.killed = set()  # Ids of the containers that a test has sent a signal.
 
     def __enter__(self):
-        self.dir = Path(tempfile.mkdtemp(prefix="kerf-")) / "cluster"
-        self.kept_logs = self.dir / "kerf-logs"
-        self.watch = None
-        try:
-            self.script("up", *self.node_cards)
-            self.kept_logs.mkdir()
-            self.api = Api(self.dir)
-            self.watch = PodWatch(self.api, self.observe)
-            self.watch.thread.start()
-            self.configure()
-        except BaseException as error:
-            error.add_note("".join(map(read_log, self.kept_logs.glob("*")))[-4000:])
-            self.__exit__()
-            raise
+        self.start()
         return self
 
     def __exit__(self, *_):
+        self.stop()
+
+    def start(self):
+        self.dir = Path(tempfile.mkdtemp(prefix="kerf-")) / "cluster"
+        self.kept_logs = self.dir / "kerf-logs"
+        self.values, self.capacity, self.watch = None, {}, None
+        try:
+            with self.explained():
+                self.script("up", *self.node_cards)
+                self.kept_logs.mkdir()
+                self.api = Api(self.dir)
+                self.watch = PodWatch(self.api, self.observe)
+                self.watch.thread.start()
+                self.configure()
+        except BaseException:
+            self.stop()
+            raise
+
+    def stop(self):
         if self.watch:
             self.watch.stopped = True
         if self.dir.exists():
             self.script("down")
-        self.dir.parent.rmdir()
+        with suppress(FileNotFoundError):
+            self.dir.parent.rmdir()
+
+    @contextmanager
+    def explained(self):
+        """If the block fails, prints the state of all pods and the end of each log."""
+        try:
+            yield
+        except BaseException:
+            for pod in list(self.watch.by_uid.values()) if self.watch else []:
+                print(name_of(pod), phase(pod), [status["state"] for status in statuses_of(pod)])
+            kerfs = sorted(self.kept_logs.glob("*"), key=os.path.getmtime)[-8:]
+            for log in *self.dir.glob("init.log"), *self.dir.glob("node*/kubelet.log"), *kerfs:
+                print(f"--- {log.relative_to(self.dir)}\n{read_log(log)[-1500:]}")
+            raise
 
     def script(self, verb, *args):
         command = [ROOT / "scripts/cluster", verb, self.dir, *map(str, args)]

@@ -1,4 +1,4 @@
-"""One cluster serves the whole run. Each test finds kerf whole, and gets a namespace of its own."""
+"""One cluster serves each lane. Each test finds kerf whole, and gets a namespace of its own."""
 
 import itertools
 import os
@@ -29,16 +29,6 @@ VALUES = {
 numbers = itertools.count(1)
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "chart(**values): chart values that the test needs")
-    config.addinivalue_line("markers", "restarts_api: the API server starts with no RBAC rules")
-
-
-def pytest_collection_modifyitems(items):
-    """Each change of values restarts kerf, so the tests that make one run last."""
-    items.sort(key=lambda item: item.get_closest_marker("chart") is not None)
-
-
 def symbolize(report):
     """kerf's image has no symbolizer, so a sanitizer's frames are only offsets."""
 
@@ -66,11 +56,23 @@ def shared_cluster():
     if trial.returncode != 0:
         pytest.skip(f"a cluster needs namespaces: {trial.stderr.decode().strip()}")
     with Cluster(CARDS, BINARY, VALUES) as cluster:
-        cluster.reported = set()
+        cluster.reported, cluster.broken = set(), False
         yield cluster
-        cluster.helm("uninstall", "kerf")
-        wait_for(lambda: not cluster.watch.select("kerf"), "kerf's pods to stop")
-        check_kerf_was_sound(cluster)
+        if not cluster.broken:
+            cluster.helm("uninstall", "kerf")
+            wait_for(lambda: not cluster.watch.select("kerf"), "kerf's pods to stop")
+            check_kerf_was_sound(cluster)
+
+
+def prepare(cluster, values):
+    """If kerf does not become whole, this test fails, and the next gets a new cluster."""
+    if cluster.broken:
+        cluster.stop()
+        cluster.start()
+    cluster.broken = True
+    with cluster.explained():
+        cluster.configure(**values)
+    cluster.broken = False
 
 
 @pytest.fixture
@@ -78,7 +80,7 @@ def cluster(shared_cluster, request):
     """Fails the test if kerf crashes, trips a sanitizer, lacks a right or overbooks a card."""
     cluster = shared_cluster
     marker = request.node.get_closest_marker("chart")
-    cluster.configure(**(marker.kwargs if marker else {}))
+    prepare(cluster, marker.kwargs if marker else {})
     cluster.audit_start = (cluster.dir / "audit.log").stat().st_size
     printed = {file: len(read_log(file)) for file in cluster.kept_logs.iterdir()}
     yield cluster
