@@ -18,6 +18,8 @@ from e2e.watch import PodWatch
 ROOT = Path(__file__).resolve().parents[2]
 REGISTER = "hami.io/node-nvidia-register"
 SCHEDULER_LEASE = "/apis/coordination.k8s.io/v1/namespaces/kerf/leases/kerf-scheduler"
+# Kubernetes's programs then take a sixth less processor time, for some more memory.
+THRIFTY_GO = {"GOGC": "400", "GOMAXPROCS": "1"}
 
 
 def merge(base, changes):
@@ -87,7 +89,7 @@ class Cluster:
 
     def script(self, verb, *args):
         command = [ROOT / "scripts/cluster", verb, self.dir, *map(str, args)]
-        environment = os.environ | {"KERF_BINARY": str(self.binary)}
+        environment = os.environ | THRIFTY_GO | {"KERF_BINARY": str(self.binary)}
         result = subprocess.run(command, capture_output=True, text=True, env=environment)
         assert result.returncode == 0, f"cluster {verb} {args}: {result.stdout}{result.stderr}"
         return result.stdout
@@ -216,9 +218,11 @@ class Cluster:
             return response.read().decode()
 
     def container_id(self, pod, container):
-        pod = self.watch.by_uid[pod["metadata"]["uid"]]
-        status = next(status for status in statuses_of(pod) if status["name"] == container)
-        return status["containerID"].removeprefix("containerd://")
+        def reported():
+            statuses = statuses_of(self.watch.by_uid[pod["metadata"]["uid"]])
+            return next((s.get("containerID") for s in statuses if s["name"] == container), None)
+
+        return wait_for(reported, f"the id of {container}").removeprefix("containerd://")
 
     def pid(self, pod, container):
         """The container's first process, as numbered outside the cluster."""

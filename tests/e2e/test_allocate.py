@@ -32,8 +32,10 @@ def wait_served(cluster, pods, containers):
 
 
 def test_a_hundred_pods_bound_at_once_in_random_order(ns):
-    manifests = varied("p", 100, on=NODE)
+    manifests = varied("p", 101, on=NODE)
     random.Random(1).shuffle(manifests)
+    # One more goes between its bind and its start, and must hold up no other.
+    ns.delete(*ns.wait_bound([ns.create(manifests.pop())]))
     ns.run(*manifests)
 
 

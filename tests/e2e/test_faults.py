@@ -73,7 +73,8 @@ def test_a_pod_deleted_while_the_watch_is_down_frees_its_card(cluster, ns):
     assert cluster.container_id(control, "control") == first_run
 
 
-def test_a_rotated_token_is_taken_up(cluster, ns):
+def test_a_rotated_token_is_taken_up(cluster, ns, make_node):
+    make_node("far", json.dumps([{"id": "GPU-far", "count": 80, "devmem": 9000, "health": True}]))
     control = cluster.leader()
     request = {"spec": {"expirationSeconds": 3600}}
     account = "/api/v1/namespaces/kerf/serviceaccounts/kerf-control"
@@ -86,7 +87,7 @@ def test_a_rotated_token_is_taken_up(cluster, ns):
     def binds_with_new_token():
         # Kubelet puts its own token back whenever it syncs the pod.
         cluster.on_node(node_of(control), "bash", "-ec", replace, token)
-        ns.wait_bound([ns.create(pod(next(names), container(gpu=1, gpumem=1000)))])
+        ns.wait_bound([ns.create(pod(next(names), container(gpu=1, gpumem=1), on="far"))])
         return any(
             call["requestURI"].endswith("/binding") and claims["jti"] in json.dumps(call["user"])
             for call in cluster.audit(cluster.audit_start)
@@ -100,6 +101,11 @@ def test_no_pod_fails_while_the_agent_is_upgraded(cluster, ns):
     old = cluster.agent("node2")
     [early] = ns.run(pod("early", container(gpu=1, gpumem=3001), on="node2"))
     pods = []
+
+    def stopping():
+        metadata = cluster.watch.by_uid.get(old["metadata"]["uid"], {}).get("metadata", {})
+        return "deletionTimestamp" in metadata
+
     with ThreadPoolExecutor() as pool:
         upgrade = pool.submit(cluster.configure, agent={"podAnnotations": {"version": "next"}})
         for manifest in varied("p", 100, on="node2"):
@@ -107,8 +113,10 @@ def test_no_pod_fails_while_the_agent_is_upgraded(cluster, ns):
                 break
             pods.append(ns.create(manifest))
             # Pods come quickest while the old agent stops, which is when one could be lost.
-            stopping = cluster.watch.by_uid.get(old["metadata"]["uid"], {}).get("metadata", {})
-            time.sleep(0.1 if "deletionTimestamp" in stopping else 1)
+            for _ in range(15):
+                time.sleep(0.15)
+                if stopping():
+                    break
         upgrade.result()
     assert name_of(cluster.agent("node2")) != name_of(old)
     ns.wait_granted([early, *pods])

@@ -1,5 +1,9 @@
 """A sick card is withdrawn alone, and comes back by itself."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
 import pytest
 
 from e2e.api import wait_for
@@ -18,6 +22,25 @@ def sick(cluster):
 
 def simulate(cluster, verb, card, *args):
     cluster.on_node(NODE, "kerf-sim", verb, card["index"], *args)
+
+
+@contextmanager
+def repeated(action):
+    """Does it now, and every two seconds until the block ends."""
+    done = threading.Event()
+
+    def repeat():
+        while not done.wait(2):
+            action()
+
+    action()
+    with ThreadPoolExecutor() as pool:
+        repeating = pool.submit(repeat)
+        try:
+            yield
+        finally:
+            done.set()
+        repeating.result()
 
 
 def events(cluster, card, reason):
@@ -43,11 +66,12 @@ def test_a_sick_card_is_withdrawn_and_returns_with_no_restart(cluster, ns, sick,
     agent = cluster.agent(NODE)
     first_run = cluster.container_id(agent, "agent")
     before = {reason: events(cluster, sick, reason) for reason in ("CardUnhealthy", "CardHealthy")}
-    simulate(cluster, fault[0], sick, *fault[1:])
-    wait_withdrawn(cluster, sick)
-    waiting = ns.create(pod("waiting", container(gpu=1, gpumem=1000), card=sick["id"]))
-    assert "CardNotHealth" in ns.wait_refused(waiting)
-    check_the_others_work(ns, sick)
+    # Xids keep coming, or on a slow machine the card would recover in the middle of these checks.
+    with repeated(lambda: simulate(cluster, fault[0], sick, *fault[1:])):
+        wait_withdrawn(cluster, sick)
+        waiting = ns.create(pod("waiting", container(gpu=1, gpumem=1000), card=sick["id"]))
+        assert "CardNotHealth" in ns.wait_refused(waiting)
+        check_the_others_work(ns, sick)
     if fault[0] != "xid":
         simulate(cluster, "heal", sick)
     ns.wait_granted([waiting])

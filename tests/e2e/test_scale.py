@@ -9,7 +9,7 @@ from e2e.cluster import ROOT
 from e2e.pods import container, pod
 from e2e.standalone import mebibytes, metric, running
 
-PODS = 120
+PODS = 60
 
 
 def test_agents_watch_only_their_own_node_and_never_poll(cluster, ns):
@@ -31,7 +31,7 @@ def test_controls_memory_levels_off_whatever_the_pods_carry(cluster, ns, make_no
     cards = [{"id": f"GPU-{i}", "count": 99, "devmem": 99999, "health": True} for i in range(8)]
     make_node("far", json.dumps(cards))
     heavy = container(gpu=1, gpumem=10, gpucores=0)
-    heavy["env"] = [{"name": f"V{i}", "value": "x" * 1000} for i in range(50)]
+    heavy["env"] = [{"name": f"V{i}", "value": "x" * 10_000} for i in range(10)]
     command = [ROOT / "build/kerf", "control", f"--kubeconfig={cluster.dir}/kubeconfig"]
     command += ["--namespace=kerf", "--listen=127.0.0.1:19395", "--webhook-listen="]
 

@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from e2e.api import ApiError, wait_for
-from e2e.pods import booking, container, name_of, node_of, pod, varied
+from e2e.pods import booking, container, has_ended, name_of, node_of, pod, varied
 
 POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic"
 
@@ -50,8 +50,10 @@ def test_forty_pods_at_once_all_run_for_one_write_each(cluster, ns):
         assert {share.uuid for share in booking(one)["main"]} <= cards
 
 
-def test_a_pod_deleted_before_it_starts_does_not_slow_a_burst(cluster, ns):
-    manifests = varied("p", 50, on="node2")
+def test_a_pod_deleted_before_it_starts_does_not_slow_a_burst(cluster, ns, make_node):
+    """With no kubelet, the pod is sure not to have started."""
+    make_node("eight", cards_text("eight", *[("NVIDIA T4", 15360, 0)] * 8))
+    manifests = varied("p", 50, on="eight")
     start = time.monotonic()
     pods = [ns.create(manifest) for manifest in manifests[:3]]
     [third] = ns.wait_bound([pods.pop()])
@@ -59,7 +61,6 @@ def test_a_pod_deleted_before_it_starts_does_not_slow_a_burst(cluster, ns):
     pods += ns.create_all(manifests[3:])
     ns.wait_bound(pods)
     assert time.monotonic() - start < 10
-    ns.wait_granted(pods)
     assert {code for *_, code in writes_to_pods(cluster, ns)} == {201}
 
 
@@ -69,10 +70,19 @@ def test_a_card_is_reused_as_soon_as_its_pod_has_stopped_and_no_sooner(cluster, 
     [x] = ns.run(pod("x", slow, card=card, terminationGracePeriodSeconds=60))
     ns.wait_log(x, "main", "slow\n")
     y = ns.create(pod("y", container(gpu=1), card=card))
-    ns.delete(x)
     earliest = time.monotonic() + 30
+    ns.delete(x)
+
+    def stopped():
+        was_bound, now = node_of(ns.latest(y)), cluster.watch.by_uid.get(x["metadata"]["uid"])
+        over = not now or has_ended(now)
+        assert over or not was_bound
+        return over
+
+    wait_for(stopped, "the first pod to stop")
+    freed = time.monotonic()
     ns.wait_bound([y])
-    assert earliest - 1 < time.monotonic() < earliest + 5
+    assert earliest < freed < time.monotonic() < freed + 5
     ns.wait_granted([y])
 
 

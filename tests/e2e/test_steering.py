@@ -1,6 +1,7 @@
 """What steers placement from outside: quotas, cordons and a pod's own preferences."""
 
 import json
+import signal
 import time
 from collections import Counter
 
@@ -105,11 +106,12 @@ def test_a_pod_without_cards_can_name_kerfs_scheduler(ns):
 def test_a_waiting_pod_is_woken_though_other_nodes_were_refused_for_other_reasons(cluster, ns):
     """Room that only kerf sees: the end of an init container changes no node and removes no pod."""
     card = cluster.card("node1", "T4")["id"]
-    large = container("init", then="sleep 4", gpu=1, gpumem=12000)
+    large = container("init", gpu=1, gpumem=12000)
     first = ns.create(pod("first", container(gpu=1, gpumem=1000), init=[large], card=card))
-    ns.wait_bound([first])
+    ns.check_grant(first, "init")
     waiting = ns.create(pod("waiting", container(gpu=1, gpumem=12000), card=card, on="node1"))
     ns.wait_refused(waiting)
+    cluster.kill(first, "init", signal.SIGTERM)
     ns.wait_granted([first])
     start = time.monotonic()
     ns.wait_bound([waiting])
