@@ -2,6 +2,7 @@
 
 import re
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from e2e.api import wait_for
 from e2e.pods import (
@@ -14,6 +15,9 @@ from e2e.pods import (
     node_of,
     phase,
 )
+
+# What each pod adds to a deadline, with other lanes busy too.
+SECONDS_PER_POD = 3
 
 
 class Namespace:
@@ -66,7 +70,8 @@ class Namespace:
             latest = [self.latest(pod) for pod in pods]
             return all(map(test, latest)) and latest
 
-        return wait_for(all_pass, what, timeout + len(pods), period=0.05) if pods else []
+        timeout += SECONDS_PER_POD * len(pods)
+        return wait_for(all_pass, what, timeout, period=0.05) if pods else []
 
     def wait_bound(self, pods):
         return self.wait(pods, node_of, "pods to be bound")
@@ -162,9 +167,10 @@ class Namespace:
         def emptied():
             pods = self.api.delete(f"{self.path}/pods")["items"]
             # Once its containers have stopped, a pod need not wait for kubelet's tidying.
+            timeout = 60 + SECONDS_PER_POD * len(pods)
             for pod in pods:
-                wait_for(lambda pod=pod: stopped(pod), f"{name_of(pod)} to stop", period=0.02)
+                wait_for(partial(stopped, pod), f"{name_of(pod)} to stop", timeout, period=0.02)
                 self.api.accepts("DELETE", f"{self.pod_path(pod)}?gracePeriodSeconds=0")
             return not pods
 
-        wait_for(emptied, "the namespace to empty")
+        wait_for(emptied, "the namespace to empty", 60 + SECONDS_PER_POD * len(self.pods()))

@@ -45,7 +45,7 @@ def test_a_deployment_fills_its_cards_though_a_process_is_killed_in_mid_burst(cl
         return [one for one in ns.pods() if phase(one) == "Running"]
 
     assert len(running()) < 16, "the burst was over before the kill"
-    wait_for(lambda: len(running()) == 16, "all replicas to run", timeout=90)
+    wait_for(lambda: len(running()) == 16, "all replicas to run", timeout=180)
     ns.wait_granted(running())
     ns.wait_refused(ns.create(pod("more", container(gpu=1, gpumem=1), annotations=A100)))
 

@@ -9,12 +9,13 @@ import pytest
 HERE = Path(__file__).resolve().parent
 BUILT = HERE.parent.parent / "build/asan/tests/fuzz"
 NAMES = sorted(source.stem.removeprefix("fuzz_") for source in HERE.glob("fuzz_*.c"))
+SECONDS = int(os.environ.get("FUZZ_SECONDS") or 0)
 
 
+@pytest.mark.timeout(SECONDS + 300)
 @pytest.mark.parametrize("name", NAMES)
 def test_target(name, tmp_path):
-    seconds = os.environ.get("FUZZ_SECONDS")
-    length = [f"-max_total_time={seconds}"] if seconds else ["-runs=5000", "-seed=1"]
+    length = [f"-max_total_time={SECONDS}"] if SECONDS else ["-runs=5000", "-seed=1"]
     seeds = HERE / "seeds" / name
     assert any(seeds.iterdir())
     command = [BUILT / f"fuzz_{name}", *length, "-timeout=10", f"-artifact_prefix={BUILT}/"]
