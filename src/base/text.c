@@ -162,3 +162,14 @@ struct timestamp timestamp_now(void)
     snprintf(stamp.text + n, sizeof stamp.text - n, ".%06ldZ", now.tv_nsec / 1000);
     return stamp;
 }
+
+int64_t timestamp_parse(const char *text)
+{
+    struct tm parts = {0};
+    const char *rest = text ? strptime(text, "%Y-%m-%dT%H:%M:%S", &parts) : NULL;
+    if (rest && *rest == '.')
+        rest += 1 + strspn(rest + 1, "0123456789");
+    rest = rest ? strptime(rest, "%z", &parts) : NULL;
+    long offset = parts.tm_gmtoff;
+    return rest && !*rest ? timegm(&parts) - offset : 0;
+}

@@ -48,3 +48,6 @@ struct timestamp {
     char text[40];
 };
 struct timestamp timestamp_now(void);
+
+/* Seconds since 1970 of a time in RFC 3339. 0 for NULL and for anything else. */
+int64_t timestamp_parse(const char *text);

@@ -20,6 +20,15 @@ static void fail_bind(struct call *call, const char *why)
     call_fail(call, why);
 }
 
+void bind_refuse(struct call *call, const char *why)
+{
+    struct entry *entry = ledger_entry(&call->control->ledger, bind_subject(call).uid);
+    /* A longer hold is that of an earlier bind, which got no answer and may yet land. */
+    if (entry && entry->bookings && entry->bookings->expires <= now_ms() + HOLD_MS)
+        ledger_release(&call->control->ledger, entry, NULL);
+    fail_bind(call, why);
+}
+
 static void on_bound(void *arg, const struct kube_reply *result)
 {
     struct call *call = arg;
@@ -73,10 +82,14 @@ static json_t *describe(const struct booking *hold)
     AUTO_FREE char *booking = grants_encode(&hold->held, pod->n_containers);
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
+    AUTO_JSON *seconds = json_sprintf("%" PRId64, (int64_t)now.tv_sec);
+    if (!pod->n_units && !hold->node->offer.served)
+        return json_pack("{ss ss sO ss ss sO}", POD_BOOKING, booking, POD_BOOKING_NODE,
+                         hold->node->name, POD_BOOKING_TIME, seconds, POD_BOOKING_REST, booking,
+                         POD_BIND_PHASE, "allocating", POD_BIND_TIME, seconds);
     if (!pod->n_units)
-        return json_pack("{ss ss so ss*}", POD_BOOKING, booking, POD_BOOKING_NODE, hold->node->name,
-                         POD_BOOKING_TIME, json_sprintf("%" PRId64, (int64_t)now.tv_sec), POD_LOAN,
-                         hold->held.loan ? "true" : NULL);
+        return json_pack("{ss ss sO ss*}", POD_BOOKING, booking, POD_BOOKING_NODE, hold->node->name,
+                         POD_BOOKING_TIME, seconds, POD_LOAN, hold->held.loan ? "true" : NULL);
     if (!streq(pod->units->resource, INTEL_CARDS))
         return json_pack("{ss}", POD_UNITS, booking);
     AUTO_FREE char *cards = units_encode_for_intel(&hold->held);
@@ -91,7 +104,7 @@ void serve_bind(struct call *call)
     struct subject pod = bind_subject(call);
     const char *node = json_text_at(call->body, "Node");
     if (!pod.namespace || !pod.name || !pod.uid || !node || !text_is_name(pod.namespace) ||
-        !text_is_name(pod.name)) {
+        !text_is_name(pod.name) || !text_is_name(node)) {
         call_fail(call, "expected PodName, PodNamespace, PodUID and Node");
         return;
     }
@@ -108,6 +121,11 @@ void serve_bind(struct call *call)
             entry->pod->fault ? NULL : hold_for_bind(&control->ledger, entry, node, &err);
         if (!hold) {
             fail_bind(call, entry->pod->fault ? entry->pod->fault : err.text);
+            return;
+        }
+        if (entry->pod->n_requests && !hold->node->offer.served && !call->locked) {
+            hold->expires = max64(hold->expires, now_ms() + HOLD_MS);
+            hami_lock(call);
             return;
         }
         hold->expires = FOREVER;

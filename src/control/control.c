@@ -1,7 +1,6 @@
 #include "control/control.h"
 
 #include "base/log.h"
-#include "base/metrics.h"
 #include "control/parts.h"
 #include "net/loop.h"
 #include "net/probes.h"
@@ -21,67 +20,6 @@ static const char *not_ready(void *arg)
     if (!control->was_whole)
         return "reading the cluster";
     return serving_cert_is_ready(control->serving_cert) ? NULL : "waiting for a certificate";
-}
-
-/* Each family goes out in SLICES parts, each with the nodes whose names hash to it. */
-static bool write_card_metrics(void *arg, size_t part, struct buf *out)
-{
-    enum { SLICES = 32 };
-    const struct control *control = arg;
-    static const struct {
-        const char *name, *help;
-    } families[] = {
-        {"hami_gpu_memory_limit_bytes", "Memory that the card offers."},
-        {"hami_gpu_memory_allocated_bytes", "Memory that is booked."},
-        {"hami_gpu_core_limit_ratio", "Percent of compute that the card offers."},
-        {"hami_gpu_core_allocated_ratio", "Percent of compute that is booked."},
-        {"hami_gpu_shared_count", "Containers that share the card."},
-    };
-    size_t f = part / SLICES;
-    if (f >= LENGTH(families))
-        return false;
-    if (part % SLICES == 0)
-        metric_family(out, families[f].name, "gauge", families[f].help);
-    for (const struct node *node = control->ledger.nodes; node; node = node->hh.next) {
-        for (size_t c = 0; c < node->offer.cards.count && node->hh.hashv % SLICES == part % SLICES;
-             c++) {
-            const struct card *card = &node->offer.cards.items[c];
-            const int64_t values[] = {(int64_t)card->memory << 20, card->used.memory << 20,
-                                      card->cores, card->used.cores, card->used.slots};
-            AUTO_FREE char *index = xprintf("%d", card->index);
-            metric_sample(out, families[f].name,
-                          LABELS("zone", "vGPU", "node", node->name, "device_uuid", card->uuid,
-                                 "device_index", index, "device_type", card->type),
-                          (double)values[f]);
-        }
-    }
-    return true;
-}
-
-static void write_metrics(void *arg, struct buf *out)
-{
-    const struct control *control = arg;
-    const struct {
-        const char *name, *help;
-        uint64_t value;
-    } rows[] = {
-        {"kerf_leading", "1 while this replica places pods.",
-         sync_is_whole(control) && sync_is_leading(control)},
-        {"kerf_ledger_pods", "Pods in the ledger.", HASH_COUNT(control->ledger.entries)},
-        {"kerf_placements_total", "Tries that found a node.", control->counts.placed},
-        {"kerf_placement_failures_total", "Tries that found none.", control->counts.unplaced},
-        {"kerf_binds_total", "Pods bound.", control->counts.bound},
-        {"kerf_bind_failures_total", "Binds that failed.", control->counts.unbound},
-        {"kerf_evictions_total", "Pods evicted for others of higher priority.",
-         control->counts.evicted},
-        {"kerf_admissions_total", "Pods that the webhook let in.", control->counts.admitted},
-        {"kerf_denials_total", "Pods that the webhook refused.", control->counts.denied},
-    };
-    for (size_t i = 0; i < LENGTH(rows); i++)
-        metric_single(out, rows[i].name, rows[i].help, (double)rows[i].value);
-    for_each_part (control, metrics)
-        part->metrics(state, out);
-    kube_metrics(&control->kube, out);
 }
 
 static void tick(void *arg)
@@ -113,8 +51,8 @@ static void stop_when_quiet(void *arg)
 int control_run(const struct control_options *options, struct error *err)
 {
     static struct control self;
-    static struct probes probes = {not_ready, write_metrics, &self,
-                                   .more_metrics = write_card_metrics};
+    static struct probes probes = {not_ready, metrics_write, &self,
+                                   .more_metrics = metrics_write_part};
     struct control *control = &self;
     control->options = *options;
     if (settings_load(&control->settings, &options->config_files, NULL, err) < 0 ||

@@ -102,6 +102,10 @@ void retry_sift(struct control *control, struct entry **entries, size_t count);
 /* Opens a batch of waiting pods, unless one is open. A `newcomer` keeps it open for longer. */
 void waiting_note(struct control *control, bool newcomer);
 
+/* For struct probes; the argument is the control. */
+void metrics_write(void *arg, struct buf *out);
+bool metrics_write_part(void *arg, size_t part, struct buf *out);
+
 int webhook_start(struct control *control, struct error *err);
 
 struct serving_cert *serving_cert_start(struct control *control);

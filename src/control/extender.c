@@ -54,8 +54,8 @@ static void accept_call(struct control *control, struct evhttp_request *request,
     if (!body)
         return;
     struct call *call = NEW(call);
-    *call =
-        (struct call){control, body, serve, request, timer_new(serve_when_ready, call), now_ms()};
+    *call = (struct call){control,  body, serve, request, timer_new(serve_when_ready, call),
+                          now_ms(), false};
     serve_when_ready(call);
 }
 

@@ -14,6 +14,7 @@ struct call {
     struct evhttp_request *request;
     struct timer *timer;
     int64_t arrived;
+    bool locked; /* a bind has HAMi's lock on its node */
 };
 
 /* Takes `body`, and frees the call. */
@@ -30,3 +31,9 @@ void serve_bind(struct call *call);
 
 /* The scheduler has chosen among the nodes that this pod was offered, if it was offered several. */
 void close_choice(struct control *control, const char *uid);
+
+/* Fails a bind that was never sent, and drops the pod's hold. */
+void bind_refuse(struct call *call, const char *why);
+
+/* Serves the bind again once it has the lock, or refuses it. */
+void hami_lock(struct call *call);

@@ -8,7 +8,8 @@ enum { REFRESH_MS = 30000, MOST_TRIES = 5 };
 
 int kube_open(struct kube *kube, const char *kubeconfig, struct error *err)
 {
-    if (kube_config_load(&kube->config, kubeconfig, err) < 0)
+    if (kube_config_load(&kube->config, &(struct kube_choice){.kubeconfig = kubeconfig}, false,
+                         err) < 0)
         return -1;
     if (kube->config.tls.insecure)
         log_warn("the kubeconfig switches off the check of the API server's certificate");
@@ -42,7 +43,7 @@ struct kube_reply kube_judge(struct kube *kube, const struct http_response *resp
         return reply;
     kube->failures++;
     if (reply.status == 401)
-        kube->refresh_at = 0;
+        kube->refresh_at = kube->config.valid_until = 0;
     if (!reply.status) {
         error_write(&reply.why, "%s", response->failure);
         return reply;

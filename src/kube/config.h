@@ -1,6 +1,9 @@
 /* Where the API server is and who we are, from a kubeconfig or from the pod's service account. */
 #pragma once
 
+#include <time.h>
+
+#include "base/text.h"
 #include "base/yaml.h"
 #include "net/http_client.h"
 
@@ -13,10 +16,25 @@ struct kube_config {
     char *token;
     struct http_tls tls;
     char *files[N_CREDENTIALS]; /* where those that can rotate are read from */
+    char *namespace;            /* the context's, or NULL */
+
+    /* A program that gives the credentials, if there is one. */
+    struct strings command, environment;
+    time_t valid_until; /* of what it last gave; set it to 0 to have it asked again */
 };
 
-/* With no `path` it takes $KUBECONFIG, and without that the service account. */
-int kube_config_load(struct kube_config *config, const char *path, struct error *err);
+/* kubectl's flags of these names. Each may be NULL. */
+struct kube_choice {
+    const char *kubeconfig, *context, *cluster, *user, *server, *token, *certificate_authority,
+        *insecure;
+};
+
+/*
+ * Without a file it takes those of $KUBECONFIG, of which the first to name a thing wins. Without
+ * that it takes the service account, or outside a pod ~/.kube/config if `at_terminal`.
+ */
+int kube_config_load(struct kube_config *config, const struct kube_choice *choice, bool at_terminal,
+                     struct error *err);
 
 /* Takes the current context. Files are relative to `folder`, and are not read yet. */
 int kube_config_parse(struct kube_config *config, struct yaml *yaml, const char *folder,
@@ -24,6 +42,11 @@ int kube_config_parse(struct kube_config *config, struct yaml *yaml, const char 
 
 /* Reads the credentials' files again. One that cannot be read keeps its last contents. */
 int kube_config_refresh(struct kube_config *config, struct error *err);
+/* Takes the ExecCredential that the program printed. */
+int kube_config_take_credential(struct kube_config *config, const char *text, struct error *err);
+
+/* Runs the program, unless its last answer is still good. It blocks for up to five minutes. */
+int kube_config_run_command(struct kube_config *config, struct error *err);
 void kube_config_done(struct kube_config *config);
 
 /* The namespace of our pod. With a kubeconfig, which may be of another cluster, kube-system. */

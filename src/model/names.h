@@ -3,6 +3,7 @@
 
 #define NODE_CARDS "hami.io/node-nvidia-register"
 #define NODE_LINKS "hami.io/node-nvidia-score"
+#define NODE_LOCK "hami.io/mutex.lock"
 #define NODE_CORDON "hami.io/device-cordon"
 #define NODE_AGENT "kerf.io/agent"
 #define NODE_OUTSIDE "kerf.io/outside-memory"
@@ -22,6 +23,8 @@
 #define POD_BOOKING_NODE "hami.io/vgpu-node"
 #define POD_BOOKING_TIME "hami.io/vgpu-time"
 #define POD_BOOKING_REST "hami.io/vgpu-devices-to-allocate"
+#define POD_BIND_PHASE "hami.io/bind-phase"
+#define POD_BIND_TIME "hami.io/bind-time"
 #define POD_UNITS "kerf.io/devices-allocated"
 #define POD_INTEL_CARDS "gas-container-cards"
 #define POD_INTEL_TIME "gas-ts"

@@ -14,7 +14,7 @@ struct cutting {
 };
 
 struct offer {
-    bool served; /* by kerf's agent */
+    bool served; /* by kerf's agent; else any cards are served by HAMi's plugin */
     struct cards cards;
     struct cards units;
     struct tallies tallies;

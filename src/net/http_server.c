@@ -10,6 +10,7 @@
 
 #include "base/text.h"
 #include "net/certificate.h"
+#include "net/http_guard.h"
 #include "net/loop.h"
 
 #define PLAIN_TEXT "text/plain; charset=utf-8"
@@ -17,6 +18,7 @@
 struct http_server {
     struct http_listener config;
     struct evhttp *http;
+    struct http_guard *guard;
     SSL_CTX *tls;
 };
 
@@ -97,6 +99,8 @@ static void route(struct evhttp_request *request, void *arg)
 {
     const struct http_server *server = arg;
     const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
+    http_guard_served(server->guard,
+                      evhttp_connection_get_bufferevent(evhttp_request_get_connection(request)));
     for (const struct http_route *row = server->config.routes; row->path; row++) {
         if (!streq(row->path, path))
             continue;
@@ -109,11 +113,16 @@ static void route(struct evhttp_request *request, void *arg)
     http_reply(request, 404, "not found\n");
 }
 
-static struct bufferevent *accept_tls(struct event_base *base, void *arg)
+static struct bufferevent *accept_client(struct event_base *base, void *arg)
 {
     const struct http_server *server = arg;
-    return bufferevent_openssl_socket_new(base, -1, SSL_new(server->tls), BUFFEREVENT_SSL_ACCEPTING,
-                                          BEV_OPT_CLOSE_ON_FREE);
+    struct bufferevent *socket =
+        server->tls
+            ? bufferevent_openssl_socket_new(base, -1, SSL_new(server->tls),
+                                             BUFFEREVENT_SSL_ACCEPTING, BEV_OPT_CLOSE_ON_FREE)
+            : bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
+    http_guard_add(server->guard, socket);
+    return socket;
 }
 
 static bool is_loopback(const struct sockaddr_storage *address)
@@ -183,10 +192,10 @@ struct http_server *http_server_start(const struct http_listener *listener, stru
     evhttp_set_max_headers_size(server->http, HTTP_MAX_HEADERS);
     evhttp_set_timeout(server->http, HTTP_IDLE_SECONDS);
     evhttp_set_gencb(server->http, route, server);
-    if (listener->tls) {
-        server->tls = new_tls();
-        evhttp_set_bevcb(server->http, accept_tls, server);
-    }
+    server->tls = listener->tls ? new_tls() : NULL;
+    server->guard =
+        http_guard_new(3 * listener->max_body + (size_t)HTTP_MAX_CONNECTIONS * HTTP_MAX_HEADERS);
+    evhttp_set_bevcb(server->http, accept_client, server);
     evhttp_bind_listener(server->http, socket);
     return server;
 }

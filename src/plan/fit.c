@@ -264,9 +264,9 @@ static bool place_from(struct search *search, size_t turn)
 
 const char *node_obstacle(const struct node *node, int64_t now)
 {
-    if (!node || !node->offer.served || (!node->offer.cards.count && !node->offer.cutting))
+    if (!node || (!node->offer.cards.count && !node->offer.cutting))
         return "node unregistered";
-    if (node->agent_unready || node->agent_until <= now)
+    if (node->offer.served && (node->agent_unready || node->agent_until <= now))
         return "NodeAgentAway";
     return NULL;
 }

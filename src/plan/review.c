@@ -12,7 +12,8 @@
 static void remove_booking(const json_t *pod, json_t *patch)
 {
     static const char *const keys[] = {POD_BOOKING,      POD_BOOKING_NODE, POD_BOOKING_TIME,
-                                       POD_BOOKING_REST, POD_UNITS,        POD_LOAN};
+                                       POD_BOOKING_REST, POD_BIND_PHASE,   POD_BIND_TIME,
+                                       POD_UNITS,        POD_LOAN};
     for (size_t i = 0; i < LENGTH(keys); i++)
         if (json_at(pod, "metadata", "annotations", keys[i]))
             patch_set(patch, "/metadata/annotations", keys[i], NULL);

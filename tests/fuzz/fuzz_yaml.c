@@ -16,5 +16,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     else
         assert(text_starts(err.text, "f:"));
     kube_config_parse(&config, &yaml, "/", &err);
+    AUTO_FREE char *text = xstrndup((const char *)data, strnlen((const char *)data, size));
+    kube_config_take_credential(&config, text, &err);
     return 0;
 }

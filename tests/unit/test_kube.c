@@ -211,7 +211,7 @@ TEST(a_kubeconfig_gives_its_current_context)
         {"", "", "f:5: server: not a URL"},
         {"server: 'https://a', certificate-authority-data: '!'", "",
          "f:5: certificate-authority-data: not base64"},
-        {"server: 'https://a'", "exec: {command: x}", "f:6: exec: not supported"}};
+        {"server: 'https://a'", "exec: {command: x}", "f:6: exec: needs a command and an apiVersion"}};
     for (size_t i = 0; i < LENGTH(bad); i++) {
         kube_config_done(&config);
         assert_int_equal(parse_config(&config, bad[i][0], bad[i][1], &err), -1);
