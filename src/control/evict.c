@@ -6,7 +6,7 @@
 #include "control/extender.h"
 #include "kube/queue.h"
 
-enum { RENEW_MS = 10000 };
+enum { RENEW_MS = 10000, SPARE_MS = 60000 };
 
 struct eviction {
     struct control *control;
@@ -43,6 +43,8 @@ static void on_evicted(void *arg, const struct kube_reply *reply)
     } else { /* a refusal, as by a disruption budget that has changed since */
         event_raise(&control->kube, pod_subject(entry->pod), true, "PreemptionFailed", "%s",
                     reply->why.text);
+        if (victim)
+            victim->spared_until = now_ms() + SPARE_MS;
         ledger_release(&control->ledger, entry, NULL);
         work_done(eviction->work);
     }

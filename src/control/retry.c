@@ -5,7 +5,7 @@
 #include "control/control.h"
 #include "kube/queue.h"
 #include "model/names.h"
-#include "plan/fit.h"
+#include "plan/preempt.h"
 
 /* The scheduler often retries on its own, and then no write is needed. */
 enum { GRACE_MS = 1000 };
@@ -22,7 +22,7 @@ static uint64_t quota_gained(const struct ledger *ledger, const struct entry *en
     return space && space->gained > ledger->quota_lifted ? space->gained : ledger->quota_lifted;
 }
 
-/* Whether the pod fits on one of these nodes, by room that has appeared since it was refused. */
+/* Whether the pod fits on one of these nodes, or could preempt there, as it could not before. */
 static bool has_room(struct ledger *ledger, const struct entry *entry, struct node *const *nodes,
                      size_t n_nodes)
 {
@@ -35,11 +35,16 @@ static bool has_room(struct ledger *ledger, const struct entry *entry, struct no
     bool may_borrow = placing_borrow(&loan);
     bool anywhere = quota_gained(ledger, entry) > entry->refused_at;
     struct refusal why;
-    for (size_t i = 0; i < n_nodes; i++)
+    for (size_t i = 0; i < n_nodes; i++) {
+        AUTO(preemption) plan = {0};
+        /* kube-scheduler tries again by itself when a node that it ruled out has changed. */
         if ((anywhere || nodes[i]->gained > entry->refused_at) &&
+            entry_may_run_on(entry, nodes[i]) &&
             (fit_pod(&placing, nodes[i], NULL, &why) ||
-             (may_borrow && fit_pod(&loan, nodes[i], NULL, &why))))
+             (may_borrow && fit_pod(&loan, nodes[i], NULL, &why)) ||
+             preempt_on(ledger, &placing, nodes[i], NULL, &plan)))
             return true;
+    }
     return false;
 }
 

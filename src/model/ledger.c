@@ -189,11 +189,14 @@ void ledger_sweep_leases(struct ledger *ledger, int64_t now)
             ledger_put_lease(ledger, node->name, FOREVER, now);
 }
 
-void ledger_refuse(const struct ledger *ledger, struct entry *entry, struct node *const *nodes,
+void ledger_refuse(struct ledger *ledger, struct entry *entry, struct node *const *nodes,
                    size_t n_nodes)
 {
     entry->refused = true;
     entry->refused_at = ledger->gains;
+    if (!ledger->has_refused || entry->pod->priority > ledger->most_urgent)
+        ledger->most_urgent = entry->pod->priority;
+    ledger->has_refused = true;
     entry->n_allowed_words = ledger->nodes_made / 64 + 1;
     free(entry->allowed);
     entry->allowed = xcalloc(entry->n_allowed_words, sizeof *entry->allowed);
@@ -298,6 +301,11 @@ struct entry *ledger_put_pod(struct ledger *ledger, struct pod *pod)
         /* The hold becomes the booking in one step, so that the node never seems to gain room. */
         struct node *node = need_node(ledger, pod->node);
         struct booking *booking = entry_booking_on(entry, node);
+        /* A hold cannot be preempted, but the pod that it becomes can. */
+        ledger->has_refused &= ledger->unbound != NULL;
+        if (booking && booking->held.count && ledger->has_refused &&
+            (pod->loan || pod->priority < ledger->most_urgent))
+            node->gained = ++ledger->gains;
         booking = booking ? booking : add_booking(entry, node);
         booking->expires = FOREVER;
         grants_done(&booking->held);

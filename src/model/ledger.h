@@ -44,6 +44,7 @@ struct entry {
     /* The UIDs of the pods that must go before its hold can be bound. They end with the hold. */
     struct strings victims;
     bool evicted;              /* it is another pod's victim, and has been told to go */
+    int64_t spared_until;      /* its eviction was refused, so others are tried meanwhile */
     struct entry *prev, *next; /* among the unbound */
     UT_hash_handle hh;
 };
@@ -78,6 +79,8 @@ struct ledger {
     struct memo memo;
     uint64_t gains, quota_lifted;
     uint32_t nodes_made;
+    bool has_refused;
+    int32_t most_urgent; /* of the pods refused since none was unbound */
 
     /* Raise one when a list starts; its sweep then drops what the list did not show. */
     uint32_t node_epoch, pod_epoch, lease_epoch, rule_epoch[N_RULE_KINDS];
@@ -124,7 +127,7 @@ static inline struct host node_spare(const struct node *node)
 }
 
 /* Notes that the pod fits on none of these nodes, of which some may be NULL. */
-void ledger_refuse(const struct ledger *ledger, struct entry *entry, struct node *const *nodes,
+void ledger_refuse(struct ledger *ledger, struct entry *entry, struct node *const *nodes,
                    size_t n_nodes);
 
 /* Whether a refused pod's selectors, affinity, tolerations, processors and memory allowed it. */

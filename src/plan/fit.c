@@ -212,6 +212,19 @@ static size_t rank(const struct search *search, const struct request *request,
 
 static bool place_from(struct search *search, size_t turn);
 
+/* Whether an earlier candidate is the same in all that matters to the rest of the pod. */
+static bool has_twin_before(const struct candidate *ranked, size_t at)
+{
+    const struct card *card = ranked[at].card;
+    for (const struct candidate *other = ranked; other < ranked + at; other++)
+        if (cards_alike(other->card, card) && other->card->numa == card->numa &&
+            other->card->loans == card->loans && other->card->idle == card->idle &&
+            load_equal(other->card->used, card->used) &&
+            load_equal(other->before, ranked[at].before) && other->in_pod == ranked[at].in_pod)
+            return true;
+    return false;
+}
+
 /* Picks `needed` more of the ranked cards in every way, in order, until the rest of the pod fits.
  */
 static bool pick_cards(struct search *search, size_t turn, const struct request *request,
@@ -224,7 +237,7 @@ static bool pick_cards(struct search *search, size_t turn, const struct request 
         if (bound && ranked[i].card->numa != search->picks[search->n_picks - 1].card->numa)
             continue;
         struct pick pick = pick_of(search, request, ranked[i].card);
-        if (!within_quota(search, &pick, 1))
+        if (!within_quota(search, &pick, 1) || has_twin_before(ranked, i))
             continue;
         search->picks[search->n_picks++] = pick;
         if (pick_cards(search, turn, request, ranked + i + 1, n_ranked - i - 1, needed - 1))

@@ -2,6 +2,7 @@
 
 struct suspect {
     const struct booking *booking;
+    int budget;        /* its place in the trial's, or -1 if its going counts against none */
     bool free_to_take; /* it goes whatever we decide */
     bool taken;
 };
@@ -12,6 +13,11 @@ struct trial {
     const struct node *node;
     struct suspect *suspects;
     size_t n_suspects;
+    struct allowance {
+        const struct rule *rule;
+        int64_t left;
+    } * budgets;
+    size_t n_budgets;
 };
 
 void preemption_done(struct preemption *preemption)
@@ -74,24 +80,26 @@ static bool fits_without(const struct trial *trial, struct grants *ret)
     return fit_pod(trial->placing, &node, ret, &why);
 }
 
-static bool within_budgets(const struct trial *trial)
+/* Adds a pod, unless it is under two budgets: the Eviction API refuses those. */
+static void add_suspect(struct trial *trial, const struct booking *booking, bool free_to_take)
 {
-    const struct suspect *end = trial->suspects + trial->n_suspects;
-    for (const struct suspect *s = trial->suspects; s < end; s++) {
-        const struct space *space =
-            s->taken ? ledger_space(trial->ledger, pod_of(s)->namespace) : NULL;
-        for (const struct rule *rule = space ? space->rules : NULL; rule; rule = rule->next) {
-            int64_t disruptions = 0;
-            for (const struct suspect *t = trial->suspects; rule->kind == RULE_BUDGET && t < end;
-                 t++)
-                disruptions += t->taken && !t->free_to_take &&
-                               streq(pod_of(t)->namespace, space->name) &&
-                               selector_matches(&rule->selector, pod_of(t)->labels);
-            if (disruptions && disruptions > rule->disruptions)
-                return false;
-        }
+    const struct pod *pod = booking->entry->pod;
+    const struct space *space = free_to_take ? NULL : ledger_space(trial->ledger, pod->namespace);
+    const struct rule *found = NULL;
+    for (const struct rule *rule = space ? space->rules : NULL; rule; rule = rule->next) {
+        if (rule->kind != RULE_BUDGET || !selector_matches(&rule->selector, pod->labels))
+            continue;
+        if (found || rule->disruptions <= 0)
+            return;
+        found = rule;
     }
-    return true;
+    size_t at = 0;
+    while (at < trial->n_budgets && trial->budgets[at].rule != found)
+        at++;
+    if (found && at == trial->n_budgets)
+        APPEND(trial->budgets, trial->n_budgets)->rule = found;
+    *APPEND(trial->suspects, trial->n_suspects) =
+        (struct suspect){booking, found ? (int)at : -1, free_to_take, false};
 }
 
 static bool is_on_card(const struct suspect *suspect, const struct card *card)
@@ -100,23 +108,24 @@ static bool is_on_card(const struct suspect *suspect, const struct card *card)
 }
 
 /*
- * Takes all that the budgets allow, those on `focus` first, then spares each that is not needed.
+ * Takes all on `focus` that the budgets allow, and the others if need be, then spares each it can.
  * Looking at one card at a time keeps a budget from being spent on pods that are in nobody's way.
  */
 static bool choose_victims(struct trial *trial, const struct card *focus)
 {
     struct suspect *first = trial->suspects, *end = first + trial->n_suspects;
+    for (size_t b = 0; b < trial->n_budgets; b++)
+        trial->budgets[b].left = trial->budgets[b].rule->disruptions;
     for (struct suspect *s = first; s < end; s++)
         s->taken = false;
-    for (int round = 0; round < 2; round++) {
-        for (struct suspect *s = first; s < end; s++) {
-            if (is_on_card(s, focus) == !round) {
-                s->taken = true;
-                s->taken = within_budgets(trial);
-            }
-        }
+    bool fits = false;
+    for (int round = 0; round < 2 && !fits; round++) {
+        for (struct suspect *s = first; s < end; s++)
+            if (is_on_card(s, focus) == !round)
+                s->taken = s->budget < 0 || trial->budgets[s->budget].left-- > 0;
+        fits = fits_without(trial, NULL);
     }
-    if (!fits_without(trial, NULL))
+    if (!fits)
         return false;
     for (int round = 0; round < 2; round++) {
         for (struct suspect *s = end; s-- > first;) {
@@ -165,14 +174,14 @@ static bool may_evict(const struct pod *pod, const struct pod *victim)
 bool preempt_on(const struct ledger *ledger, const struct placing *placing, struct node *node,
                 const struct strings *given, struct preemption *ret)
 {
-    struct trial trial = {ledger, placing, node, NULL, 0};
+    struct trial trial = {.ledger = ledger, .placing = placing, .node = node};
     for (const struct booking *booking = node->bookings; booking; booking = booking->next) {
         const struct entry *entry = booking->entry;
         const struct pod *pod = entry->pod;
-        if (pod->node && pod->grants.count && may_evict(placing->pod, pod))
-            *APPEND(trial.suspects, trial.n_suspects) = (struct suspect){
-                booking, pod->leaving || entry->evicted || (given && strings_has(given, pod->uid)),
-                false};
+        bool goes = pod->leaving || entry->evicted || (given && strings_has(given, pod->uid));
+        if (pod->node && pod->grants.count && may_evict(placing->pod, pod) &&
+            (goes || entry->spared_until <= placing->now))
+            add_suspect(&trial, booking, goes);
     }
     if (trial.n_suspects)
         qsort(trial.suspects, trial.n_suspects, sizeof *trial.suspects, compare_suspects);
@@ -185,19 +194,51 @@ bool preempt_on(const struct ledger *ledger, const struct placing *placing, stru
         }
     }
     free(trial.suspects);
+    free(trial.budgets);
     return ret->node;
+}
+
+static bool has_leavers(const struct node *node)
+{
+    for (const struct booking *booking = node->bookings; booking; booking = booking->next)
+        if (booking->entry->pod->grants.count &&
+            (booking->entry->pod->leaving || booking->entry->evicted))
+            return true;
+    return false;
+}
+
+/* Room that is held on several nodes for one pod is about to be free on all but one. */
+static bool fits_after_choice(const struct placing *placing, const struct node *node)
+{
+    struct trial trial = {.placing = placing, .node = node};
+    for (const struct booking *booking = node->bookings; booking; booking = booking->next)
+        if (booking->held.count && booking->entry->bookings->sibling)
+            *APPEND(trial.suspects, trial.n_suspects) = (struct suspect){booking, -1, true, true};
+    bool fits = trial.n_suspects && fits_without(&trial, NULL);
+    free(trial.suspects);
+    return fits;
 }
 
 bool preempt_plan(const struct ledger *ledger, const struct placing *placing,
                   struct node *const *nodes, size_t n_nodes, struct preemption *ret)
 {
-    /* Like kube-scheduler, stop looking once there are enough nodes to choose from. */
+    for (size_t i = 0; i < n_nodes; i++)
+        if (nodes[i] && fits_after_choice(placing, nodes[i]))
+            return false;
+    /*
+     * Like kube-scheduler, stop looking once there are enough nodes to choose from. Those that pods
+     * are leaving come first, so that a second try finds the victims of the first.
+     */
     size_t wanted = 100;
-    for (size_t i = 0; i < n_nodes && wanted; i++) {
-        AUTO(preemption) next = {0};
-        if (nodes[i] && preempt_on(ledger, placing, nodes[i], NULL, &next)) {
-            keep_better(ret, &next);
-            wanted--;
+    for (int round = 0; round < 2; round++) {
+        for (size_t i = 0; i < n_nodes && (wanted || !round) && !(ret->node && !ret->n_evictions);
+             i++) {
+            AUTO(preemption) next = {0};
+            if (nodes[i] && has_leavers(nodes[i]) == !round &&
+                preempt_on(ledger, placing, nodes[i], NULL, &next)) {
+                keep_better(ret, &next);
+                wanted -= wanted > 0;
+            }
         }
     }
     return ret->node;
