@@ -2,11 +2,15 @@
 #include <stdio.h>
 
 #include "cli/commands.h"
+#include "cli/inspect.h"
 
 static const struct command {
     const char *name, *about;
     int (*run)(int argc, char **argv, struct error *err);
 } commands[] = {
+    {"status", "show each node's cards, and who holds them", command_status},
+    {"why", "say why a pod waits, or what it holds", command_why},
+    {"doctor", "check the installation", command_doctor},
     {"control", "admit and place pods; runs beside a kube-scheduler", command_control},
     {"agent", "offer a node's cards, and give containers their shares", command_agent},
     {"plugin", "offer one kind of Intel device to kubelet", command_plugin},
@@ -24,6 +28,8 @@ static void print_help(FILE *out)
         fprintf(out, "  %-18s %s\n", commands[i].name, commands[i].about);
     fputs("  version            print the version\n\n"
           "Examples:\n"
+          "  kerf status\n"
+          "  kerf why train-0 -n ml\n"
           "  kerf control --kubeconfig admin.conf\n"
           "  kerf agent --kubeconfig admin.conf --node-name gpu-7\n"
           "  kerf agent --help\n",

@@ -74,6 +74,16 @@ protectBookings:
   # Users who may write bookings, such as HAMi's scheduler while both run.
   exemptUsers: []
 
+# Lets an agent change no node but its own.
+confineAgents: true
+
+monitoring:
+  # A PodMonitor and alert rules, with these labels for Prometheus to select them by.
+  prometheusOperator: false
+  labels: {}
+  # A ConfigMap that Grafana's sidecar loads.
+  dashboard: true
+
 kubeScheduler:
   # Default: registry.k8s.io/kube-scheduler at the cluster's version.
   image: ""

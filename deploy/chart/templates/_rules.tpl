@@ -1,7 +1,7 @@
 {{/* What each component may do: in the cluster (ClusterRole), and in its namespace (Role). */}}
 
 {{- define "kerf.rules.control.ClusterRole" }}
-- {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+- {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 - {apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create]}

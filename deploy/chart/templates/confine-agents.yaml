@@ -1,0 +1,52 @@
+{{- if .Values.confineAgents }}
+# RBAC cannot say "its own node". A pod's token names the node that the pod is on.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: kerf-agents
+  labels:
+    {{- include "kerf.labels" (list . "agent") | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [nodes, nodes/status]
+        operations: [UPDATE]
+      - apiGroups: [coordination.k8s.io, slo.koordinator.sh, scheduling.koordinator.sh]
+        apiVersions: ["*"]
+        resources: [leases, nodemetrics, nodemetrics/status, devices]
+        operations: [CREATE, UPDATE, DELETE]
+  matchConditions:
+    - name: by-an-agent
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:kerf-agent'
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+    - name: isNode
+      expression: request.resource.resource == 'nodes'
+  validations:
+    - expression: >-
+        (object == null ? oldObject : object).metadata.name ==
+        (request.resource.resource == 'leases' ? 'kerf-agent-' : '') + variables.node
+      message: kerf's agent may change only what belongs to its own node
+      reason: Forbidden
+    - expression: >-
+        !variables.isNode ||
+        (object.spec == oldObject.spec && object.metadata.?labels == oldObject.metadata.?labels &&
+         ['kerf.io/fabric', 'kerf.io/release-cards', 'kerf.io/spec-slices'].all(key,
+           object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key]))
+      message: kerf's agent may change neither its node's labels and taints nor control's annotations
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: kerf-agents
+  labels:
+    {{- include "kerf.labels" (list . "agent") | nindent 4 }}
+spec:
+  policyName: kerf-agents
+  validationActions: [Deny]
+{{- end }}
