@@ -26,6 +26,7 @@ from e2e.intel import (
     wait_reason,
 )
 from e2e.pods import node_of, phase, pod
+from e2e.standalone import running
 
 CONFIG_MAPS = "/api/v1/namespaces/kerf/configmaps"
 INIT_IMAGE = "kerf.local/intel-qat-initcontainer:0.30.0"
@@ -267,6 +268,41 @@ def test_two_resources_that_select_one_node_are_warned(cluster, make_node):
         )
     finally:
         remove_resources(cluster)
+
+
+def test_a_daemonset_of_intels_operator_is_left_alone_until_it_goes(cluster, ns):
+    api, theirs = cluster.api, f"/apis/apps/v1/namespaces/{ns.name}/daemonsets"
+    ours = f"{DAEMONSETS}/intel-dlb-plugin-a"
+    try:
+        made = api.create(collection("dlb"), resource("dlb", "a", "no-such-node"))
+        wait_reason(cluster, "dlb", "a", "Ready", "NoNodes")
+        model = api.get(ours)
+        metadata = {key: model["metadata"][key] for key in ("name", "ownerReferences")}
+        api.create(theirs, {"metadata": metadata, "spec": model["spec"]})
+        wait_for(lambda: cluster.events(made, "ManagedElsewhere"), "an event")
+        api.delete(ours)
+        time.sleep(1)
+        assert not api.accepts("GET", ours)
+        api.delete(theirs)
+        wait_for(lambda: api.accepts("GET", ours), "kerf to take over")
+    finally:
+        remove_resources(cluster)
+
+
+def test_a_nodes_annotation_overrides_the_fpga_mode(cluster, make_node):
+    make_node("annotated", "[]")
+    annotations = {"fpga.intel.com/device-plugin-mode": "region"}
+    cluster.api.patch("/api/v1/nodes/annotated", {"metadata": {"annotations": annotations}})
+    with simulated_devices(cluster, "node1") as (tree, _):
+        tree.fpga()
+        log = tree.at("/log")
+        command = [cluster.binary, "plugin", "fpga", "-mode=af", "-node-name=annotated"]
+        command += [f"-{flag}={tree.root}" for flag in ("host-root", "kubelet-dir")]
+        with running(
+            cluster.api.network(), log, *command, "-kubeconfig", cluster.dir / "kubeconfig"
+        ):
+            wait_for(lambda: "are healthy" in log.read_text(), "the first scan")
+        assert "fpga.intel.com/region-ce48" in log.read_text() and "/af-" not in log.read_text()
 
 
 def test_the_resource_manager_books_fractions_of_named_cards(cluster, ns):
