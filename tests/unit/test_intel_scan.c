@@ -459,7 +459,7 @@ TEST(any_policy_picks_as_many_distinct_free_ids_as_are_wanted)
                 buf_join(&list, ",", id);
             strings_include(&ids, id);
         }
-        const char *required = ids.items[test_random(&seed, ids.count)];
+        const char *required = ids.count ? ids.items[test_random(&seed, ids.count)] : "";
         int size = 1 + (int)test_random(&seed, ids.count);
         const char *const *policy = policies[run % LENGTH(policies)];
         AUTO_FREE char *text = preferred(policy[0], policy[1], list.data, required, size);

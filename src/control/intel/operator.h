@@ -48,5 +48,5 @@ char *rack_overlap(const struct rack *rack, const json_t *resource);
 /* The reference to the object's controller, or NULL. */
 const json_t *controller_of(const json_t *object);
 
-/* A work_fn. */
-void reconcile(void *intel, struct work *work);
+/* A work_fn, whose `arg` is the struct intel. */
+void reconcile(void *arg, struct work *work);

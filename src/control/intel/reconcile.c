@@ -181,14 +181,14 @@ static bool equal_without_conditions(const json_t *status, const json_t *stored)
     return json_equal(bare, stored);
 }
 
-static void write_status(const struct run *run, struct situation *situation)
+static void write_status(const struct run *run, struct situation situation)
 {
     AUTO(strings) nodes = {0};
     find_nodes(run, &nodes);
     AUTO_FREE char *overlap = rack_overlap(run->rack, run->resource);
-    situation->nodes = &nodes;
-    situation->overlap = overlap;
-    AUTO_JSON *status = status_make(situation, timestamp_now().text);
+    situation.nodes = &nodes;
+    situation.overlap = overlap;
+    AUTO_JSON *status = status_make(&situation, timestamp_now().text);
     const json_t *stored = json_at(run->resource, "status");
     bool news = tell_changes(run, status);
     if (json_equal(status, stored) || (!news && equal_without_conditions(status, stored))) {
@@ -220,11 +220,12 @@ static void bring_in_step(const struct run *run)
     AUTO_FREE char *missing = NULL;
     if (!situation.trouble && (lacks_config || (account && !around.has_account))) {
         situation.trouble_reason = lacks_config ? "ConfigMapMissing" : "ServiceAccountMissing";
-        situation.trouble = missing = xprintf(
-            "%s %.253s is not in namespace %s", lacks_config ? "ConfigMap" : "ServiceAccount",
-            lacks_config ? config : account, run->intel->namespace);
+        missing = xprintf("%s %.253s is not in namespace %s",
+                          lacks_config ? "ConfigMap" : "ServiceAccount",
+                          lacks_config ? config : account, run->intel->namespace);
+        situation.trouble = missing;
     }
-    write_status(run, &situation);
+    write_status(run, situation);
 }
 
 static bool knows_enough(const struct intel *intel, const struct rack *rack)
