@@ -26,6 +26,8 @@ cdi:
 # MIG and MPS slices, on nodes labelled nos.nebuly.com/gpu-partitioning.
 slices:
   enabled: true
+  # The nodes' folder for the MPS daemons' pipes.
+  mpsDir: /run/kerf/mps
 
 # Idle processors, memory and GPU time for best-effort pods.
 lending:
@@ -61,6 +63,8 @@ fabric:
 # Intel's seven device kinds.
 intel:
   enabled: true
+  # Where the plugins run, and their provisioning ConfigMaps are. Default: kerf's namespace.
+  namespace: ""
 
 webhook:
   # Pods here that ask for no GPU are never sent to the webhook. kerf's own namespace is added.

@@ -79,6 +79,13 @@ static inline char *pod_path(struct subject pod, const char *rest)
     return xprintf("/api/v1/namespaces/%s/pods/%s%s", pod.namespace, pod.name, rest);
 }
 
+/* A re-cut harms nobody, so it is considered before any eviction. `node` may be NULL. */
+static inline bool awaits_recut(const struct entry *entry, const struct node *node)
+{
+    return entry->pod->n_units && !entry->unserved && !entry->pod->is_daemon && node &&
+           node->offer.cutting;
+}
+
 void sync_start(struct control *control);
 bool sync_is_whole(const struct control *control);
 bool sync_is_leading(const struct control *control);

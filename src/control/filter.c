@@ -66,7 +66,11 @@ static void refuse(struct call *call, struct entry *entry, const struct placing 
         json_object_set_new(reasons, offered->names[i], json_string(text));
     }
     AUTO(preemption) plan = {0};
-    if (preempt_plan(&control->ledger, placing, offered->nodes, offered->count, &plan)) {
+    bool may_evict = true;
+    for (size_t i = 0; i < offered->count; i++)
+        may_evict &= !awaits_recut(entry, offered->nodes[i]);
+    if (may_evict &&
+        preempt_plan(&control->ledger, placing, offered->nodes, offered->count, &plan)) {
         ledger_hold(&control->ledger, entry, plan.node, &plan.grants, now_ms() + HOLD_MS);
         entry->victims = plan.victims;
         plan.victims = (struct strings){0};

@@ -8,6 +8,7 @@
 #include "control/parts.h"
 #include "model/names.h"
 #include "net/loop.h"
+#include "plan/eligible.h"
 #include "plan/fit.h"
 #include "plan/partition.h"
 
@@ -23,6 +24,9 @@ struct site {
     int64_t plan_id, pending_until;
     int64_t failed_id, paused_until;
     int failures;
+    struct strings troubled; /* the cards on which plans have failed lately */
+    int64_t troubled_until, unwritable_until;
+    json_t *labels;
     UT_hash_handle hh;
 };
 
@@ -57,6 +61,8 @@ static void on_written(void *arg, const struct kube_reply *reply)
     log_at(reply->status == 409 ? LOG_DEBUG : LOG_WARN, "writing a plan to %s: %s", name,
            reply->why.text);
     site->pending_until = now_ms() + UNANSWERED_MS;
+    if (reply->status != 409)
+        site->unwritable_until = site->pending_until;
     timer_set_by(write->recut->initialise, UNANSWERED_MS + 1);
 }
 
@@ -127,8 +133,10 @@ static void serve_waiting(void *arg, struct entry **waiting, size_t count)
     for (const struct site *site = recut->sites; site; site = site->hh.next) {
         struct node *node = ledger_node(&recut->control->ledger, site->name);
         const struct cutting *cutting = node->offer.cutting;
-        bool is_new = needs_initialising(cutting);
-        if ((!wanted && !is_new) || now_ms() < site->paused_until ||
+        /* A plan whose write went astray is replaced, or the ledger would go on expecting it. */
+        bool astray = !cutting->print && now_ms() >= site->pending_until;
+        bool is_new = needs_initialising(cutting) || astray;
+        if ((!wanted && !is_new) || now_ms() < max64(site->paused_until, site->unwritable_until) ||
             node_obstacle(node, now_ms())) {
             if (is_new)
                 timer_set_by(recut->initialise, FIRST_PAUSE_MS);
@@ -139,6 +147,8 @@ static void serve_waiting(void *arg, struct entry **waiting, size_t count)
             continue; /* its agent is slow, and says when it is done or has failed */
         struct draft *draft = APPEND(drafts, n_drafts);
         draft_start(draft, node, frozen);
+        draft->changed = astray;
+        draft->troubled = now_ms() < site->troubled_until ? &site->troubled : NULL;
         if (!frozen)
             draft_initialise(draft);
     }
@@ -164,6 +174,21 @@ static void resume(void *arg)
     timer_set_by(recut->initialise, 0);
 }
 
+static void note_troubled(struct site *site, const struct cutting *cutting)
+{
+    if (now_ms() >= site->troubled_until)
+        strings_done(&site->troubled);
+    site->troubled_until = now_ms() + 2 * (int64_t)LONGEST_PAUSE_MS;
+    for (size_t l = 0; l < cutting->plan.count; l++) {
+        const struct layout *planned = &cutting->plan.items[l],
+                            *card = layouts_find(&cutting->layouts, planned->uuid);
+        for (size_t c = 0; c < planned->n_cuts; c++)
+            if (!layout_cut(card, planned->cuts[c].profile, planned->cuts[c].start) &&
+                !strings_has(&site->troubled, planned->uuid))
+                strings_add(&site->troubled, planned->uuid);
+    }
+}
+
 static void follow_plan(struct recut *recut, struct site *site, const struct cutting *cutting)
 {
     if (cutting->plan_id != site->plan_id) {
@@ -178,6 +203,7 @@ static void follow_plan(struct recut *recut, struct site *site, const struct cut
         site->paused_until =
             now_ms() + backoff_ms(++site->failures, FIRST_PAUSE_MS, LONGEST_PAUSE_MS);
         recut->failed_plans++;
+        note_troubled(site, cutting);
     }
 }
 
@@ -191,6 +217,8 @@ static void node_changed(void *arg, const char *name, const json_t *object)
         HASH_DEL(recut->sites, site);
         free(site->name);
         free(site->version);
+        strings_done(&site->troubled);
+        json_decref(site->labels);
         free(site);
     }
     if (!cutting)
@@ -202,16 +230,18 @@ static void node_changed(void *arg, const char *name, const json_t *object)
     }
     const char *version = json_text_at(object, "metadata", "resourceVersion");
     set_string(&site->version, version ? version : "");
+    json_decref(site->labels);
+    site->labels = json_incref(json_at(object, "metadata", "labels"));
     follow_plan(recut, site, cutting);
     /* Late enough that a batch for pods that wait for this node goes first. */
     if (needs_initialising(cutting))
         timer_set_by(recut->initialise, recut->control->ledger.unbound ? FIRST_PAUSE_MS : 100);
 }
 
-static int ask_for_slices(const struct control *control, const struct container_walk *walk,
+static int ask_for_slices(const struct recut *recut, const struct container_walk *walk,
                           const struct wishes *wishes, struct error *err)
 {
-    const struct settings *settings = &control->settings;
+    const struct settings *settings = &recut->control->settings;
     struct amounts amounts;
     struct request request;
     if (amounts_read(walk->container, settings, &amounts, err) < 0)
@@ -220,11 +250,16 @@ static int ask_for_slices(const struct control *control, const struct container_
     request_set_amounts(&request, &amounts, settings);
     if (!request.count)
         return 0;
-    const char *profile = partition_profile_for(&control->ledger, &request, wishes);
+    AUTO_FREE const struct node **nodes = NULL;
+    size_t n_nodes = 0;
+    for (const struct site *site = recut->sites; site; site = site->hh.next)
+        if (pod_selects_node(walk->spec, site->name, site->labels))
+            *APPEND(nodes, n_nodes) = ledger_node(&recut->control->ledger, site->name);
+    const char *profile = partition_profile_for(nodes, n_nodes, &request, wishes);
     if (!profile)
         return error_set(err,
                          "container %.63s: " POD_MODE
-                         " is mig, and no card on a node labelled " NODE_PARTITIONING
+                         " is mig, and no card on its nodes that are labelled " NODE_PARTITIONING
                          "=mig has a profile with %d%s of memory and %d%% of compute",
                          walk->name, request.memory ? request.memory : request.percent,
                          request.memory ? " MiB" : "%", request.cores);
@@ -252,7 +287,7 @@ static int mutate(void *arg, struct review *review, struct error *err)
         return -1;
     for (struct container_walk walk = {.spec = json_at(review->object, "spec")};
          container_next(&walk);)
-        if (ask_for_slices(control, &walk, &wishes, err) < 0)
+        if (ask_for_slices(arg, &walk, &wishes, err) < 0)
             return -1;
     return 0;
 }

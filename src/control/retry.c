@@ -42,7 +42,8 @@ static bool has_room(struct ledger *ledger, const struct entry *entry, struct no
             entry_may_run_on(entry, nodes[i]) &&
             (fit_pod(&placing, nodes[i], NULL, &why) ||
              (may_borrow && fit_pod(&loan, nodes[i], NULL, &why)) ||
-             preempt_on(ledger, &placing, nodes[i], NULL, &plan)))
+             (!awaits_recut(entry, nodes[i]) &&
+              preempt_on(ledger, &placing, nodes[i], NULL, &plan))))
             return true;
     }
     return false;
@@ -80,7 +81,7 @@ static void on_patched(void *work, const struct kube_reply *reply)
 static void nudge(void *arg, struct work *work)
 {
     struct control *control = arg;
-    const struct entry *entry = ledger_entry(&control->ledger, work_key(work));
+    struct entry *entry = ledger_entry(&control->ledger, work_key(work));
     size_t n_nodes;
     AUTO_FREE struct node **nodes = nodes_gained_since(&control->ledger, 0, &n_nodes);
     if (!is_waiting(entry) || !sync_is_leading(control) ||
@@ -88,6 +89,7 @@ static void nudge(void *arg, struct work *work)
         work_done(work);
         return;
     }
+    entry->woken_at = entry->woken_at ? entry->woken_at : now_ms();
     AUTO_FREE char *path = pod_path(pod_subject(entry->pod), "");
     kube_write(&control->kube, "PATCH", path,
                json_pack("{s{s{ss}}}", "metadata", "annotations", POD_RETRY, timestamp_now().text),

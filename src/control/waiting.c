@@ -1,12 +1,14 @@
 /*
  * The one place where the means of serving a pod are ordered. A pod comes here only after filter
  * has found no share, no loan and no victim for it. It is then shown to each part in turn, cheapest
- * first, until one takes it, so that two never act for the same pod.
+ * first, until one takes it, so that two never act for the same pod. A pod that wants slices looks
+ * for victims last.
  */
 #include "control/parts.h"
+#include "kube/queue.h"
 #include "net/loop.h"
 
-enum { AGAIN_MS = 5000 };
+enum { AGAIN_MS = 5000, UNHEARD_MS = 10000 };
 
 /* The list of unbound pods is in no lasting order, so the UID keeps plans from changing. */
 static int most_urgent_first(const void *left, const void *right)
@@ -20,6 +22,9 @@ static int most_urgent_first(const void *left, const void *right)
 static bool is_waiting(const struct entry *entry)
 {
     const struct pod *pod = entry->pod;
+    /* kube-scheduler does not call for a pod that its own checks keep off every node. */
+    if (entry->woken_at && now_ms() - entry->woken_at > UNHEARD_MS)
+        return false;
     return entry->refused && !entry->bookings && !pod->fault && !pod->leaving && !pod->is_daemon &&
            !pod->nominated;
 }
@@ -49,9 +54,22 @@ static void serve_batch(void *arg)
         return;
     qsort(waiting, count, sizeof(struct entry *), most_urgent_first);
     retry_sift(control, waiting, count);
+    count = close_gaps(waiting, count);
+    AUTO_FREE struct entry **all =
+        memcpy(xcalloc(count, sizeof(struct entry *)), waiting, count * sizeof(struct entry *));
+    size_t n_all = count;
     for_each_part (control, serve_waiting) {
-        count = close_gaps(waiting, count);
         part->serve_waiting(state, waiting, count);
+        count = close_gaps(waiting, count);
+    }
+    for (size_t i = 0, left = 0; i < n_all; i++) {
+        bool unserved = left < count && waiting[left] == all[i];
+        left += unserved;
+        if (unserved && !all[i]->unserved && all[i]->pod->n_units) { /* now it may preempt */
+            all[i]->refused_at = 0;
+            queue_add(control->retries, all[i]->pod->uid);
+        }
+        all[i]->unserved = unserved;
     }
 }
 

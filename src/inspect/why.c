@@ -2,10 +2,10 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "inspect/eligible.h"
 #include "inspect/gauges.h"
 #include "inspect/report.h"
 #include "model/names.h"
+#include "plan/eligible.h"
 #include "plan/partition.h"
 #include "plan/preempt.h"
 
@@ -18,12 +18,15 @@ struct inquiry {
     json_t *steps;
 };
 
-static void answer(const struct inquiry *inquiry, const char *step, bool helps, const char *format, ...) PRINTF(4, 5);
-static void answer(const struct inquiry *inquiry, const char *step, bool helps, const char *format, ...)
+static void answer(const struct inquiry *inquiry, const char *step, bool helps, const char *format,
+                   ...) PRINTF(4, 5);
+static void answer(const struct inquiry *inquiry, const char *step, bool helps, const char *format,
+                   ...)
 {
     va_list args;
     va_start(args, format);
-    json_array_append_new(inquiry->steps, json_pack("{ss sb so?}", "step", step, "helps", helps, "text", json_vsprintf(format, args)));
+    json_array_append_new(inquiry->steps, json_pack("{ss sb so?}", "step", step, "helps", helps,
+                                                    "text", json_vsprintf(format, args)));
     va_end(args);
 }
 
@@ -34,7 +37,8 @@ static void find_nodes(struct inquiry *inquiry, const json_t *spec)
     inquiry->nodes = view_sorted_nodes(inquiry->view, &count);
     for (size_t i = 0; i < count; i++) {
         struct node *node = inquiry->nodes[i];
-        const char *why = why_not_eligible(inquiry->entry->pod, spec, node, json_at(inquiry->view->nodes, node->name));
+        const char *why = why_not_eligible(inquiry->entry->pod, spec, node,
+                                           json_at(inquiry->view->nodes, node->name));
         if (why)
             json_object_set_new(reasons, why, json_integer(json_int_at(reasons, why) + 1));
         else
@@ -45,14 +49,16 @@ static void find_nodes(struct inquiry *inquiry, const json_t *spec)
     json_t *number;
     json_object_foreach (reasons, why, number)
         buf_printf(&text, "; %d %s", (int)json_integer_value(number), why);
-    answer(inquiry, "nodes", inquiry->n_nodes, "it may run on %zu of %zu%s", inquiry->n_nodes, count, buf_text(&text));
+    answer(inquiry, "nodes", inquiry->n_nodes, "it may run on %zu of %zu%s", inquiry->n_nodes,
+           count, buf_text(&text));
     ledger_refuse(&inquiry->view->ledger, inquiry->entry, inquiry->nodes, inquiry->n_nodes);
 }
 
 static bool try_share(const struct inquiry *inquiry)
 {
     const struct node *node = place_pod(&inquiry->placing, inquiry->nodes, inquiry->n_nodes, NULL);
-    AUTO_FREE char *shortage = node ? NULL : place_shortage(&inquiry->placing, inquiry->nodes, inquiry->n_nodes);
+    AUTO_FREE char *shortage =
+        node ? NULL : place_shortage(&inquiry->placing, inquiry->nodes, inquiry->n_nodes);
     if (node)
         answer(inquiry, "share", true, "%s has room for it now", node->name);
     else
@@ -65,20 +71,24 @@ static void try_borrow(const struct inquiry *inquiry)
     const struct pod *pod = inquiry->entry->pod;
     struct placing loan = inquiry->placing;
     loan.borrow = true;
-    const struct node *node = pod->n_requests ? place_pod(&loan, inquiry->nodes, inquiry->n_nodes, NULL) : NULL;
+    const struct node *node =
+        pod->n_requests ? place_pod(&loan, inquiry->nodes, inquiry->n_nodes, NULL) : NULL;
     if (!pod->n_requests)
         answer(inquiry, "borrow", false, "only shares of NVIDIA's cards are lent");
     else if (!node)
         answer(inquiry, "borrow", false, "no card has both idle compute and enough free memory");
     else
-        answer(inquiry, "borrow", pod->classes.labelled_qos == QOS_BE, "%s has idle compute to lend to a pod labelled " LABEL_QOS "=BE", node->name);
+        answer(inquiry, "borrow", pod->classes.labelled_qos == QOS_BE,
+               "%s has idle compute to lend to a pod labelled " LABEL_QOS "=BE", node->name);
 }
 
 static void try_preempt(const struct inquiry *inquiry)
 {
     AUTO(preemption) plan = {0};
-    if (!preempt_plan(&inquiry->view->ledger, &inquiry->placing, inquiry->nodes, inquiry->n_nodes, &plan)) {
-        answer(inquiry, "preempt", false, "no loan or pod of lower priority that may be evicted would make room");
+    if (!preempt_plan(&inquiry->view->ledger, &inquiry->placing, inquiry->nodes, inquiry->n_nodes,
+                      &plan)) {
+        answer(inquiry, "preempt", false,
+               "no loan or pod of lower priority that may be evicted would make room");
         return;
     }
     AUTO(buf) names = {0};
@@ -121,11 +131,16 @@ static void try_recut(const struct inquiry *inquiry)
     }
     if (found)
         answer(inquiry, "re-cut", true, "idle space on %s can be cut for it%s", found->name,
-               found->offer.cutting->state == PLAN_FAILED ? ", but that node's last plan failed: see its events" : "");
+               found->offer.cutting->state == PLAN_FAILED
+                   ? ", but that node's last plan failed: see its events"
+                   : "");
     else if (n_cut)
-        answer(inquiry, "re-cut", false, "too little space is idle on the %zu node%s that can be cut", n_cut, n_cut == 1 ? "" : "s");
+        answer(inquiry, "re-cut", false,
+               "too little space is idle on the %zu node%s that can be cut", n_cut,
+               n_cut == 1 ? "" : "s");
     else
-        answer(inquiry, "re-cut", false, "none of its nodes has the label " NODE_PARTITIONING " and a serving agent");
+        answer(inquiry, "re-cut", false,
+               "none of its nodes has the label " NODE_PARTITIONING " and a serving agent");
 }
 
 static void try_attach(const struct inquiry *inquiry)
@@ -144,11 +159,15 @@ static char *obstacle(const struct view *view, const struct pod *pod, const json
         return xstrdup("waits for its scheduling gates to be removed");
     if (streq(scheduler, view->settings.scheduler_name))
         return NULL;
-    return xprintf("waits for %s, not for kerf%s", scheduler ? scheduler : "its scheduler",
-                   pod->n_requests ? ". The webhook did not take it, so it will get no booking; see `kerf doctor`" : "");
+    return xprintf(
+        "waits for %s, not for kerf%s", scheduler ? scheduler : "its scheduler",
+        pod->n_requests
+            ? ". The webhook did not take it, so it will get no booking; see `kerf doctor`"
+            : "");
 }
 
-static void explain_waiting(struct view *view, struct entry *entry, const json_t *object, json_t *report)
+static void explain_waiting(struct view *view, struct entry *entry, const json_t *object,
+                            json_t *report)
 {
     AUTO_FREE char *why = obstacle(view, entry->pod, json_at(object, "spec"));
     json_object_set_new(report, "summary", json_string(why ? why : "is waiting"));
@@ -157,7 +176,8 @@ static void explain_waiting(struct view *view, struct entry *entry, const json_t
             json_object_set(report, "scheduler", json_at(condition, "message"));
     if (why)
         return;
-    struct inquiry inquiry = {view, entry, placing_of(&view->ledger, entry, now_ms()), .steps = json_array()};
+    struct inquiry inquiry = {view, entry, placing_of(&view->ledger, entry, now_ms()),
+                              .steps = json_array()};
     json_object_set_new(report, "steps", inquiry.steps);
     find_nodes(&inquiry, json_at(object, "spec"));
     if (inquiry.n_nodes && !try_share(&inquiry)) {
@@ -174,8 +194,10 @@ json_t *why_report(struct view *view, const json_t *object)
     struct pod *pod = pod_read(object, &view->settings);
     if (!pod)
         return NULL;
-    const char *phase = json_text_at(object, "status", "phase"), *message = json_text_at(object, "status", "message");
-    json_t *report = json_pack("{ss ss ss*}", "namespace", pod->namespace, "pod", pod->name, "node", pod->node);
+    const char *phase = json_text_at(object, "status", "phase"),
+               *message = json_text_at(object, "status", "message");
+    json_t *report =
+        json_pack("{ss ss ss*}", "namespace", pod->namespace, "pod", pod->name, "node", pod->node);
     if (!pod->node) {
         explain_waiting(view, ledger_put_pod(&view->ledger, pod), object, report);
         return report;
@@ -184,8 +206,10 @@ json_t *why_report(struct view *view, const json_t *object)
     bool ended = streq(phase, "Succeeded") || streq(phase, "Failed");
     AUTO_JSON *gauges = node && !ended ? gauges_read(view, &node, 1) : NULL;
     message = pod->fault ? pod->fault : message;
-    json_object_set_new(report, "summary", json_sprintf("is %s on %s, and holds%s%s%s", phase ? phase : "bound", pod->node,
-                        ended || !pod->grants.count ? " nothing" : "", message ? ": " : "", message ? message : ""));
+    json_object_set_new(report, "summary",
+                        json_sprintf("is %s on %s, and holds%s%s%s", phase ? phase : "bound",
+                                     pod->node, ended || !pod->grants.count ? " nothing" : "",
+                                     message ? ": " : "", message ? message : ""));
     json_object_set_new(report, "holds", ended ? json_array() : holdings_report(pod, NULL, gauges));
     pod_free(pod);
     return report;

@@ -194,6 +194,7 @@ void ledger_refuse(struct ledger *ledger, struct entry *entry, struct node *cons
 {
     entry->refused = true;
     entry->refused_at = ledger->gains;
+    entry->woken_at = 0;
     if (!ledger->has_refused || entry->pod->priority > ledger->most_urgent)
         ledger->most_urgent = entry->pod->priority;
     ledger->has_refused = true;

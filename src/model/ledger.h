@@ -37,6 +37,8 @@ struct entry {
 
     bool refused; /* no node had room when the ledger's `gains` was `refused_at` */
     uint64_t refused_at;
+    int64_t woken_at;  /* when it was changed to have it tried again, unless it has been since */
+    bool unserved;     /* the last batch of waiting pods found no means for it */
     uint64_t *allowed; /* a bit, by `node.number`, for each that kube-scheduler offered it then */
     size_t n_allowed_words;
     struct load charged; /* to its namespace */

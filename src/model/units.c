@@ -149,6 +149,16 @@ static int read_container(const struct container_walk *walk, struct request **re
         if (slices && *count - first == MOST_KINDS)
             return error_set(err, "container %.63s asks for more than %d kinds of slice",
                              walk->name, MOST_KINDS);
+        for (size_t i = 0; slices && i < *count; i++) {
+            const struct request *other = &(*requests)[i];
+            bool mps = text_starts(resource, MPS_PREFIX),
+                 other_mps = text_starts(other->resource, MPS_PREFIX);
+            if (resource_profile(other->resource) && (mps != other_mps || (mps && i >= first)))
+                return error_set(err,
+                                 "container %.63s: %.100s does not go with %.100s: a container has "
+                                 "one MPS slice, and a pod either MPS or MIG",
+                                 walk->name, resource, other->resource);
+        }
         if (slices)
             add_request(walk, resource, slices, requests, count);
     }

@@ -25,6 +25,8 @@ struct board {
     const struct layout *card;
     struct layout *slices;
     double room;
+    int64_t space; /* MiB for MPS, else positions */
+    bool troubled;
 };
 
 struct planner {
@@ -57,7 +59,7 @@ void draft_start(struct draft *draft, struct node *node, bool frozen)
         for (size_t c = 0; c < slices->n_cuts; c++) {
             struct cut *cut = &slices->cuts[c], *real = layout_cut(card, cut->profile, cut->start);
             cut->used = real && real->used;
- cut->used = cut_is_busy(node, card, cut);
+            cut->used = cut_is_busy(node, card, cut);
         }
         /* After a reboot, the slices of bound pods are yet to be made again. */
         for (size_t c = 0; planned && c < planned->n_cuts; c++) {
@@ -214,12 +216,18 @@ static bool fill_group(struct group *group, struct queue_of_kind *kind, const st
     return group->n_members;
 }
 
-static bool card_knows(const struct layout *card, const struct queue_of_kind *kind)
+static bool could_hold(const struct board *board, const struct queue_of_kind *kind)
 {
-    for (size_t n = 0; n < kind->n_needs; n++)
-        if (card->mps ? !mps_memory(kind->needs[n].profile)
-                      : !layout_profile(card, kind->needs[n].profile))
+    int64_t space = board->space;
+    for (size_t n = 0; n < kind->n_needs; n++) {
+        const struct profile *profile = layout_profile(board->card, kind->needs[n].profile);
+        int64_t each = board->card->mps ? mps_memory(kind->needs[n].profile)
+                       : profile        ? profile->size
+                                        : 0;
+        space -= each * kind->needs[n].count;
+        if (!each || space < 0 || (profile && kind->needs[n].count > profile->most))
             return false;
+    }
     return true;
 }
 
@@ -227,7 +235,7 @@ static void serve_on_card(struct planner *planner, struct board *board)
 {
     size_t n_groups = 0;
     for (size_t k = 0; k < planner->n_kinds && n_groups < MAX_GROUPS; k++)
-        n_groups += planner->kinds[k].first && card_knows(board->card, &planner->kinds[k]) &&
+        n_groups += planner->kinds[k].first && could_hold(board, &planner->kinds[k]) &&
                     fill_group(&planner->groups[n_groups], &planner->kinds[k], board);
     if (!n_groups ||
         !carve(board->card, board->slices, planner->groups, n_groups, board->draft->spare))
@@ -287,6 +295,20 @@ static struct draft *draft_to_spread_on(const struct planner *planner, const str
     return NULL;
 }
 
+/* Whether a pod of the same kind has no node or card that `other` lacks. */
+static bool has_no_more_choice(const struct entry *entry, const struct entry *other)
+{
+    const struct wishes *wishes = other->pod->wishes;
+    bool within = entry->n_allowed_words <= other->n_allowed_words &&
+                  entry->pod->host.cpu >= other->pod->host.cpu &&
+                  entry->pod->host.memory >= other->pod->host.memory &&
+                  !(wishes->types.count + wishes->not_types.count + wishes->uuids.count +
+                    wishes->not_uuids.count);
+    for (size_t i = 0; within && i < entry->n_allowed_words; i++)
+        within = !(entry->allowed[i] & ~other->allowed[i]);
+    return within;
+}
+
 /* Serves the queued pods as far as it can. Room only shrinks, so the rest are given up. */
 static void serve_queued(struct planner *planner)
 {
@@ -294,15 +316,16 @@ static void serve_queued(struct planner *planner)
         serve_on_card(planner, &planner->boards[b]);
     for (struct queue_of_kind *kind = planner->kinds;
          kind && kind < planner->kinds + planner->n_kinds; kind++) {
-        /* Trying every node is dear, and after a few failures the rest of the kind would fail too.
-         */
-        int failures = 0;
-        for (struct waiter *waiter = kind->first; waiter && failures < 8; waiter = waiter->next) {
-            struct draft *draft =
-                *waiter->place ? draft_to_spread_on(planner, *waiter->place, kind) : NULL;
-            failures += *waiter->place && !draft;
-            if (draft && spread(draft, *waiter->place, kind, true))
+        const struct entry *failed = NULL; /* trying every node is dear */
+        for (struct waiter *waiter = kind->first; waiter; waiter = waiter->next) {
+            const struct entry *entry = *waiter->place;
+            if (!entry || (failed && has_no_more_choice(entry, failed)))
+                continue;
+            struct draft *draft = draft_to_spread_on(planner, entry, kind);
+            if (draft && spread(draft, entry, kind, true))
                 serve(draft, waiter->place);
+            else
+                failed = entry;
         }
         kind->first = NULL;
     }
@@ -311,6 +334,8 @@ static void serve_queued(struct planner *planner)
 static int fullest_first(const void *left, const void *right)
 {
     const struct board *a = left, *b = right;
+    if (a->troubled != b->troubled)
+        return a->troubled ? 1 : -1;
     if (a->room != b->room)
         return a->room < b->room ? -1 : 1;
     int order = strcmp(a->draft->node->name, b->draft->node->name);
@@ -323,7 +348,8 @@ static void list_boards(struct planner *planner)
          draft++) {
         for (size_t l = 0; !draft->frozen && l < draft->layouts.count; l++) {
             struct board board = {draft, &draft->node->offer.cutting->layouts.items[l],
-                                  &draft->layouts.items[l], 0};
+                                  .slices = &draft->layouts.items[l]};
+            board.troubled = draft->troubled && strings_has(draft->troubled, board.card->uuid);
             uint32_t taken = 0;
             int64_t memory = board.card->memory;
             for (size_t c = 0; c < board.slices->n_cuts; c++) {
@@ -333,6 +359,7 @@ static void list_boards(struct planner *planner)
                 }
             }
             board.room = board.card->mps ? (double)memory : carve_room(board.card, taken);
+            board.space = board.card->mps ? memory : MAX_POSITIONS;
             if (board.room > 0)
                 *APPEND(planner->boards, planner->n_boards) = board;
         }
@@ -410,12 +437,13 @@ static bool gives_enough(const struct layout *card, const struct profile *profil
            profile->compute * 100 >= request->cores * compute;
 }
 
-const char *partition_profile_for(const struct ledger *ledger, const struct request *request,
-                                  const struct wishes *wishes)
+const char *partition_profile_for(const struct node *const *nodes, size_t n_nodes,
+                                  const struct request *request, const struct wishes *wishes)
 {
     AUTO_FREE const struct layout **models = NULL; /* one card of each type */
     size_t n_models = 0;
-    for (const struct node *node = ledger->nodes; node; node = node->hh.next) {
+    for (size_t n = 0; n < n_nodes; n++) {
+        const struct node *node = nodes[n];
         for (size_t l = 0; node->offer.cutting && l < node->offer.cutting->layouts.count; l++) {
             const struct layout *card = &node->offer.cutting->layouts.items[l];
             bool known = !card->n_profiles || n_models == MAX_MODELS;

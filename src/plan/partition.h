@@ -7,7 +7,8 @@
 struct draft {
     struct node *node;
     bool frozen; /* its last plan is on its way: pods may count on that, and it must not change */
-    struct layouts layouts; /* in the order of the node's own */
+    struct layouts layouts;         /* in the order of the node's own */
+    const struct strings *troubled; /* UUIDs of cards to try last; may be NULL */
     bool changed;
     struct host spare;
 };
@@ -28,8 +29,8 @@ void partition_plan(struct draft *drafts, size_t n_drafts, struct entry **waitin
 
 /*
  * The MIG profile with the least memory that gives a share what it asks for, on every card of the
- * cluster that has a profile of that name. NULL if there is none. It lasts until the ledger
+ * nodes that has a profile of that name. NULL if there is none. It lasts until the ledger
  * changes.
  */
-const char *partition_profile_for(const struct ledger *ledger, const struct request *request,
-                                  const struct wishes *wishes);
+const char *partition_profile_for(const struct node *const *nodes, size_t n_nodes,
+                                  const struct request *request, const struct wishes *wishes);

@@ -228,12 +228,41 @@ TEST(a_share_gets_the_smallest_profile_that_holds_it)
                  {{.memory = 9000}, "1g.10gb"},  {{.memory = 9000, .cores = 25}, "2g.10gb"},
                  {{.memory = 30000}, "7g.40gb"}, {{.memory = 50000}, NULL}};
     AUTO(scene) scene = {0};
-    add_node(&scene, "a", a100, "");
-    add_node(&scene, "b", a30, "");
+    const struct node *nodes[] = {add_node(&scene, "a", a100, ""), add_node(&scene, "b", a30, "")};
     for (size_t i = 0; i < LENGTH(cases); i++)
-        assert_true(
-            streq(partition_profile_for(&scene.ledger, &cases[i].request, &(struct wishes){0}),
-                  cases[i].profile));
+        assert_true(streq(partition_profile_for(nodes, 2, &cases[i].request, &(struct wishes){0}),
+                          cases[i].profile));
+}
+
+TEST(pods_that_cannot_be_served_hide_no_others)
+{
+    AUTO(scene) scene = {0};
+    add_node(&scene, "a", a100, "1g.5gb@0!|1g.5gb@0!");
+    add_pods(&scene, 9, "mig-7g.40gb", 2, 0); /* offered only that node */
+    add_node(&scene, "b", a100, "|");
+    add_pods(&scene, 1, "mig-7g.40gb", 2, 0);
+    assert_string_equal(plan(&scene), "---------y");
+
+    AUTO(scene) mps = {0};
+    add_node(&mps, "a", NULL, "39gb@0!");
+    for (int size = 30; size > 0; size--) {
+        AUTO_FREE char *resource = xprintf("gpu-%dgb", size);
+        add_pods(&mps, 1, resource, 1, 0);
+    }
+    assert_string_equal(plan(&mps) + 28, "-y");
+}
+
+TEST(a_card_on_which_a_plan_failed_is_tried_last)
+{
+    AUTO(scene) scene = {0};
+    AUTO(strings) troubled = {0};
+    strings_add(&troubled, "GPU-a-0");
+    draft_start(&scene.drafts[scene.n_drafts++], add_node(&scene, "a", a30, "1g.6gb@0!|"), false);
+    scene.drafts[0].troubled = &troubled;
+    add_pods(&scene, 1, "mig-2g.12gb", 1, 0);
+    partition_plan(scene.drafts, 1, scene.pods, 1);
+    assert_cuts(&scene, 0, 0, "1g.6gb@0");
+    assert_cuts(&scene, 0, 1, "2g.12gb@0");
 }
 
 /* The reference: every legal layout of the card, against every set of the pods. */
@@ -422,6 +451,8 @@ TEST(one_card_is_cut_as_well_as_brute_force_can)
 }
 
 RUN_TESTS(T(seven_small_slices_become_two_halves), T(mps_serves_the_most_pods),
+          T(pods_that_cannot_be_served_hide_no_others),
+          T(a_card_on_which_a_plan_failed_is_tried_last),
           T(two_pods_beat_one_that_wants_more_slices), T(a_layout_that_no_table_lists_is_found),
           T(a_busy_slice_blocks_only_what_overlaps_it), T(only_as_many_nodes_change_as_are_needed),
           T(an_urgent_pod_may_destroy_the_idle_slices_of_lesser_ones),

@@ -4,12 +4,15 @@
 #include "support.h"
 
 #define ASKS(name, limits) "{'name':'" name "','resources':{'limits':{" limits "}}}"
-#define INTEL(name, cards, cores, memory) \
-    ASKS(name, "'gpu.intel.com/i915':'" #cards "','gpu.intel.com/millicores':'" #cores "','gpu.intel.com/memory.max':'" #memory "'")
+#define INTEL(name, cards, cores, memory)                                              \
+    ASKS(name, "'gpu.intel.com/i915':'" #cards "','gpu.intel.com/millicores':'" #cores \
+               "','gpu.intel.com/memory.max':'" #memory "'")
 
-static struct node *put_node(struct ledger *ledger, const char *name, const char *metadata, const char *allocatable)
+static struct node *put_node(struct ledger *ledger, const char *name, const char *metadata,
+                             const char *allocatable)
 {
-    AUTO_JSON *object = test_json("{'metadata':{%s},'status':{'allocatable':{%s}}}", metadata, allocatable);
+    AUTO_JSON *object =
+        test_json("{'metadata':{%s},'status':{'allocatable':{%s}}}", metadata, allocatable);
     AUTO(offer) offer = {0};
     struct error err;
     assert_int_equal(offer_read(&offer, object, test_settings(), &err), 0);
@@ -25,8 +28,10 @@ static const char *hold(struct ledger *ledger, struct node *node, struct pod *po
     struct placing placing = placing_of(ledger, entry, 0);
     AUTO(grants) grants = {0};
     assert_null(pod->fault);
-    bool fits = place_pod(&placing, &node, 1, &grants) || (placing_borrow(&placing) && place_pod(&placing, &node, 1, &grants));
-    AUTO_FREE char *result = fits ? grants_encode(&grants, pod->n_containers) : place_shortage(&placing, &node, 1);
+    bool fits = place_pod(&placing, &node, 1, &grants) ||
+                (placing_borrow(&placing) && place_pod(&placing, &node, 1, &grants));
+    AUTO_FREE char *result =
+        fits ? grants_encode(&grants, pod->n_containers) : place_shortage(&placing, &node, 1);
     buf_clear(&text);
     buf_printf(&text, "%s%s", grants.loan ? "loan " : "", result);
     if (fits)
@@ -38,24 +43,36 @@ TEST(intel_cards_are_filled_tightly_and_never_past_their_amounts)
 {
     AUTO(ledger) ledger = {0};
     struct node *node = put_node(&ledger, "a", "'labels':{'gpu.intel.com/gpu-numbers':'0.1'}",
-        "'gpu.intel.com/i915':'20','gpu.intel.com/millicores':'2000','gpu.intel.com/memory.max':'16Gi'");
-    assert_string_equal(hold(&ledger, node, test_pod("p", "", "'containers':[" INTEL("c", 1, 600, 1Gi) "]")), "card0,NVIDIA,1024,600:;");
-    assert_string_equal(hold(&ledger, node, test_pod("q", "", "'containers':[" INTEL("c", 2, 600, 2Gi) "," INTEL("d", 1, 200, 1) "]")),
-                        "card0,NVIDIA,1024,300:card1,NVIDIA,1024,300:;card1,NVIDIA,1,200:;");
+                                 "'gpu.intel.com/i915':'20','gpu.intel.com/"
+                                 "millicores':'2000','gpu.intel.com/memory.max':'16Gi'");
+    assert_string_equal(
+        hold(&ledger, node, test_pod("p", "", "'containers':[" INTEL("c", 1, 600, 1Gi) "]")),
+        "card0,NVIDIA,1024,600:;");
+    assert_string_equal(
+        hold(&ledger, node,
+             test_pod("q", "",
+                      "'containers':[" INTEL("c", 2, 600, 2Gi) "," INTEL("d", 1, 200, 1) "]")),
+        "card0,NVIDIA,1024,300:card1,NVIDIA,1024,300:;card1,NVIDIA,1,200:;");
     AUTO_FREE char *cards = units_encode_for_intel(&ledger_entry(&ledger, "q")->bookings->held);
     assert_string_equal(cards, "card0,card1|card1");
-    assert_contains(hold(&ledger, node, test_pod("r", "", "'containers':[" INTEL("c", 1, 501, 0) "]")), "at most 500 and 7167 MiB");
+    assert_contains(
+        hold(&ledger, node, test_pod("r", "", "'containers':[" INTEL("c", 1, 501, 0) "]")),
+        "at most 500 and 7167 MiB");
     assert_null(ledger_space(&ledger, "ns")); /* NVIDIA's quotas are not charged */
 }
 
 TEST(devices_of_another_plugin_fit_by_count)
 {
     AUTO(ledger) ledger = {0};
-    struct node *node = put_node(&ledger, "a", "", "'nvidia.com/mig-1g.5gb':'1','nvidia.com/hostdev':'3'");
+    struct node *node =
+        put_node(&ledger, "a", "", "'nvidia.com/mig-1g.5gb':'1','nvidia.com/hostdev':'3'");
     const char *slice = "'containers':[" ASKS("c", "'nvidia.com/mig-1g.5gb':'1'") "]";
-    const char *two = "'initContainers':[" ASKS("i", "'nvidia.com/hostdev':'2'") "],'containers':[" ASKS("c", "'nvidia.com/hostdev':'1'") "]";
+    const char *two =
+        "'initContainers':[" ASKS("i", "'nvidia.com/hostdev':'2'") "],'containers':[" ASKS(
+            "c", "'nvidia.com/hostdev':'1'") "]";
     assert_string_equal(hold(&ledger, node, test_pod("p", "", slice)), ";");
-    assert_contains(hold(&ledger, node, test_pod("q", "", slice)), "wants 1 of nvidia.com/mig-1g.5gb");
+    assert_contains(hold(&ledger, node, test_pod("q", "", slice)),
+                    "wants 1 of nvidia.com/mig-1g.5gb");
     assert_string_equal(hold(&ledger, node, test_pod("r", "", two)), ";;");
     assert_contains(hold(&ledger, node, test_pod("s", "", two)), "wants 2 of nvidia.com/hostdev");
     uint64_t gained = node->gained;
@@ -69,11 +86,15 @@ TEST(an_init_containers_slice_is_handed_on_as_kubelet_does)
     AUTO(layouts) layouts = {0};
     add_card(&layouts, "a", a30, "1g.6gb@0! 1g.6gb@1 2g.12gb@2");
     struct node *node = put_cut_node(&ledger, test_settings(), "a", &layouts);
-    const char *spec = "'initContainers':[" ASKS("i", "'nvidia.com/mig-1g.6gb':'1'") "],'containers':[" ASKS("c", "'nvidia.com/mig-1g.6gb':'1','nvidia.com/mig-2g.12gb':'1'") "]";
-    const char *booking = "GPU-a-0-1g.6gb-1,NVIDIA,5952,0:;GPU-a-0-1g.6gb-1,NVIDIA,5952,0:GPU-a-0-2g.12gb-2,NVIDIA,11968,0:;";
+    const char *spec =
+        "'initContainers':[" ASKS("i", "'nvidia.com/mig-1g.6gb':'1'") "],'containers':[" ASKS(
+            "c", "'nvidia.com/mig-1g.6gb':'1','nvidia.com/mig-2g.12gb':'1'") "]";
+    const char *booking = "GPU-a-0-1g.6gb-1,NVIDIA,5952,0:;GPU-a-0-1g.6gb-1,NVIDIA,5952,0:GPU-a-0-"
+                          "2g.12gb-2,NVIDIA,11968,0:;";
     assert_string_equal(hold(&ledger, node, test_pod("p", "", spec)), booking);
 
-    AUTO_FREE char *annotation = xprintf("'" POD_UNITS "':'%s'", booking), *bound = xprintf("'nodeName':'a',%s", spec);
+    AUTO_FREE char *annotation = xprintf("'" POD_UNITS "':'%s'", booking),
+                   *bound = xprintf("'nodeName':'a',%s", spec);
     assert_null(ledger_put_pod(&ledger, test_pod("p", annotation, bound))->pod->fault);
     struct entry *urgent = put_waiting(&ledger, test_settings(), "mig-2g.12gb", 1, 5, "1");
     struct placing placing = placing_of(&ledger, urgent, 0);
@@ -91,8 +112,10 @@ static struct pod *best_effort(const char *name, const char *annotations, const 
 
 static struct node *put_lender(struct ledger *ledger, const char *idle)
 {
-    AUTO_FREE char *metadata = xprintf("'annotations':{'kerf.io/agent':'1','kerf.io/idle-cards':'%s',"
-        "'hami.io/node-nvidia-register':'GPU-a,10,16000,100,T4,0,true:'}", idle);
+    AUTO_FREE char *metadata =
+        xprintf("'annotations':{'kerf.io/agent':'1','kerf.io/idle-cards':'%s',"
+                "'hami.io/node-nvidia-register':'GPU-a,10,16000,100,T4,0,true:'}",
+                idle);
     return put_node(ledger, "a", metadata, "'nvidia.com/gpu':'10'");
 }
 
@@ -105,7 +128,8 @@ TEST(only_idle_compute_is_lent_and_only_to_best_effort_pods)
     assert_contains(hold(&ledger, node, best_effort("early", "", spec)), "CardInsufficientCore");
     node = put_lender(&ledger, "GPU-a");
     assert_contains(hold(&ledger, node, test_pod("plain", "", spec)), "CardInsufficientCore");
-    assert_string_equal(hold(&ledger, node, best_effort("first", "", spec)), "loan GPU-a,NVIDIA,6000,0:;");
+    assert_string_equal(hold(&ledger, node, best_effort("first", "", spec)),
+                        "loan GPU-a,NVIDIA,6000,0:;");
     assert_contains(hold(&ledger, node, best_effort("second", "", spec)), "CardInsufficientMemory");
 }
 
@@ -113,13 +137,20 @@ TEST(an_owner_calls_a_loan_in_only_for_its_memory)
 {
     AUTO(ledger) ledger = {0};
     struct node *node = put_lender(&ledger, "GPU-a");
-    ledger_put_pod(&ledger, best_effort("borrower", "'kerf.io/loan':'true','hami.io/vgpu-devices-allocated':'GPU-a,NVIDIA,6000,0:;'",
-                                        "'nodeName':'a','priority':99,'containers':[" SHARE("c", 1, 6000, 100) "]"));
-    assert_string_equal(hold(&ledger, node, test_pod("small", "", "'containers':[" SHARE("c", 1, 8000, 100) "]")), "GPU-a,NVIDIA,8000,100:;");
+    ledger_put_pod(
+        &ledger,
+        best_effort(
+            "borrower",
+            "'kerf.io/loan':'true','hami.io/vgpu-devices-allocated':'GPU-a,NVIDIA,6000,0:;'",
+            "'nodeName':'a','priority':99,'containers':[" SHARE("c", 1, 6000, 100) "]"));
+    assert_string_equal(
+        hold(&ledger, node, test_pod("small", "", "'containers':[" SHARE("c", 1, 8000, 100) "]")),
+        "GPU-a,NVIDIA,8000,100:;");
     ledger_remove_pod(&ledger, "small");
     const char *large = "'preemptionPolicy':'Never','containers':[" SHARE("c", 1, 12000, 50) "]";
     AUTO(preemption) plan = {0};
-    struct placing placing = placing_of(&ledger, ledger_put_pod(&ledger, best_effort("rival", "", large)), 0);
+    struct placing placing =
+        placing_of(&ledger, ledger_put_pod(&ledger, best_effort("rival", "", large)), 0);
     assert_false(preempt_plan(&ledger, &placing, &node, 1, &plan));
     placing = placing_of(&ledger, ledger_put_pod(&ledger, test_pod("owner", "", large)), 0);
     assert_true(preempt_plan(&ledger, &placing, &node, 1, &plan));
@@ -132,14 +163,23 @@ TEST(admission_takes_pods_with_units_and_refuses_nonsense)
         const char *spec, *expected;
     } cases[] = {
         {"'containers':[" ASKS("c", "'nvidia.com/mig-1g.5gb':'1'") "]", "kerf-scheduler"},
-        {"'schedulerName':'nos-scheduler','containers':[" ASKS("c", "'nvidia.com/gpu-10gb':'1'") "]", "kerf-scheduler"},
+        {"'schedulerName':'nos-scheduler','containers':[" ASKS("c",
+                                                               "'nvidia.com/gpu-10gb':'1'") "]",
+         "kerf-scheduler"},
         {"'containers':[" INTEL("c", 1, 500, 0) "]", "kerf-scheduler"},
         {"'containers':[" ASKS("c", "'gpu.intel.com/i915':'1'") "]", "[]"},
         {"'nodeName':'a','containers':[" ASKS("c", "'nvidia.com/mig-1g.5gb':'1'") "]", "[]"},
-        {"'containers':[" ASKS("c", "'nvidia.com/gpu-10gb':'2'") "]", "nvidia.com/gpu-10gb value in container c"},
+        {"'containers':[" ASKS("c", "'nvidia.com/gpu-10gb':'2'") "]",
+         "nvidia.com/gpu-10gb value in container c"},
+        {"'containers':[" ASKS("c", "'nvidia.com/gpu-10gb':'1','nvidia.com/gpu-20gb':'1'") "]",
+         "one MPS slice"},
+        {"'containers':[" ASKS("c", "'nvidia.com/gpu-10gb':'1'") "," ASKS(
+             "d", "'nvidia.com/mig-1g.5gb':'1'") "]",
+         "either MPS or MIG"},
         {"'containers':[" INTEL("c", 1, 1001, 0) "]", "between 0 and 1000"},
         {"'containers':[" INTEL("c", 0, 1, 0) "]", "i915 must be between 1 and 64"},
-        {"'containers':[" SHARE("s", 1, 1, 1) "," ASKS("c", "'nvidia.com/mig-1g.5gb':'1'") "]", "only one of these"},
+        {"'containers':[" SHARE("s", 1, 1, 1) "," ASKS("c", "'nvidia.com/mig-1g.5gb':'1'") "]",
+         "only one of these"},
     };
     for (size_t i = 0; i < LENGTH(cases); i++) {
         AUTO_JSON *pod = test_json("{'spec':{%s}}", cases[i].spec), *patch = json_array();
@@ -162,11 +202,17 @@ TEST(layouts_survive_storage_and_bad_ones_name_the_fault)
     AUTO_FREE char *same = layouts_encode(&again);
     assert_string_equal(text, same);
     layouts_done(&again);
-    assert_int_equal(layouts_decode(&again, "[{\"id\":\"a\",\"slices\":[{\"profile\":\"x\",\"start\":64}]}]", &err), -1);
+    assert_int_equal(
+        layouts_decode(&again, "[{\"id\":\"a\",\"slices\":[{\"profile\":\"x\",\"start\":64}]}]",
+                       &err),
+        -1);
     assert_string_equal(err.text, "card 1: slices: start: expected a whole number from 0 to 63");
 }
 
-RUN_TESTS(T(intel_cards_are_filled_tightly_and_never_past_their_amounts), T(devices_of_another_plugin_fit_by_count),
-    T(an_init_containers_slice_is_handed_on_as_kubelet_does), T(only_idle_compute_is_lent_and_only_to_best_effort_pods),
-    T(an_owner_calls_a_loan_in_only_for_its_memory), T(admission_takes_pods_with_units_and_refuses_nonsense),
-    T(layouts_survive_storage_and_bad_ones_name_the_fault))
+RUN_TESTS(T(intel_cards_are_filled_tightly_and_never_past_their_amounts),
+          T(devices_of_another_plugin_fit_by_count),
+          T(an_init_containers_slice_is_handed_on_as_kubelet_does),
+          T(only_idle_compute_is_lent_and_only_to_best_effort_pods),
+          T(an_owner_calls_a_loan_in_only_for_its_memory),
+          T(admission_takes_pods_with_units_and_refuses_nonsense),
+          T(layouts_survive_storage_and_bad_ones_name_the_fault))

@@ -1,4 +1,4 @@
-#include "inspect/eligible.h"
+#include "plan/eligible.h"
 
 /* `value` is the node's, or NULL. */
 static bool expression_holds(const json_t *expression, const char *value)
@@ -8,7 +8,8 @@ static bool expression_holds(const json_t *expression, const char *value)
     if (streq(relation, "Gt") || streq(relation, "Lt")) {
         const char *text = json_string_value(json_array_get(values, 0));
         int64_t own, bound;
-        return value && text && text_to_int(value, INT64_MIN, INT64_MAX, &own) && text_to_int(text, INT64_MIN, INT64_MAX, &bound) &&
+        return value && text && text_to_int(value, INT64_MIN, INT64_MAX, &own) &&
+               text_to_int(text, INT64_MIN, INT64_MAX, &bound) &&
                (streq(relation, "Gt") ? own > bound : own < bound);
     }
     bool found = value && !json_array_size(values);
@@ -17,9 +18,11 @@ static bool expression_holds(const json_t *expression, const char *value)
     return found != (streq(relation, "NotIn") || streq(relation, "DoesNotExist"));
 }
 
-static bool selects(const json_t *spec, const char *name, const json_t *labels)
+bool pod_selects_node(const json_t *spec, const char *name, const json_t *labels)
 {
-    const json_t *terms = json_at(spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms");
+    const json_t *terms =
+        json_at(spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution",
+                "nodeSelectorTerms");
     const char *key;
     json_t *value;
     json_object_foreach (json_at(spec, "nodeSelector"), key, value)
@@ -28,7 +31,8 @@ static bool selects(const json_t *spec, const char *name, const json_t *labels)
     for_each_json (term, terms) {
         bool all = json_object_size(term);
         for_each_json (test, json_at(term, "matchExpressions"))
-            all &= expression_holds(test, json_string_value(json_object_get(labels, json_text_at(test, "key"))));
+            all &= expression_holds(
+                test, json_string_value(json_object_get(labels, json_text_at(test, "key"))));
         for_each_json (test, json_at(term, "matchFields"))
             all &= expression_holds(test, name);
         if (all)
@@ -40,23 +44,30 @@ static bool selects(const json_t *spec, const char *name, const json_t *labels)
 static bool tolerates(const json_t *spec, const json_t *taint)
 {
     for_each_json (toleration, json_at(spec, "tolerations")) {
-        const char *key = json_text_at(toleration, "key"), *effect = json_text_at(toleration, "effect");
-        if ((!key || streq(key, json_text_at(taint, "key"))) && (!effect || streq(effect, json_text_at(taint, "effect"))) &&
-            (streq(json_text_at(toleration, "operator"), "Exists") || streq(json_text_at(toleration, "value"), json_text_at(taint, "value"))))
+        const char *key = json_text_at(toleration, "key"),
+                   *effect = json_text_at(toleration, "effect");
+        if ((!key || streq(key, json_text_at(taint, "key"))) &&
+            (!effect || streq(effect, json_text_at(taint, "effect"))) &&
+            (streq(json_text_at(toleration, "operator"), "Exists") ||
+             streq(json_text_at(toleration, "value"), json_text_at(taint, "value"))))
             return true;
     }
     return false;
 }
 
-const char *why_not_eligible(const struct pod *pod, const json_t *spec, const struct node *node, const json_t *node_object)
+const char *why_not_eligible(const struct pod *pod, const json_t *spec, const struct node *node,
+                             const json_t *node_object)
 {
-    AUTO_JSON *cordon = json_pack("{ss ss}", "key", "node.kubernetes.io/unschedulable", "effect", "NoSchedule");
-    if (!selects(spec, node->name, json_at(node_object, "metadata", "labels")))
+    AUTO_JSON *cordon =
+        json_pack("{ss ss}", "key", "node.kubernetes.io/unschedulable", "effect", "NoSchedule");
+    if (!pod_selects_node(spec, node->name, json_at(node_object, "metadata", "labels")))
         return "not selected by the pod";
     if (json_is_true(json_at(node_object, "spec", "unschedulable")) && !tolerates(spec, cordon))
         return "cordoned";
     for_each_json (taint, json_at(node_object, "spec", "taints"))
         if (!streq(json_text_at(taint, "effect"), "PreferNoSchedule") && !tolerates(spec, taint))
             return "tainted";
-    return pod->host.cpu > max64(node_spare(node).cpu, 0) ? "short of CPU" : pod->host.memory > max64(node_spare(node).memory, 0) ? "short of memory" : NULL;
+    return pod->host.cpu > max64(node_spare(node).cpu, 0)         ? "short of CPU"
+           : pod->host.memory > max64(node_spare(node).memory, 0) ? "short of memory"
+                                                                  : NULL;
 }
