@@ -2,7 +2,10 @@
 
 import json
 import re
+import subprocess
+import time
 
+from e2e.cluster import ROOT
 from e2e.pods import container, pod
 
 QOS = "koordinator.sh/qosClass"
@@ -42,9 +45,20 @@ def set_to_work(cluster, thing):
 
 def gpu_time(cluster, node, card_index):
     """The card's clock, and the GPU time of each of its processes by PID, in seconds."""
-    books = cluster.on_node(node, "kerf-sim", "processes")
+    state = {"KERF_SIM_STATE": cluster.dir / node / "sim"}
+    books = subprocess.check_output(
+        [ROOT / "build/sim/kerf-sim", "processes"], env=state, text=True
+    )
     rows = re.findall(rf"card={card_index} pid=(\d+) used=\d+ busy_ns=(\d+) at_ns=(\d+)", books)
     return max(int(at) for *_, at in rows) / 1e9, {pid: int(ns) / 1e9 for pid, ns, _ in rows}
+
+
+def shares(cluster, node, card_index, seconds):
+    """The part of the card's time that each process gets from now on, by PID."""
+    start, before = gpu_time(cluster, node, card_index)
+    time.sleep(seconds)
+    end, after = gpu_time(cluster, node, card_index)
+    return {pid: (used - before.get(pid, 0)) / (end - start) for pid, used in after.items()}
 
 
 def last_told(cluster, thing):

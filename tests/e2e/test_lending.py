@@ -17,9 +17,9 @@ from e2e.lending import (
     METRICS,
     QOS,
     configure,
-    gpu_time,
     last_told,
     set_to_work,
+    shares,
     worker,
 )
 from e2e.pods import STAY, Share, booking, container, name_of, phase, pod
@@ -33,6 +33,7 @@ pytestmark = pytest.mark.chart(
 
 DEVICES = "/apis/scheduling.koordinator.sh/v1alpha1/devices"
 PROFILES = "/apis/config.koordinator.sh/v1alpha1/clustercolocationprofiles"
+DAEMON_SETS = "/apis/apps/v1/namespaces/koordinator-system/daemonsets"
 CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 BATCH = {QOS: "BE", "koordinator.sh/priority-class": "koord-batch"}
 MIB = 1 << 20
@@ -240,6 +241,18 @@ class Group:
         return (after - before) / (end - start)
 
 
+def koordlet(node):
+    labels = {"koord-app": "koordlet"}
+    spec = asking("", {}, on=node, restartPolicy="Always", tolerations=[{"operator": "Exists"}])[
+        "spec"
+    ]
+    template = {"metadata": {"labels": labels}, "spec": spec}
+    return {
+        "metadata": {"name": "koordlet"},
+        "spec": {"selector": {"matchLabels": labels}, "template": template},
+    }
+
+
 @contextmanager
 def without_agent(cluster, node):
     path, agent = f"/api/v1/nodes/{node}", cluster.agent(node)
@@ -341,11 +354,17 @@ def test_a_batch_pod_is_limited_squeezed_and_evicted_on_a_real_kubelet(
             owner = ns.bind(asking("owner", {"requests": {"cpu": "500m"}}, SPIN), "node2")
             wait_for(lambda: own.use(1) < 40 and best_effort.limits()[0] <= 30, "the squeeze")
 
-            # Switched off, and on again.
+            # Switched off, on again, and left for a while to Koordinator's agent.
             api.delete(CONFIG)
             wait_for(lambda: own.limits() == best_effort.limits() == (None, None), "no limits")
             configure(api, "node2", {"cpuSuppressMinPercent": 50}, **quick)
             wait_for(lambda: own.limits() == (80, 64 * MIB), "the limits")
+            api.create(DAEMON_SETS, koordlet("node2"))
+            try:
+                wait_for(lambda: own.limits() == (None, None), "kerf to stand back")
+            finally:
+                api.delete(f"{DAEMON_SETS}/koordlet")
+            wait_for(lambda: own.limits() == (80, 64 * MIB), "kerf to take over")
 
             assert "deletionTimestamp" not in ns.latest(batch)["metadata"]
             set_memory(95)
@@ -366,11 +385,8 @@ def test_a_loan_takes_idle_time_gives_way_and_is_called_in(cluster, ns):
             "kerf.io/idle-cards"
         )
 
-    def shares(seconds):
-        start, before = gpu_time(cluster, "node1", t4["index"])
-        time.sleep(seconds)
-        end, after = gpu_time(cluster, "node1", t4["index"])
-        return {pid: (used - before.get(pid, 0)) / (end - start) for pid, used in after.items()}
+    def measure(seconds):
+        return shares(cluster, "node1", t4["index"], seconds)
 
     [owner] = ns.run(worker("owner", card, gpumem=8000, gpucores=90))
     greedy, borrower = ns.create_all(
@@ -385,14 +401,14 @@ def test_a_loan_takes_idle_time_gives_way_and_is_called_in(cluster, ns):
 
     set_to_work(cluster, borrower)
     [pid] = wait_for(
-        lambda: [p for p, share in shares(0.5).items() if share > 0.5], "the loan to run"
+        lambda: [p for p, share in measure(0.5).items() if share > 0.5], "the loan to run"
     )
     set_to_work(cluster, owner)
     wait_for(
         lambda: last_told(cluster, borrower) == "outranked", "the loan to be told", period=0.02
     )
     wait_for(lambda: not idle_cards(), "the card to leave the list")
-    taken = shares(1.5)
+    taken = measure(1.5)
     assert taken.pop(pid) == 0 and sum(taken.values()) > 0.3
 
     [second] = ns.run(worker("second", card, gpumem=6000, gpucores=10))

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 import time
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
@@ -228,6 +229,24 @@ def test_the_last_priority_stops_within_a_second_whatever_its_policy_and_share(m
     stopped = work()
     time.sleep(0.5)
     assert work() == stopped
+
+
+def test_the_usage_file_shows_whether_a_container_launches(machine):
+    container = machine.container(cores=100, policy="disable")
+
+    def launches():
+        return int.from_bytes((container.files / "usage").read_bytes()[-8:], sys.byteorder)
+
+    program = container.start()
+    program.alloc("plain", 1)
+    at_rest = launches()
+    time.sleep(0.3)
+    assert launches() == at_rest > 0
+    program.busy("plain", [MS], sync=True)
+    deadline = time.monotonic() + 10
+    while launches() < at_rest + 5:
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
 
 
 def test_without_nvmls_samples_the_share_is_still_a_ceiling(machine):

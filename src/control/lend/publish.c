@@ -4,6 +4,7 @@
  */
 #include <time.h>
 
+#include "base/hash.h"
 #include "control/lend/lend.h"
 #include "net/loop.h"
 
@@ -54,9 +55,11 @@ static bool plan_offer(struct lend *lend, struct site *site, struct reclaim_offe
     const char *why = site->strategy.enable ? reclaim_why_degraded(&input) : NULL;
     bool was_lending = site->lending || site->facts.published[BATCH_CPU] != ABSENT;
     bool incomplete = site->metric && site->metric->updated_at && site->metric->fault;
-    if (why && (was_lending || incomplete))
+    uint64_t excuse = hash_text(0, why);
+    if (why && excuse != site->excuse && (was_lending || incomplete))
         event_raise(&lend->control->kube, (struct subject){"Node", NULL, site->name, site->uid},
                     true, "LendingDegraded", "nothing is lent for want of a NodeMetric: %s", why);
+    site->excuse = excuse;
     site->lending = site->strategy.enable && !why;
     *ret = reclaim_offer(&input);
     return reclaim_is_due(&input, ret,
