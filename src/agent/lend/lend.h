@@ -59,8 +59,8 @@ void rounds_put_pod(struct lender *lender, const char *uid, const json_t *object
 void rounds_stop(struct lender *lender);
 
 void lender_cards_start(struct lender *lender);
-void lender_write_device(void *lender);
-void lender_annotate(void *lender, json_t *annotations);
 
-/* For warden_status(). */
-json_t *lender_gpu_usage(void *lender, const char *uid);
+/* These are hooks, whose `arg` is the lender. */
+void lender_write_device(void *arg);
+void lender_annotate(void *arg, json_t *annotations);
+json_t *lender_gpu_usage(void *arg, const char *uid); /* for warden_status() */

@@ -59,7 +59,8 @@ static void note_koordlet(struct lender *lender, const char *uid, const json_t *
 {
     const json_t *owner = json_array_get(json_at(object, "metadata", "ownerReferences"), 0);
     bool is_koordlet = streq(json_text_at(object, "metadata", "namespace"), "koordinator-system") &&
-streq(json_text_at(owner, "kind"), "DaemonSet") && streq(json_text_at(owner, "name"), "koordlet");
+                       streq(json_text_at(owner, "kind"), "DaemonSet") &&
+                       streq(json_text_at(owner, "name"), "koordlet");
     if (is_koordlet == strings_has(&lender->koordlets, uid))
         return;
     AUTO(strings) old = lender->koordlets;
@@ -113,7 +114,7 @@ const struct agent_part lend_agent_part = {.name = "lending",
                                            .start = start,
                                            .take_over = take_over,
                                            .node_changed = lender_write_device,
-.cards_changed = lender_write_device,
+                                           .cards_changed = lender_write_device,
                                            .pod_changed = pod_changed,
                                            .annotate = lender_annotate,
                                            .metrics = write_metrics,

@@ -9,6 +9,7 @@
 
 enum {
     ROUND_MS = 1000,
+    REST_MS = 5000, /* with nothing to measure */
     LATE_MS = 10000,
     FIRST_REPORT_MS = 10000,
     STOP_MS = 2000,
@@ -155,7 +156,7 @@ static void begin_round(void *arg)
     const json_t *metric = lender_is_node_agent(lender) ? lender->metric.object : NULL;
     if (!metric && !warden->limiting) {
         lender->started_at = lender->reported_at = 0;
-        timer_set(lender->next_round, ROUND_MS * 5);
+        timer_set(lender->next_round, REST_MS);
         return;
     }
     struct node_facts facts;

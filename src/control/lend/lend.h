@@ -28,7 +28,7 @@ struct site {
     int64_t reported_at;            /* when the metric's updateTime was last seen to move */
     int64_t away_since;             /* of the node's agent; 0 while it is there */
     int64_t written_at, ordered_at; /* to the Node and to the NodeMetric; 0 for never */
-    uint64_t excuse; /* a hash of the last reason given for lending nothing */
+    uint64_t excuse;                /* a hash of the last reason given for lending nothing */
     bool lending;                   /* at the last look */
     bool node_went;                 /* and its NodeMetric has yet to follow */
     UT_hash_handle hh;

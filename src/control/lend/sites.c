@@ -86,6 +86,22 @@ static struct site *site_of(struct lend *lend, const json_t *object)
     return need_site(lend, name ? name : "");
 }
 
+/* Drops the NodeMetrics, or else the Devices, that the last list did not show. */
+static void sweep(struct lend *lend, bool metrics)
+{
+    AUTO(strings) gone = {0};
+    for (const struct site *site = lend->sites; site; site = site->hh.next)
+        if (metrics ? site->metric && site->metric_epoch != lend->metric_epoch
+                    : site->devices && site->device_epoch != lend->device_epoch)
+            strings_add(&gone, site->name);
+    for (size_t i = 0; i < gone.count; i++) {
+        if (metrics)
+            set_metric(lend, need_site(lend, gone.items[i]), NULL);
+        else
+            set_devices(lend, need_site(lend, gone.items[i]), NULL);
+    }
+}
+
 static void put_metric(void *lend, json_t *object)
 {
     set_metric(lend, site_of(lend, object), node_metric_read(object));
@@ -101,13 +117,9 @@ static void listing_metrics(void *lend)
     ((struct lend *)lend)->metric_epoch++;
 }
 
-static void listed_metrics(void *arg)
+static void listed_metrics(void *lend)
 {
-    struct lend *lend = arg;
-    struct site *site, *next;
-    HASH_ITER (hh, lend->sites, site, next)
-        if (site->metric && site->metric_epoch != lend->metric_epoch)
-            set_metric(lend, site, NULL);
+    sweep(lend, true);
 }
 
 static void put_devices(void *lend, json_t *object)
@@ -125,13 +137,9 @@ static void listing_devices(void *lend)
     ((struct lend *)lend)->device_epoch++;
 }
 
-static void listed_devices(void *arg)
+static void listed_devices(void *lend)
 {
-    struct lend *lend = arg;
-    struct site *site, *next;
-    HASH_ITER (hh, lend->sites, site, next)
-        if (site->devices && site->device_epoch != lend->device_epoch)
-            set_devices(lend, site, NULL);
+    sweep(lend, false);
 }
 
 void sites_start(struct lend *lend)
