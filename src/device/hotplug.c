@@ -87,7 +87,8 @@ static int release_seen(nvmlDevice_t card, nvmlPciInfo_t *pci, struct error *err
 static int release(const char *uuid, nvmlPciInfo_t *pci, const char *host_root, struct error *err)
 {
     nvmlDevice_t card;
-    if (CALL(nvmlDeviceGetHandleByUUID, uuid, &card) == NVML_SUCCESS) {
+    nvmlReturn_t known = CALL(nvmlDeviceGetHandleByUUID, uuid, &card);
+    if (known == NVML_SUCCESS) {
         if (release_seen(card, pci, err) < 0)
             return -1;
     } else if (address_is_taken(pci)) {
@@ -96,7 +97,7 @@ static int release(const char *uuid, nvmlPciInfo_t *pci, const char *host_root, 
         /* It is lost, or hidden by a drain that a killed agent began. */
         if (remove_card(pci, err) < 0)
             return -1;
-    } else {
+    } else if (known != NVML_ERROR_NOT_FOUND) {
         CALL(nvmlDeviceDiscoverGpus, pci); /* drops what NVML remembers of a pulled card */
         if (CALL(nvmlDeviceGetHandleByUUID, uuid, &card) == NVML_SUCCESS &&
             release_seen(card, pci, err) < 0)

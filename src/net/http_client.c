@@ -34,6 +34,14 @@ void http_cancel(struct http_call *call)
     free(call);
 }
 
+const char *http_header(const struct http_response *response, const char *name)
+{
+    struct curl_header *header;
+    bool found =
+        curl_easy_header(response->source, name, 0, CURLH_HEADER, -1, &header) == CURLHE_OK;
+    return found ? header->value : NULL;
+}
+
 static void finish(struct http_call *call, CURLcode code)
 {
     long status = 0;
@@ -176,10 +184,15 @@ struct http_call *http_send(const struct http_request *request)
     struct http_call *call = NEW(http_call);
     CURL *easy = call->easy = curl_easy_init();
     call->request = *request;
+    call->response.source = easy;
     add_header(call, "Accept: ", "application/json");
     add_header(call, "Expect:", "");
     add_header(call, "Authorization: Bearer ", request->token);
     add_header(call, "Content-Type: ", request->content_type);
+    for (const struct http_header *header = request->headers; header && header->name; header++) {
+        AUTO_FREE char *start = xprintf("%s: ", header->name);
+        add_header(call, start, header->value);
+    }
     if (request->connect_to) {
         AUTO_FREE char *rule = xprintf("::%s", request->connect_to);
         call->connect_to = curl_slist_append(NULL, rule);

@@ -15,11 +15,20 @@ struct http_response {
     const char *failure; /* why, in that case */
     struct buf body;     /* unless it went to `chunk` */
     int retry_after;     /* seconds, from the header */
+    void *source;        /* private */
+};
+
+/* The value of a header, or NULL. It lasts until the next is asked for, or `done` returns. */
+const char *http_header(const struct http_response *response, const char *name);
+
+struct http_header {
+    const char *name, *value; /* one with no value is not sent */
 };
 
 /* Nothing that it points to need outlive http_send(). */
 struct http_request {
     const char *method, *url, *token, *content_type, *body;
+    const struct http_header *headers; /* may be NULL; ends with a zeroed row */
     const char *connect_to; /* "host:port" to dial in place of the URL's, which TLS still checks */
     const char *proxy;      /* NULL follows the environment; "" uses none */
     const struct http_tls *tls;

@@ -1,0 +1,360 @@
+"""Cards come from a fabric and go back, whatever fails in between.
+
+Most tests run their own control beside the chart's, which has no fabric and must keep out of it.
+"""
+
+import itertools
+import os
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+
+from e2e.api import ApiError, wait_for
+from e2e.cluster import ROOT
+from e2e.fabric import API, Control, Request, install_crds, serving
+from e2e.pods import booking, container, has_ended, name_of, pod
+
+NODE = "/api/v1/nodes/node1"
+A100 = "NVIDIA-A100-SXM4-40GB"  # node1 has two of its own
+DEPLOY = "nvidia.com/gpu.deploy."
+OPERATOR_LABELS = {
+    f"{DEPLOY}driver": "true",
+    f"{DEPLOY}dcgm": "true",
+    f"{DEPLOY}dcgm-exporter": "on",
+}
+
+
+def looks(cluster, path=NODE):
+    node = cluster.api.get(path)
+    marks = {k for k in node["metadata"].get("annotations", {}) if "fabric" in k or "release" in k}
+    return node["metadata"]["labels"], bool(node["spec"].get("unschedulable")), marks
+
+
+def machine(cluster):
+    """The UUID and the state of each card in node1's machine."""
+    state = {"KERF_SIM_STATE": cluster.dir / "node1/sim"}
+    lines = subprocess.check_output([ROOT / "build/sim/kerf-sim", "list"], env=state, text=True)
+    return {line.split()[1]: line.split()[3] for line in lines.splitlines()}
+
+
+@pytest.fixture
+def node(cluster):
+    """node1, as the GPU Operator labels it. It must end as it began, with all its own cards."""
+    cluster.api.patch(NODE, {"metadata": {"labels": OPERATOR_LABELS}})
+    before, cards, offered = looks(cluster), machine(cluster), cluster.cards("node1")
+    yield
+    wait_for(lambda: looks(cluster) == before, "the node to be as it was", timeout=20)
+    cluster.api.patch(NODE, {"metadata": {"labels": dict.fromkeys(OPERATOR_LABELS)}})
+    assert machine(cluster) == cards
+    wait_for(lambda: cluster.cards("node1") == offered, "the node's own cards", timeout=20)
+
+
+@contextmanager
+def generation_of(cluster, ns, generation):
+    """Gives the namespace for requests: none in the second generation."""
+    if generation == 1:
+        yield ns.name
+        return
+    install_crds(cluster, 2)
+    yield None
+    assert cluster.api.items(f"{API}/composableresources") == []
+    install_crds(cluster, 1)
+    crd = "crd/composabilityrequests.cro.hpsys.ibm.ie.com"
+    owner = "meta.helm.sh/release-name=kerf", "meta.helm.sh/release-namespace=kerf"
+    cluster.script("exec", "kubectl", "annotate", crd, *owner)
+    cluster.script("exec", "kubectl", "label", crd, "app.kubernetes.io/managed-by=Helm")
+
+
+def user(name, card, **options):
+    """A pod with a process on the card."""
+    return pod(
+        name, container(gpu=1, gpumem=1000, then="gpu-probe --hold & wait"), card=card, **options
+    )
+
+
+def is_there(ns, some_pod):
+    now = ns.cluster.watch.by_uid.get(some_pod["metadata"]["uid"])
+    return bool(now) and "deletionTimestamp" not in now["metadata"]
+
+
+LIVES = list(itertools.product([1, 2], ["redfish", "sunfish"], ["kills", "lost replies", "calm"]))
+SAMPLE = [LIVES[0], LIVES[4], LIVES[7], LIVES[9]]  # each pair of values, but for "calm"
+
+
+@pytest.mark.parametrize(
+    "generation, provider, trouble", LIVES if os.environ.get("KERF_THOROUGH") else SAMPLE
+)
+def test_a_request_is_served_resized_and_deleted(
+    cluster, ns, node, tmp_path, generation, provider, trouble
+):
+    own = cluster.card("node1", "A100")["id"]
+    bystander = ns.create(user("bystander", own))
+    with (
+        generation_of(cluster, ns, generation) as namespace,
+        serving(cluster, tmp_path, "t4,a100-40gb:3", provider == "sunfish") as fabric,
+        Control(
+            cluster, tmp_path, *fabric.flags, dies_after_each_write=trouble == "kills"
+        ) as control,
+    ):
+        lost = set()
+
+        def loses(method, path, body):
+            if trouble == "kills":
+                is_write = method != "GET" and "Sessions" not in path
+                return is_write and control.kill_once_for(path, body, len(fabric.history))
+            # Each call once for each move of a card: a session's only at first.
+            call = method, path, body, 0 if "Sessions" in path else len(fabric.history)
+            is_new = trouble == "lost replies" and call not in lost
+            lost.add(call)
+            return is_new
+
+        fabric.loses, fabric.delay = loses, 0.2 if trouble != "calm" else 0
+        request = Request(cluster, namespace, "gpus", A100, 1)
+        [first] = request.wait_online(1)
+        [tenant] = ns.run(user("tenant", first))
+        request.resize(2)
+        both = request.wait_online(2)
+        assert sorted(both) == sorted(card.uuid for card in fabric.cards if card.node == "node1")
+        assert set(both) < {card["id"] for card in cluster.cards("node1")} and first in both
+        if generation == 2:
+            [name] = [
+                n for n, c in request.status()["resources"].items() if c["device_id"] != first
+            ]
+            marked = {"metadata": {"annotations": {"cohdi.io/delete-device": "true"}}}
+            cluster.api.patch(f"{API}/composableresources/{name}", marked)
+        request.resize(1)
+        [kept] = request.wait_online(1)
+        if provider == "redfish":  # Sunfish cannot be told which card to take
+            assert kept == first and is_there(ns, tenant)
+        request.delete()
+        assert not is_there(ns, tenant) and is_there(ns, bystander)
+
+    moves = [how for _, _, how in fabric.history]
+    up, down = "plugged", "clean"
+    assert moves == (
+        [up, up, down, down] if provider == "redfish" else [up, up, down, down, up, down]
+    )
+    assert len(control.kills) > 30 if trouble == "kills" else not control.kills
+    print(f"{len(control.kills)} kills, {len(lost)} calls")
+
+
+def test_a_short_fabric_gives_what_it_has_and_rivals_get_cards_of_their_own(
+    cluster, ns, node, tmp_path
+):
+    """The fabric has only the oldest parts of Redfish, and three cards that must not be chosen."""
+    with serving(cluster, tmp_path, "a30:8") as fabric, Control(cluster, tmp_path, *fabric.flags):
+        fabric.bare = True
+        far, sick, reserved = fabric.cards[:3]
+        far.zone, sick.health, reserved.reserved = 2, "Critical", True
+        big = Request(cluster, ns.name, "big", "A30", 10)
+        status = big.wait_said("^5 of 10 attached: the fabric has no free A30")
+        assert (status["state"], status["wanted"], status["attached"]) == ("Pending", 10, 5)
+        assert cluster.events(big.object, "Pending")
+        rival = Request(cluster, ns.name, "rival", "A30", 1)
+        rival.wait_said("^0 of 1 attached: the fabric has no free A30")
+        fabric.stock("a30:6")
+        cards = big.wait_online(10) + rival.wait_online(1)
+        assert sorted(cards) == sorted(card.uuid for card in fabric.cards[3:])
+        big.delete()
+        assert rival.wait_online(1) == cards[10:]
+        rival.delete()
+        reserved.reserved = False
+
+
+def test_a_card_is_online_only_when_the_node_can_use_it(cluster, ns, node, tmp_path):
+    with serving(cluster, tmp_path, "a30:2") as fabric:
+        fabric.failing, fabric.dark = 503, True
+        authority = fabric.secret_dir / "ca.crt"
+        true_authority = authority.read_text()
+        authority.write_text((cluster.dir / "server.crt").read_text())
+        with Control(cluster, tmp_path, *fabric.flags):
+            request = Request(cluster, ns.name, "gpus", "A30", 1)
+            request.wait_said("logging in .*certificate")
+            authority.write_text(true_authority)
+            request.wait_said("HTTP 503: the fabric is out of order .deadline 20")
+            fabric.failing = 0
+            fabric.tokens.clear()
+            request.wait_said("^0 of 1 attached: find on node1: waiting for the node's driver")
+
+            [card] = [card for card in fabric.cards if card.node]
+            with cluster.paused(cluster.agent("node1"), "agent"):
+                fabric.plug(card)
+                cluster.on_node("node1", "kerf-sim", "wear", card.uuid)
+            assert (
+                request.wait_said(f"^0 of 1 .*{card.uuid}: it is unhealthy")["state"] == "Pending"
+            )
+            cluster.on_node("node1", "kerf-sim", "heal", card.uuid)
+            assert request.wait_online(1) == [card.uuid] and len(fabric.history) == 1
+
+            # One that never shows is not waited for when the request goes.
+            request.resize(2)
+            request.wait_said("waiting for the node's driver")
+            request.delete()
+    assert [how for _, _, how in fabric.history] == ["plugged", "plugged", "clean", "clean"]
+
+
+def test_a_detach_waits_for_budgets_daemons_and_processes_unless_forced(
+    cluster, ns, node, tmp_path, create_object
+):
+    apps = f"/apis/apps/v1/namespaces/{ns.name}"
+    template = pod("", container(), labels={"app": "dcgm"}, restartPolicy="Always")
+    template["spec"]["nodeSelector"] = {f"{DEPLOY}dcgm": "true"}
+    spec = {"selector": {"matchLabels": {"app": "dcgm"}}, "template": template}
+    create_object(f"{apps}/daemonsets", {"metadata": {"name": "nvidia-dcgm"}, "spec": spec})
+    with (
+        serving(cluster, tmp_path, "a100-40gb:2") as fabric,
+        Control(cluster, tmp_path, *fabric.flags, "--fabric-check=1"),
+    ):
+        request = Request(cluster, ns.name, "gpus", A100, 2)
+        busy, vanishing = request.wait_online(2)
+        [tenant] = ns.run(user("tenant", busy, labels={"app": "tenant"}))
+        [dcgm] = [some for some in ns.pods() if "dcgm" in name_of(some)]
+
+        # Someone else takes a card away.
+        with fabric.lock:
+            fabric.cards[1].zone = 2
+            fabric.move(fabric.cards[1], None)
+        request.wait_said("^1 of 2 attached: the fabric has no free")
+        assert is_there(ns, tenant) and not is_there(ns, dcgm)
+        assert vanishing not in {card["id"] for card in cluster.cards("node1")}
+
+        budgets = f"/apis/policy/v1/namespaces/{ns.name}/poddisruptionbudgets"
+        budget = {"minAvailable": 1, "selector": {"matchLabels": {"app": "tenant"}}}
+        cluster.api.create(budgets, {"metadata": {"name": "keep"}, "spec": budget})
+        request.resize(0)
+        request.wait_said(f"drain on node1: waiting for pod {ns.name}/tenant to leave")
+        assert looks(cluster)[1]
+        request.wait_said("disruption budget")
+        request.resize(1)
+        assert request.wait_online(1) == [busy] and is_there(ns, tenant) and not looks(cluster)[1]
+
+        # An administrator's cordon, and a process that is in no pod.
+        cluster.api.delete(f"{budgets}/keep")
+        cluster.api.patch(NODE, {"spec": {"unschedulable": True}})
+        outside = {"KERF_SIM_STATE": cluster.dir / "node1/sim", "CUDA_VISIBLE_DEVICES": busy}
+        outside["LD_LIBRARY_PATH"] = ROOT / "build/sim"
+        probe = [ROOT / "build/sim/gpu-probe", "--alloc", "1", "--hold"]
+        with subprocess.Popen(probe, env=outside, stdout=subprocess.PIPE, text=True) as process:
+            try:
+                assert any("ok" in line for line in process.stdout)
+                cluster.api.delete(request.path)
+                assert request.wait_said("a process has it open")["state"] == "Cleanup"
+                labels = looks(cluster)[0]
+                assert [labels[key] for key in OPERATOR_LABELS] == ["true", "false", "false"]
+                assert len(fabric.history) == 3 and all(map(has_ended, ns.pods()))
+                force = {"metadata": {"annotations": {"kerf.io/force-detach": "true"}}}
+                cluster.api.patch(request.path, force)
+                request.wait_gone()
+            finally:
+                process.kill()
+        assert [how for _, _, how in fabric.history[2:]] == ["surprise", "in-use"]
+        assert looks(cluster)[1]
+        cluster.api.patch(NODE, {"spec": {"unschedulable": None}})
+
+
+def test_it_takes_over_from_the_operator_on_a_node_of_nvidias_plugin(
+    cluster, ns, make_namespace, tmp_path, create_object
+):
+    """The node has no kubelet, so the test plays kubelet's part, and the GPU Operator's."""
+    path, other = "/api/v1/nodes/plain", make_namespace()
+    six = "container-toolkit device-plugin driver gpu-feature-discovery dcgm dcgm-exporter".split()
+    labels = {f"{DEPLOY}{name}": "true" for name in six[:5]}
+    reserved = labels | {"node.kubernetes.io/composability": "old"}
+    create_object("/api/v1/nodes", {"metadata": {"name": "plain", "labels": reserved}})
+
+    def offer(count):
+        room = {"nvidia.com/gpu": str(count)}
+        ready = [{"type": "Ready", "status": "True"}]
+        status = {"capacity": room, "allocatable": room, "conditions": ready}
+        cluster.api.patch(f"{path}/status", {"status": status})
+
+    offer(1)
+    tenant = other.bind(pod("tenant", container(gpu=1)), "plain")
+    request = Request(cluster, ns.name, "old", "Tesla-T4", 1, "plain")
+    assert request.wait_said("kerf has no fabric")["state"] == ""
+    assert "finalizers" not in cluster.api.get(request.path)["metadata"]
+    cluster.api.patch(request.path, {"metadata": {"finalizers": ["com.ie.ibm.hpsys/finalizer"]}})
+    cluster.api.patch(f"{request.path}/status", {"status": {"state": "Online"}})
+    with (
+        serving(cluster, tmp_path, "t4:2", sunfish=True, others=["plain"]) as fabric,
+        Control(cluster, tmp_path, *fabric.flags, "--fabric-timeout=8"),
+    ):
+        fabric.cards[0].node = "plain"
+        request.wait_online(1)
+        assert fabric.history == [] and looks(cluster, path)[0] == labels
+        request.resize(2)
+        request.wait_said(f"settle on plain: waiting for pod {other.name}/tenant to start")
+        cluster.api.patch(f"{other.pod_path(tenant)}/status", {"status": {"phase": "Running"}})
+        request.wait_said("waiting for kubelet to offer more than 1 cards")
+        offer(2)
+        request.wait_online(2)
+
+        cluster.api.delete(request.path)
+        wait_for(lambda: not is_there(other, tenant), "the eviction")
+        assert looks(cluster, path)[1] and len(fabric.history) == 1
+        stopped = []
+        fabric.before_unplug = lambda card: stopped.append(looks(cluster, path)[0])
+        other.delete(tenant, force=True)
+        request.wait_said("recount")
+        offer(0)
+        request.wait_gone()
+    assert stopped == [reserved | dict.fromkeys(labels, "false")] * 2
+    assert looks(cluster, path) == (labels, False, set())
+
+
+@pytest.fixture
+def pool_fabric(shared_cluster, tmp_path):
+    """Its Secret must exist before the chart is changed: kubelet is slow to show a later one."""
+    api, secrets = shared_cluster.api, "/api/v1/namespaces/kerf/secrets"
+    with serving(shared_cluster, tmp_path, "a30:4", address=("192.0.2.1", 5060)) as fabric:
+        files = {file.name: file.read_text() for file in fabric.secret_dir.iterdir()}
+        api.create(secrets, {"metadata": {"name": "fabric"}, "stringData": files})
+        yield fabric
+        api.delete(f"{secrets}/fabric")
+
+
+@pytest.mark.chart(
+    fabric={
+        "provider": "redfish",
+        "endpoint": "https://192.0.2.1:5060",
+        "secret": "fabric",
+        "pool": {"cards": [{"model": "A30", "memory": 24576, "max": 2}], "idleSeconds": 2},
+    }
+)
+def test_the_charts_control_serves_waiting_pods_and_spreads_requests(
+    pool_fabric, cluster, ns, node
+):
+    def wants_a30(name, mib):
+        only = {"nvidia.com/use-gputype": "A30"}
+        return pod(name, container(gpu=1, gpumem=mib), on="node1", annotations=only)
+
+    def attached():
+        return [card.node for card in pool_fabric.cards if card.node]
+
+    too_large = ns.create(wants_a30("too-large", 30000))
+    pods = ns.run(*(wants_a30(f"third-{i}", 8000) for i in range(3)))
+    assert attached() == ["node1"] and cluster.events(pods[0], "AttachingCard")
+    later = ns.create_all([wants_a30(f"whole-{i}", 24000) for i in range(2)])
+    [served] = wait_for(lambda: [p for p in map(ns.latest, later) if booking(p)["main"]], "a card")
+    ns.wait_granted([served])
+    assert attached() == ["node1"] * 2 and not cluster.events(too_large, "AttachingCard")
+    assert 'kerf_fabric_cards{node="node1",for="pool"} 2' in cluster.metrics(cluster.leader())
+    for some in later:
+        ns.delete(some)
+    wait_for(lambda: len(attached()) == 1, "the idle card to go back")
+    assert all(is_there(ns, some) for some in pods)
+    ns.empty()
+
+    with generation_of(cluster, ns, 2):
+        spread = {"node": "", "allocation_policy": "differentnode"}
+        request = Request(cluster, None, "spread", "A30", 3, **spread)
+        request.wait_said("^2 of 3 attached: insufficient number of available nodes")
+        wait_for(lambda: sorted(attached()) == cluster.nodes, "the pool's last card to go back")
+        with pytest.raises(ApiError, match="spread already spreads A30"):
+            Request(cluster, None, "rival", "A30", 1, **spread)
+        memory = Request(cluster, None, "memory", "any", 1, type="cxlmemory")
+        memory.wait_said('"cxlmemory" is not supported')
+        memory.delete()
+        request.delete()
+    assert {how for _, _, how in pool_fabric.history} == {"plugged", "clean"}
