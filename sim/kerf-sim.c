@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "instances.h"
 #include "models.h"
 
 enum { XID_DOUBLE_BIT_ERROR = 48, XID_FELL_OFF_BUS = 79 };
@@ -25,9 +26,11 @@ static void list(const struct request *request)
             continue;
         char uuid[GPU_UUID_SIZE];
         gpu_uuid_format(&card->uuid, uuid);
-        printf("%u %s %s %s minor=%u mib=%u used=%" PRIu64 " peak=%" PRIu64 "\n", i, uuid,
-               card->model.key, card->presence ? presences[card->presence] : faults[card->fault],
-               card->minor, card->model.mib, card->used, card->peak);
+        printf("%u %s %s %s minor=%u mib=%u used=%" PRIu64 " peak=%" PRIu64
+               " mig=%d exclusive=%d\n",
+               i, uuid, card->model.key,
+               card->presence ? presences[card->presence] : faults[card->fault], card->minor,
+               card->model.mib, card->used, card->peak, card->mig, card->exclusive);
     }
 }
 
@@ -89,6 +92,72 @@ static void no_samples(const struct request *request)
     request->machine->no_process_samples = true;
 }
 
+static void instances(const struct request *request)
+{
+    for (unsigned i = 0; i < request->machine->n_cards * MAX_INSTANCES; i++) {
+        const struct card *card = &request->machine->cards[i / MAX_INSTANCES];
+        const struct instance *instance = &card->instances[i % MAX_INSTANCES];
+        char name[32], uuid[GPU_UUID_SIZE];
+        if (!instance->serial || card->presence == CARD_UNPLUGGED)
+            continue;
+        profile_name(&card->model, profile_by_index(&card->model, instance->profile), name);
+        printf("%u %s %u id=%u", i / MAX_INSTANCES, name, i % MAX_INSTANCES, instance->id);
+        for (unsigned id = 0; id < MAX_INSTANCES; id++) {
+            compute_uuid_text(card, instance->computes[id].serial, uuid);
+            if (instance->computes[id].serial)
+                printf(" %s", uuid);
+        }
+        putchar('\n');
+    }
+}
+
+static void mig_minors(const struct request *request)
+{
+    (void)request;
+    unsigned minor = 3;
+    puts("config 1\nmonitor 2");
+    for (unsigned gpu = 0; gpu < MAX_CARDS; gpu++) {
+        for (unsigned gi = 0; gi < 15; gi++) {
+            printf("gpu%u/gi%u/access %u\n", gpu, gi, minor++);
+            for (unsigned ci = 0; ci < MAX_INSTANCES; ci++)
+                printf("gpu%u/gi%u/ci%u/access %u\n", gpu, gi, ci, minor++);
+        }
+    }
+}
+
+static void reboot(const struct request *request)
+{
+    request->machine->unloaded = true;
+    for (unsigned i = 0; i < request->machine->n_cards; i++)
+        card_reboot(&request->machine->cards[i]);
+}
+
+static void load(const struct request *request)
+{
+    request->machine->unloaded = false;
+}
+
+static void set_trap(const struct request *request, enum trap trap)
+{
+    request->machine->cards[request->card].trap = request->number ? trap : TRAP_NONE;
+    request->machine->cards[request->card].trap_count = request->number;
+}
+
+static void kill_call(const struct request *request)
+{
+    set_trap(request, TRAP_KILL_AFTER_CALL);
+}
+
+static void kill_change(const struct request *request)
+{
+    set_trap(request, TRAP_KILL_AFTER_CHANGE);
+}
+
+static void fail_change(const struct request *request)
+{
+    set_trap(request, TRAP_FAIL_CHANGE);
+}
+
 static const struct command {
     const char *name, *arguments;
     int n_arguments;
@@ -106,6 +175,16 @@ static const struct command {
     {"plug", "MODEL UUID", 2, plug, "add a card, and print its slot: -1 if the machine is full"},
     {"unplug", "INDEX", 1, unplug, "pull a card, and print: clean, surprise or in-use"},
     {"no-samples", "", 0, no_samples, "make NVML stop supporting utilisation by process"},
+    {"instances", "", 0, instances, "print each MIG instance: card, profile, start, id and UUIDs"},
+    {"mig-minors", "", 0, mig_minors, "print the driver's /proc/driver/nvidia-caps/mig-minors"},
+    {"reboot", "", 0, reboot, "lose what a reboot loses, and unload the driver"},
+    {"load", "", 0, load, "load the driver again"},
+    {"kill-call", "INDEX N", 2, kill_call,
+     "kill whoever makes the Nth MIG call on a card, after it"},
+    {"kill-change", "INDEX N", 2, kill_change,
+     "the same, counting only calls that change the card"},
+    {"fail-change", "INDEX N", 2, fail_change,
+     "fail the Nth such call. With N 0, these do nothing"},
 };
 
 enum { N_COMMANDS = sizeof commands / sizeof *commands };
@@ -114,7 +193,7 @@ static void usage(FILE *out)
 {
     fputs("Usage: KERF_SIM_STATE=DIR kerf-sim COMMAND\n\n", out);
     for (size_t i = 0; i < N_COMMANDS; i++)
-        fprintf(out, "  %-10s %-10s  %s\n", commands[i].name, commands[i].arguments,
+        fprintf(out, "  %-11s %-10s  %s\n", commands[i].name, commands[i].arguments,
                 commands[i].help);
     fputs("\nINDEX is a slot, as `list` prints it, or a UUID.\n", out);
     fputs("\nExample: KERF_SIM_STATE=/tmp/gpus KERF_SIM_GPUS=a100-40gb:2,t4 kerf-sim init\n", out);
@@ -187,7 +266,7 @@ static bool parse_arguments(const struct command *command, char **words, struct 
     if (slot < 0)
         return refuse("card", words[0], "the machine has no such card");
     request->card = (unsigned)slot;
-    return command->n_arguments < 2 || parse_below("Xid", words[1], 1000, &request->number);
+    return command->n_arguments < 2 || parse_below("number", words[1], 1000, &request->number);
 }
 
 int main(int argc, char **argv)

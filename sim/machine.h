@@ -23,7 +23,8 @@ enum {
     QUEUE_DEPTH = 1024,
     SAMPLES = 64,
     XID_LOG = 64,
-    GROUPS = 16
+    GROUPS = 16,
+    MAX_INSTANCES = 8
 };
 
 enum fault { FAULT_NONE, FAULT_LOST, FAULT_HUNG, FAULT_WORN };
@@ -41,8 +42,20 @@ struct model {
     unsigned mib;
     unsigned multiprocessors;
     unsigned pci_id;
-    bool mig_capable;
+    unsigned capability; /* 80 for compute capability 8.0. */
+    unsigned positions;  /* MIG's memory slices; 0 if it has no MIG. */
+    unsigned gb[4];      /* In the names of the profiles that cover 1, 2, 4 and 8 positions. */
 };
+
+/* A GPU instance. Serial numbers are never used again, and 0 means that there is none. */
+struct instance {
+    unsigned serial, id, profile; /* The profile's index. */
+    struct compute_instance {
+        unsigned serial, slices;
+    } computes[MAX_INSTANCES]; /* By id. */
+};
+
+enum trap { TRAP_NONE, TRAP_KILL_AFTER_CALL, TRAP_KILL_AFTER_CHANGE, TRAP_FAIL_CHANGE };
 
 /* A slot on the bus, and the card that is or was last in it. */
 struct card {
@@ -53,6 +66,10 @@ struct card {
     _Atomic enum presence presence;
     _Atomic unsigned plugs; /* Tells this card from earlier ones in the slot. */
     _Atomic bool persistent;
+    _Atomic bool exclusive, mig, mig_pending;
+    struct instance instances[MAX_INSTANCES]; /* By start. */
+    enum trap trap;                           /* Springs on a MIG call, when the count runs out. */
+    unsigned trap_count;
     uint64_t used; /* Bytes, over all channels. */
     uint64_t peak;
     uint64_t clock;      /* The timeline has been played up to here. */
@@ -72,6 +89,7 @@ struct work {
 struct channel {
     bool open;
     unsigned card;
+    unsigned instance; /* Its serial number, or 0. */
     uint64_t bytes;
     uint64_t busy_ns;
     uint64_t submitted, done; /* Counts of work; `queue` is indexed modulo its depth. */
@@ -87,7 +105,8 @@ struct machine {
     uint64_t swept_at;
     unsigned n_cards;    /* No slot from here on has been used. */
     unsigned n_channels; /* No channel from here on is open. */
-    _Atomic bool no_process_samples;
+    _Atomic bool no_process_samples, unloaded;
+    unsigned serials;
     struct card cards[MAX_CARDS];
     uint32_t arrivals[GROUPS];
     uint64_t n_xids;

@@ -5,14 +5,21 @@
 #include <string.h>
 
 static const struct model models[] = {
-    {"t4", "Tesla T4", 15360, 40, 0x1eb8, false},
-    {"a10", "NVIDIA A10", 23028, 72, 0x2236, false},
-    {"a30", "NVIDIA A30", 24576, 56, 0x20b7, true},
-    {"a100-40gb", "NVIDIA A100-SXM4-40GB", 40960, 108, 0x20b0, true},
-    {"a100-80gb", "NVIDIA A100-SXM4-80GB", 81920, 108, 0x20b2, true},
-    {"h100-80gb", "NVIDIA H100 80GB HBM3", 81559, 132, 0x2330, true},
-    {"h200-141gb", "NVIDIA H200", 143771, 132, 0x2335, true},
-    {"rtx-pro-6000", "NVIDIA RTX PRO 6000 Blackwell Server Edition", 97887, 188, 0x2bb5, true},
+    {"t4", "Tesla T4", 15360, 40, 0x1eb8, 75, 0, {0}},
+    {"a10", "NVIDIA A10", 23028, 72, 0x2236, 86, 0, {0}},
+    {"a30", "NVIDIA A30", 24576, 56, 0x20b7, 80, 4, {6, 12, 24}},
+    {"a100-40gb", "NVIDIA A100-SXM4-40GB", 40960, 108, 0x20b0, 80, 8, {5, 10, 20, 40}},
+    {"a100-80gb", "NVIDIA A100-SXM4-80GB", 81920, 108, 0x20b2, 80, 8, {10, 20, 40, 80}},
+    {"h100-80gb", "NVIDIA H100 80GB HBM3", 81559, 132, 0x2330, 90, 8, {10, 20, 40, 80}},
+    {"h200-141gb", "NVIDIA H200", 143771, 132, 0x2335, 90, 8, {18, 35, 71, 141}},
+    {"rtx-pro-6000",
+     "NVIDIA RTX PRO 6000 Blackwell Server Edition",
+     97887,
+     188,
+     0x2bb5,
+     120,
+     4,
+     {24, 48, 96}},
 };
 
 enum { N_MODELS = sizeof models / sizeof *models };

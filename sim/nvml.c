@@ -5,19 +5,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "machine.h"
+#include "instances.h"
+#include "nvml_device.h"
 
 #define DRIVER_VERSION "595.45.04"
 #define NO_INSTANCE 0xffffffff
 #define SUPPORTED_EVENTS                                              \
     (nvmlEventTypeXidCriticalError | nvmlEventTypeSingleBitEccError | \
      nvmlEventTypeDoubleBitEccError)
-
-struct nvmlDevice_st {
-    unsigned index; /* In the machine, whatever is visible. */
-    unsigned plugs;
-    struct card *card;
-};
 
 struct nvmlEventSet_st {
     uint64_t next_xid;
@@ -49,7 +44,8 @@ nvmlReturn_t nvmlInit_v2(void)
     pthread_mutex_lock(&init_lock);
     if (!inits && (machine || (machine = machine_open())))
         enumerate();
-    nvmlReturn_t result = machine ? NVML_SUCCESS : NVML_ERROR_DRIVER_NOT_LOADED;
+    nvmlReturn_t result =
+        machine && !machine->unloaded ? NVML_SUCCESS : NVML_ERROR_DRIVER_NOT_LOADED;
     inits += result == NVML_SUCCESS;
     pthread_mutex_unlock(&init_lock);
     return result;
@@ -78,19 +74,33 @@ const char *nvmlErrorString(nvmlReturn_t result)
         [NVML_ERROR_GPU_IS_LOST] = "GPU is lost",
         [NVML_ERROR_IN_USE] = "In use by another client",
         [NVML_ERROR_MEMORY] = "Insufficient Memory",
+        [NVML_ERROR_INSUFFICIENT_RESOURCES] = "Insufficient Resources",
         [NVML_ERROR_ARGUMENT_VERSION_MISMATCH] = "Argument Version Mismatch",
     };
     return result < sizeof texts / sizeof *texts && texts[result] ? texts[result] : "Unknown Error";
 }
 
-static nvmlReturn_t check_call(bool arguments_valid)
+struct machine *nvml_machine(void)
+{
+    return machine;
+}
+
+nvmlDevice_t nvml_handle_of(const struct card *card)
+{
+    for (unsigned i = 0; i < n_devices; i++)
+        if (devices[i].card == card)
+            return &devices[i];
+    return NULL;
+}
+
+nvmlReturn_t check_call(bool arguments_valid)
 {
     if (!inits)
         return NVML_ERROR_UNINITIALIZED;
     return arguments_valid ? NVML_SUCCESS : NVML_ERROR_INVALID_ARGUMENT;
 }
 
-static nvmlReturn_t check_device(nvmlDevice_t device, bool arguments_valid)
+nvmlReturn_t check_device(nvmlDevice_t device, bool arguments_valid)
 {
     uintptr_t offset = (uintptr_t)device - (uintptr_t)devices;
     nvmlReturn_t result =
@@ -146,11 +156,13 @@ nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device)
 
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned int length)
 {
-    nvmlReturn_t result = check_device(device, uuid);
+    char text[GPU_UUID_SIZE];
+    bool mig = uuid && is_mig_device(device);
+    nvmlReturn_t result = mig ? mig_device_uuid(device, text) : check_device(device, uuid);
     if (result)
         return result;
-    char text[GPU_UUID_SIZE];
-    gpu_uuid_format(&device->card->uuid, text);
+    if (!mig)
+        gpu_uuid_format(&device->card->uuid, text);
     return copy_text(uuid, length, text);
 }
 
@@ -211,7 +223,7 @@ static nvmlReturn_t check_link(nvmlDevice_t device, unsigned link, bool argument
         return result;
     unsigned peer = device->index ^ 1;
     bool bridged = peer < machine->n_cards && machine->cards[peer].presence == CARD_PRESENT &&
-                   device->card->model.mig_capable &&
+                   device->card->model.positions &&
                    device->card->model.pci_id == machine->cards[peer].model.pci_id;
     return bridged && link < 12 ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
 }
@@ -257,17 +269,6 @@ nvmlReturn_t nvmlDeviceGetRetiredPagesPendingStatus(nvmlDevice_t device, nvmlEna
     if (result || !retires_pages(device))
         return result ? result : NVML_ERROR_NOT_SUPPORTED;
     *pending = device->card->fault == FAULT_WORN ? NVML_FEATURE_ENABLED : NVML_FEATURE_DISABLED;
-    return NVML_SUCCESS;
-}
-
-nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned int *current, unsigned int *pending)
-{
-    nvmlReturn_t result = check_device(device, current && pending);
-    if (result)
-        return result;
-    if (!device->card->model.mig_capable)
-        return NVML_ERROR_NOT_SUPPORTED;
-    *current = *pending = NVML_DEVICE_MIG_DISABLE;
     return NVML_SUCCESS;
 }
 
@@ -318,8 +319,8 @@ static unsigned percent(uint64_t busy_ns, uint64_t periods)
 nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *utilization)
 {
     nvmlReturn_t result = check_device(device, utilization);
-    if (result)
-        return result;
+    if (result || device->card->mig)
+        return result ? result : NVML_ERROR_NOT_SUPPORTED;
     uint64_t period = lock_books(), busy_ns = 0;
     for (unsigned i = 0; i < machine->n_channels; i++)
         if (on_device(&machine->channels[i], device))
@@ -346,9 +347,12 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsign
     lock_books();
     for (unsigned i = 0; i < machine->n_channels; i++) {
         const struct channel *channel = &machine->channels[i];
-        if (on_device(channel, device) && found++ < *count)
-            infos[found - 1] =
-                (nvmlProcessInfo_t){channel_pid(i), channel->bytes, NO_INSTANCE, NO_INSTANCE};
+        if (!on_device(channel, device) || found++ >= *count)
+            continue;
+        const struct instance *instance = instance_find(machine, channel->instance).instance;
+        infos[found - 1] =
+            (nvmlProcessInfo_t){channel_pid(i), channel->bytes,
+                                instance ? instance->id : NO_INSTANCE, instance ? 0 : NO_INSTANCE};
     }
     machine_unlock(machine);
     return report_count(count, found);
@@ -443,9 +447,10 @@ nvmlReturn_t nvmlDeviceRemoveGpu_v2(nvmlPciInfo_t *pci, nvmlDetachGpuState_t gpu
         check_call(slot >= 0 && gpu <= NVML_DETACH_GPU_REMOVE && link <= NVML_PCIE_LINK_SHUT_DOWN);
     if (result)
         return result;
-    bool held = persists(&machine->cards[slot]);
+    bool held = persists(&machine->cards[slot]), answers = card_answers(&machine->cards[slot]);
     lock_books();
-    held |= machine_card_in_use(machine, (unsigned)slot);
+    held |= machine_card_in_use(machine, (unsigned)slot) ||
+            (answers && card_has_instances(&machine->cards[slot]));
     if (!held) {
         /* A card that the system keeps is not safe to pull. */
         machine->cards[slot].presence = gpu ? CARD_REMOVED : CARD_DRAINING;

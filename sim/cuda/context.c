@@ -1,6 +1,7 @@
 /* Devices and contexts. */
 #include <stdio.h>
 
+#include "../instances.h"
 #include "core.h"
 
 #define CONTEXT_BYTES (32 * MIB)
@@ -51,23 +52,30 @@ CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device)
 
 CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device)
 {
-    return cuDeviceGetUuid(uuid, device); /* The two differ only under MIG. */
+    DEVICE_CALL(device, uuid);
+    if (!call.error) /* With no MIG instance, this is the card's. */
+        *uuid = compute_uuid(card_of(call.device), call.device->compute);
+    return call.error;
 }
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
 {
     DEVICE_CALL(device, value && attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     if (!call.error)
-        *value = (int)card_of(call.device)->model.multiprocessors;
+        *value = (int)(call.device->multiprocessors ? call.device->multiprocessors
+                                                    : card_of(call.device)->model.multiprocessors);
     return call.error;
 }
 
 CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device)
 {
     DEVICE_CALL(device, bytes);
-    if (!call.error)
-        *bytes = card_of(call.device)->model.mib * MIB;
-    return call.error;
+    if (call.error)
+        return call.error;
+    machine_lock(core_machine());
+    *bytes = place_room(call.device).total;
+    machine_unlock(core_machine());
+    return CUDA_SUCCESS;
 }
 
 struct object *context_current(void)
@@ -80,6 +88,9 @@ static CUresult context_start(struct object **context, struct device *device)
 {
     if (!card_answers(card_of(device)))
         return CUDA_ERROR_UNKNOWN;
+    CUresult refusal = place_admit(device);
+    if (refusal)
+        return refusal;
     if (!*context)
         *context = object_new(KIND_CONTEXT, device, NULL);
     (*context)->destroyed = !object_hold(*context, CONTEXT_BYTES);

@@ -23,6 +23,8 @@ static void after_fork(void)
 
 static void add_device(unsigned card)
 {
+    if (machine->cards[card].mig)
+        return;
     devices[n_devices].card = card;
     devices[n_devices++].channel = -1;
 }
@@ -32,7 +34,12 @@ static CUresult find_devices(void)
 {
     unsigned cards[MAX_CARDS], n_cards = machine_visible(machine, cards), seen = 0;
     const char *list = getenv("CUDA_VISIBLE_DEVICES");
-    n_devices = 0;
+    bool confined = false;
+    CUresult result = machine->unloaded ? CUDA_ERROR_NO_DEVICE : place_find(devices, &confined);
+    devices[0].channel = -1;
+    n_devices = confined;
+    if (result || confined)
+        return result;
     for (unsigned i = 0; !list && i < n_cards; i++)
         add_device(cards[i]);
     while (list) {
@@ -76,7 +83,7 @@ static CUresult enter_context(struct call *call, struct object *context)
     const struct card *card = &machine->cards[context->device->card];
     while (card->fault == FAULT_HUNG)
         call_pause(10 * MILLISECOND);
-    return card->fault == FAULT_LOST ? CUDA_ERROR_UNKNOWN : CUDA_SUCCESS;
+    return card->fault == FAULT_LOST ? CUDA_ERROR_UNKNOWN : place_check();
 }
 
 struct call call_begin(enum need need, bool arguments_valid)
@@ -247,8 +254,10 @@ bool object_hold(struct object *object, uint64_t bytes)
     if (device && bytes != object->held) {
         machine_lock(machine);
         if (device->channel < 0)
-            device->channel = channel_open(machine, device->card);
-        if (device->channel < 0)
+            device->channel = place_open(device);
+        bool confined = device->compute || device->limit;
+        if (device->channel < 0 ||
+            (confined && bytes > object->held && bytes - object->held > place_room(device).free))
             held = false;
         else if (bytes > object->held)
             held = channel_take(machine, (unsigned)device->channel, bytes - object->held);

@@ -33,7 +33,10 @@ enum kind {
 
 struct device {
     unsigned card;
-    int channel; /* -1 until the process first holds memory on the card. */
+    unsigned compute;         /* The serial number of its MIG compute instance, or 0. */
+    unsigned multiprocessors; /* 0 for all of the card's. */
+    uint64_t limit;           /* An MPS client's, in bytes, or 0. */
+    int channel;              /* -1 until the process first holds memory on the card. */
     struct object *primary, *default_pool, *pool;
     unsigned primary_users;
     struct object *graph_memory;
@@ -144,6 +147,21 @@ struct object *object_allocate(enum kind kind, struct device *device, struct obj
 
 /* Saturates. */
 uint64_t round_up(uint64_t bytes, uint64_t step);
+
+/* place.c */
+
+/* Fills in the one device of an MPS client or of a process on MIG, if this is either. */
+CUresult place_find(struct device *device, bool *found);
+
+/* Whether the MPS server lives, if there is one; and whether a context may start. */
+CUresult place_check(void);
+CUresult place_admit(const struct device *device);
+
+/* These two need the machine's lock. The first is channel_open() for a device. */
+int place_open(const struct device *device);
+struct room {
+    uint64_t free, total;
+} place_room(const struct device *device);
 
 /* context.c: the calling thread's context, or NULL. */
 struct object *context_current(void);

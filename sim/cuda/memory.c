@@ -17,13 +17,12 @@ CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes)
     if (call.error)
         return call.error;
     struct machine *machine = core_machine();
-    const struct card *card = &machine->cards[call.device->card];
     machine_lock(machine);
-    machine_sweep(machine);
+    struct room room = place_room(call.device);
     if (free_bytes)
-        *free_bytes = card_free_bytes(card);
+        *free_bytes = room.free;
     if (total_bytes)
-        *total_bytes = card->model.mib * MIB;
+        *total_bytes = room.total;
     machine_unlock(machine);
     return CUDA_SUCCESS;
 }

@@ -1,0 +1,22 @@
+/* What the parts of the simulated libnvidia-ml.so.1 share. */
+#pragma once
+
+#include "machine.h"
+#include "nvidia/nvml.h"
+
+struct nvmlDevice_st {
+    unsigned index; /* In the machine, whatever is visible. */
+    unsigned plugs;
+    struct card *card;
+};
+
+struct machine *nvml_machine(void);
+nvmlDevice_t nvml_handle_of(const struct card *card);
+
+/* The checks that open every call. The second also waits while the card hangs. */
+nvmlReturn_t check_call(bool arguments_valid);
+nvmlReturn_t check_device(nvmlDevice_t device, bool arguments_valid);
+
+/* nvml_mig.c: MIG devices have handles of the same type as cards. */
+bool is_mig_device(nvmlDevice_t device);
+nvmlReturn_t mig_device_uuid(nvmlDevice_t device, char text[GPU_UUID_SIZE]);
