@@ -8,3 +8,5 @@ kubeScheduler:
 driverRoot: /run/nvidia/driver
 cdi:
   staticDir: /run/cdi-static
+lending:
+  idleSeconds: 3

@@ -33,11 +33,16 @@ struct subject agent_subject(const struct agent *agent)
 void agent_update_lease(struct agent *agent)
 {
     const char *uid = agent_subject(agent).uid;
-    if (!agent->plugin || !uid)
+    /* With no driver after a reboot, the Lease from before it may not have run out. */
+    bool served = json_at(agent->node.object, "metadata", "annotations", NODE_AGENT);
+    if (!uid || !(agent->plugin || (agent->in_charge && served)))
         return;
+    bool unready = false;
+    for_each_agent_part (agent, is_unready)
+        unready |= part->is_unready(state);
     lease_set_owner(agent->lease, agent->options.node, uid);
     lease_set(agent->lease, plugin_is_linked(agent->plugin) && !*agent->kubelet.trouble.text &&
-                                !agent->stopping_since);
+                                !agent->stopping_since && !unready);
 }
 
 static void kubelet_changed(void *agent)
@@ -77,6 +82,7 @@ static void take_over(void *arg)
             part->take_over(state);
     }
     if (!agent->in_charge || !agent->gpus.surveyed) {
+        agent_update_lease(agent);
         timer_set(agent->standby, blind ? 1000 : STANDBY_MS);
         return;
     }
@@ -151,6 +157,8 @@ static void drain(void *arg)
         agent->released_at = now_ms();
     bool settled = agent->released_at && now_ms() - agent->released_at >= DRAIN_LEAST_MS &&
                    !(plugin_is_linked(agent->plugin) && pods_await_admission(agent));
+    for_each_agent_part (agent, is_busy)
+        settled = settled && !part->is_busy(state);
     if (!agent->plugin || settled || now_ms() - agent->stopping_since >= DRAIN_MOST_MS)
         loop_stop();
     else
@@ -200,6 +208,7 @@ int agent_run(const struct agent_options *options, struct error *err)
                                       .dir = options->kubelet_dir,
                                       .ca = options->kubelet_ca,
                                       .changed = kubelet_changed,
+                                      .prod = inventory_prod_kubelet,
                                       .arg = agent};
     inventory_start(agent);
     if (agent_parts_start(agent, err) < 0)

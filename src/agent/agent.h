@@ -85,7 +85,14 @@ struct subject agent_subject(const struct agent *agent);
 void inventory_start(struct agent *agent);
 void inventory_update(struct agent *agent);
 void inventory_publish(struct agent *agent);
+bool inventory_hides(const struct agent *agent, const struct gpu *gpu); /* filterDevices does */
 void links_refresh(struct agent *agent);
+
+/*
+ * Has kubelet write its checkpoint again. It takes the snapshot before the file's lock, so of two
+ * writes at once the older can come last, and stay.
+ */
+void inventory_prod_kubelet(void *agent);
 
 /* Publishes the MiB of a card that processes which kerf did not place hold. */
 void agent_set_outside(struct agent *agent, const char *uuid, int64_t memory);

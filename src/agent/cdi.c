@@ -14,9 +14,9 @@
 #define MULTIARCH "x86_64-linux-gnu"
 #endif
 
-char *card_device_node(const struct gpu *gpu)
+char *card_device_node(int minor)
 {
-    return xprintf("/dev/nvidia%d", gpu->facts.minor);
+    return xprintf("/dev/nvidia%d", minor);
 }
 
 /* A driver in a container, as the GPU Operator runs it, has its device nodes under its own root. */
@@ -42,7 +42,7 @@ void list_control_nodes(const struct agent_options *options, struct strings *out
     }
 }
 
-static json_t *describe_node(const struct agent_options *options, const char *path)
+json_t *cdi_node(const struct agent_options *options, const char *path)
 {
     AUTO_FREE char *host_path = device_node_on_host(options, path);
     return json_pack("{ss ss}", "path", path, "hostPath", host_path);
@@ -94,41 +94,44 @@ static json_t *describe_files(const struct agent_options *options)
     return mounts;
 }
 
-static char *describe_cards(const struct agent *agent)
+int cdi_write(const struct agent_options *options, const char *file, const char *kind,
+              json_t *devices, struct error *err)
 {
-    const struct agent_options *options = &agent->options;
-    json_t *devices = json_array(), *nodes = json_array();
+    json_t *nodes = json_array();
+    AUTO(strings) control = {0};
+    list_control_nodes(options, &control);
+    for (size_t i = 0; i < control.count; i++)
+        json_array_append_new(nodes, cdi_node(options, control.items[i]));
+    /* "void" keeps NVIDIA's runtime, if it is there too, from acting on the image's own value. */
+    AUTO_JSON *spec =
+        json_pack("{ss ss sO s{s[s] so so}}", "cdiVersion", "0.5.0", "kind", kind, "devices",
+                  devices, "containerEdits", "env", "NVIDIA_VISIBLE_DEVICES=void", "deviceNodes",
+                  nodes, "mounts", describe_files(options));
+    AUTO_FREE char *text = json_write(spec), *path = path_join(options->cdi_dir, file);
+    AUTO(buf) old = {0};
+    if (!json_array_size(devices)) /* which is not a valid spec */
+        return file_remove_tree(path, err);
+    if (file_read(path, YAML_MAX_BYTES, &old, err) == 0 && streq(old.data, text))
+        return 0;
+    log_info("writing the CDI spec %s", path);
+    if (file_make_folder(options->cdi_dir, 0755, err) < 0)
+        return -1;
+    return file_replace(path, text, strlen(text), 0644, err);
+}
+
+static int write_own(const struct agent *agent, struct error *err)
+{
+    AUTO_JSON *devices = json_array();
     for (size_t i = 0; i < agent->cards.count; i++) {
         const struct card *card = &agent->cards.items[i];
-        AUTO_FREE char *path = card_device_node(&agent->gpus.items[card->index]);
-        AUTO_JSON *edits = json_pack("{s[o]}", "deviceNodes", describe_node(options, path));
+        AUTO_FREE char *path = card_device_node(agent->gpus.items[card->index].facts.minor);
+        AUTO_JSON *edits = json_pack("{s[o]}", "deviceNodes", cdi_node(&agent->options, path));
         json_array_append_new(devices,
                               json_pack("{ss sO}", "name", card->uuid, "containerEdits", edits));
         json_array_append_new(devices, json_pack("{so sO}", "name", json_sprintf("%d", card->index),
                                                  "containerEdits", edits));
     }
-    AUTO(strings) control = {0};
-    list_control_nodes(options, &control);
-    for (size_t i = 0; i < control.count; i++)
-        json_array_append_new(nodes, describe_node(options, control.items[i]));
-    /* "void" keeps NVIDIA's runtime, if it is there too, from acting on the image's own value. */
-    AUTO_JSON *spec =
-        json_pack("{ss ss so s{s[s] so so}}", "cdiVersion", "0.5.0", "kind", OWN_KIND, "devices",
-                  devices, "containerEdits", "env", "NVIDIA_VISIBLE_DEVICES=void", "deviceNodes",
-                  nodes, "mounts", describe_files(options));
-    return json_write(spec);
-}
-
-static int write_own(const struct agent *agent, const char *path, struct error *err)
-{
-    AUTO_FREE char *text = describe_cards(agent);
-    AUTO(buf) old = {0};
-    if (file_read(path, YAML_MAX_BYTES, &old, err) == 0 && streq(old.data, text))
-        return 0;
-    log_info("writing the CDI spec %s", path);
-    if (file_make_folder(agent->options.cdi_dir, 0755, err) < 0)
-        return -1;
-    return file_replace(path, text, strlen(text), 0644, err);
+    return cdi_write(&agent->options, OWN_FILE, OWN_KIND, devices, err);
 }
 
 /* The kind of the spec at `path`, if it is one of NVIDIA's and has all the devices. */
@@ -173,7 +176,7 @@ char *cdi_provide(const struct agent *agent, const struct strings *names, struct
     if (!kind)
         kind = find_others(agent->options.cdi_static_dir, names);
     if (!kind)
-        return write_own(agent, own, err) < 0 ? NULL : xstrdup(OWN_KIND);
+        return write_own(agent, err) < 0 ? NULL : xstrdup(OWN_KIND);
     /* Two specs that name the same device void each other. */
     if (streq(kind, OWN_KIND) && file_remove_tree(own, err) < 0)
         return NULL;

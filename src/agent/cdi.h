@@ -12,6 +12,11 @@ char *cdi_provide(const struct agent *agent, const struct strings *names, struct
 /* Makes sure that there is a spec for all the cards, if a CDI strategy is in use. */
 void cdi_refresh(const struct agent *agent);
 
+/* Keeps a spec of these devices and the driver's files. With no devices, the file is removed. */
+int cdi_write(const struct agent_options *options, const char *file, const char *kind,
+              json_t *devices, struct error *err);
+json_t *cdi_node(const struct agent_options *options, const char *path);
+
 /* Adds those of /dev/nvidiactl and its like that exist. */
 void list_control_nodes(const struct agent_options *options, struct strings *out);
 
@@ -19,5 +24,5 @@ bool uses_cdi(const struct settings *settings);
 
 /* The caller frees these. A card's name is its UUID or its index, as the settings say. */
 char *card_name(const struct card *card, const struct settings *settings);
-char *card_device_node(const struct gpu *gpu);
+char *card_device_node(int minor);
 char *device_node_on_host(const struct agent_options *options, const char *path);

@@ -6,7 +6,7 @@
 #include "base/file.h"
 
 static const struct json_shape shape[] = {
-    SHAPE("Data", {.key = "PodDeviceEntries", .streamed = true}), {0}};
+    SHAPE("Data", {.key = "PodDeviceEntries", .streamed = true}, KEEP("RegisteredDevices")), {0}};
 
 struct reading {
     struct admission *admission;
@@ -28,11 +28,13 @@ static void read_entry(void *arg, json_t *entry)
 {
     const struct reading *reading = arg;
     const char *uid = json_text_at(entry, "PodUID"), *name = json_text_at(entry, "ContainerName");
-    if (!uid || !name || !streq(json_text_at(entry, "ResourceName"), reading->resource))
+    const char *resource = json_text_at(entry, "ResourceName");
+    if (!uid || !name || !resource || (reading->resource && !streq(resource, reading->resource)))
         return;
     struct served *served = APPEND(reading->admission->served, reading->admission->n_served);
     served->uid = xstrdup(uid);
     served->container = xstrdup(name);
+    served->resource = xstrdup(resource);
     served->stamp = read_stamp(json_text_at(entry, "AllocResp"));
     json_t *by_numa_node = json_at(entry, "DeviceIDs");
     for (void *at = json_object_iter(by_numa_node); at;
@@ -47,12 +49,19 @@ int checkpoint_parse(struct admission *admission, const char *bytes, size_t leng
 {
     struct reading reading = {admission, resource};
     struct json_reader *reader = json_reader_new(shape, read_entry, &reading);
+    json_reader_allow(reader, JSON_MAX_STORED_VALUES);
     AUTO_JSON *root = NULL;
     if (json_reader_feed(reader, bytes, length, err) == 0)
         root = json_reader_finish(reader, err);
     json_reader_free(reader);
     if (root && !json_at(root, "Data", "PodDeviceEntries"))
         return error_set(err, "no Data.PodDeviceEntries: this kubelet's format is unknown");
+    const char *name;
+    json_t *ids;
+    json_object_foreach (resource ? NULL : json_at(root, "Data", "RegisteredDevices"), name, ids)
+        for_each_json (id, resource_profile(name) ? ids : NULL)
+            if (json_is_string(id))
+                strings_add(&admission->registered, json_string_value(id));
     return root ? 0 : -1;
 }
 

@@ -14,7 +14,6 @@ struct share {
     const struct pod *pod;
     const struct request *request;
     const struct grant *grants; /* request->count of them */
-    struct strings ids;         /* the cards' UUIDs or indexes */
     Dp__Edits *edits;
 };
 
@@ -26,66 +25,75 @@ static char *join(const struct strings *items, const char *prefix)
     return buf_take(&text);
 }
 
-static bool uses(const struct share *share, const char *strategy)
+static bool uses(const struct agent *agent, const char *strategy)
 {
-    return strings_has(&share->agent->settings.list_strategies, strategy);
+    return strings_has(&agent->settings.list_strategies, strategy);
 }
 
-static int list_by_cdi(const struct share *share, struct error *err)
+static void list_by_cdi(const struct agent *agent, const struct handout *handout, Dp__Edits *edits)
 {
-    const struct agent *agent = share->agent;
-    AUTO_FREE char *kind = cdi_provide(agent, &share->ids, err);
-    if (!kind)
-        return -1;
-    AUTO_FREE char *prefix = xprintf("%s=", kind);
-    if (uses(share, "cdi-annotations")) {
+    AUTO_FREE char *prefix = xprintf("%s=", handout->cdi_kind);
+    if (uses(agent, "cdi-annotations")) {
         /* Kubelet keeps annotations apart by container, so the key need not be unique. */
         AUTO_FREE char *key =
-            xprintf("%snvidia-device-plugin_%.36s", agent->settings.cdi_prefix, share->pod->uid);
-        AUTO_FREE char *names = join(&share->ids, prefix);
-        edits_annotate(share->edits, key, names);
+            xprintf("%snvidia-device-plugin_%.36s", agent->settings.cdi_prefix, handout->pod->uid);
+        AUTO_FREE char *names = join(&handout->names, prefix);
+        edits_annotate(edits, key, names);
     }
-    for (size_t i = 0; uses(share, "cdi-cri") && i < share->ids.count; i++) {
-        AUTO_FREE char *name = xprintf("%s%s", prefix, share->ids.items[i]);
-        edits_cdi_device(share->edits, name);
+    for (size_t i = 0; uses(agent, "cdi-cri") && i < handout->names.count; i++) {
+        AUTO_FREE char *name = xprintf("%s%s", prefix, handout->names.items[i]);
+        edits_cdi_device(edits, name);
     }
-    return 0;
 }
 
-static void add_device_node(const struct share *share, const char *path)
+static void add_device_nodes(const struct agent *agent, const struct strings *paths,
+                             Dp__Edits *edits)
 {
-    AUTO_FREE char *host_path = device_node_on_host(&share->agent->options, path);
-    edits_device_node(share->edits, path, host_path);
+    for (size_t i = 0; i < paths->count; i++) {
+        AUTO_FREE char *host_path = device_node_on_host(&agent->options, paths->items[i]);
+        edits_device_node(edits, paths->items[i], host_path);
+    }
 }
 
 /* For NVIDIA's container runtime, which reads the list from a variable or from mounts. */
-static void list_for_runtime(const struct share *share)
+static void list_for_runtime(const struct agent *agent, const struct handout *handout,
+                             Dp__Edits *edits)
 {
-    const struct agent *agent = share->agent;
     const struct settings *settings = &agent->settings;
-    AUTO_FREE char *ids = join(&share->ids, "");
-    bool by_mounts = uses(share, "volume-mounts");
-    edits_env(share->edits, "NVIDIA_VISIBLE_DEVICES", "%s", by_mounts ? DEVICE_LIST_FOLDER : ids);
-    for (size_t i = 0; by_mounts && i < share->ids.count; i++) {
-        AUTO_FREE char *path = path_join(DEVICE_LIST_FOLDER, share->ids.items[i]);
-        edits_mount(share->edits, path, "/dev/null", false);
+    AUTO_FREE char *ids = join(&handout->names, "");
+    bool by_mounts = uses(agent, "volume-mounts");
+    edits_env(edits, "NVIDIA_VISIBLE_DEVICES", "%s", by_mounts ? DEVICE_LIST_FOLDER : ids);
+    for (size_t i = 0; by_mounts && i < handout->names.count; i++) {
+        AUTO_FREE char *path = path_join(DEVICE_LIST_FOLDER, handout->names.items[i]);
+        edits_mount(edits, path, "/dev/null", false);
     }
     if (settings->gdrcopy)
-        edits_env(share->edits, "NVIDIA_GDRCOPY", "enabled");
+        edits_env(edits, "NVIDIA_GDRCOPY", "enabled");
     if (settings->gds)
-        edits_env(share->edits, "NVIDIA_GDS", "enabled");
+        edits_env(edits, "NVIDIA_GDS", "enabled");
     if (settings->mofed)
-        edits_env(share->edits, "NVIDIA_MOFED", "enabled");
+        edits_env(edits, "NVIDIA_MOFED", "enabled");
     if (!settings->pass_device_specs)
         return;
-    AUTO(strings) nodes = {0};
-    list_control_nodes(&agent->options, &nodes);
-    for (size_t i = 0; i < nodes.count; i++)
-        add_device_node(share, nodes.items[i]);
-    for (int i = 0; i < share->request->count; i++) {
-        AUTO_FREE char *path = card_device_node(gpus_find(&agent->gpus, share->grants[i].uuid));
-        add_device_node(share, path);
-    }
+    AUTO(strings) control = {0};
+    list_control_nodes(&agent->options, &control);
+    add_device_nodes(agent, &control, edits);
+    add_device_nodes(agent, &handout->nodes, edits);
+}
+
+void inject_devices(const struct agent *agent, const struct handout *handout, Dp__Edits *edits)
+{
+    if (uses(agent, "envvar") || uses(agent, "volume-mounts"))
+        list_for_runtime(agent, handout, edits);
+    if (uses_cdi(&agent->settings))
+        list_by_cdi(agent, handout, edits);
+}
+
+void handout_done(struct handout *handout)
+{
+    strings_done(&handout->names);
+    strings_done(&handout->nodes);
+    free(handout->cdi_kind);
 }
 
 static const char *core_policy(const struct settings *settings)
@@ -151,16 +159,17 @@ int inject_grant(struct agent *agent, const struct pod *pod, const struct reques
     struct share share = {agent, pod, request, pod->grants.items, .edits = edits};
     while (share.grants->position != request->position)
         share.grants++;
+    AUTO(handout) handout = {.pod = pod};
     for (int i = 0; i < request->count; i++) {
-        AUTO_FREE char *name =
-            card_name(cards_find(&agent->cards, share.grants[i].uuid), &agent->settings);
-        strings_add(&share.ids, name);
+        const char *uuid = share.grants[i].uuid;
+        AUTO_FREE char *name = card_name(cards_find(&agent->cards, uuid), &agent->settings);
+        AUTO_FREE char *node = card_device_node(gpus_find(&agent->gpus, uuid)->facts.minor);
+        strings_add(&handout.names, name);
+        strings_add(&handout.nodes, node);
     }
-    if (uses(&share, "envvar") || uses(&share, "volume-mounts"))
-        list_for_runtime(&share);
+    if (uses_cdi(&agent->settings) && !(handout.cdi_kind = cdi_provide(agent, &handout.names, err)))
+        return -1;
+    inject_devices(agent, &handout, edits);
     tell_limits(&share);
-    bool by_cdi = uses_cdi(&agent->settings);
-    int result = by_cdi && list_by_cdi(&share, err) < 0 ? -1 : mount_limiter(&share, err);
-    strings_done(&share.ids);
-    return result;
+    return mount_limiter(&share, err);
 }

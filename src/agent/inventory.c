@@ -11,14 +11,19 @@ static const struct json_shape own_node_shape[] = {
     {0},
 };
 
+bool inventory_hides(const struct agent *agent, const struct gpu *gpu)
+{
+    AUTO_FREE char *index = xprintf("%td", gpu - agent->gpus.items);
+    return strings_has(&agent->settings.hidden_uuids, gpu->facts.uuid) ||
+           strings_has(&agent->settings.hidden_indexes, index);
+}
+
 /* Why a card is not offered at all, or NULL. */
 static const char *why_left_out(const struct agent *agent, unsigned index)
 {
     const struct settings *settings = &agent->settings;
     const struct gpu *gpu = &agent->gpus.items[index];
-    AUTO_FREE char *number = xprintf("%u", index);
-    if (strings_has(&settings->hidden_uuids, gpu->facts.uuid) ||
-        strings_has(&settings->hidden_indexes, number))
+    if (inventory_hides(agent, gpu))
         return "filterDevices names it";
     if (!*gpu->facts.uuid || gpus_find(&agent->gpus, gpu->facts.uuid) != gpu)
         return "it has not answered";
@@ -67,6 +72,19 @@ static Dp__DeviceList *list_devices(const struct agent *agent)
     return list;
 }
 
+/* Only a list that differs is sent, so the true one follows one with a device that nobody can get.
+ */
+void inventory_prod_kubelet(void *arg)
+{
+    struct agent *agent = arg;
+    if (!plugin_is_linked(agent->plugin))
+        return;
+    Dp__DeviceList *list = list_devices(agent);
+    device_list_add(list, "none", false, -1);
+    plugin_set_devices(agent->plugin, list);
+    plugin_set_devices(agent->plugin, list_devices(agent));
+}
+
 static void log_cards(const struct agent *agent)
 {
     for (unsigned i = 0; i < agent->gpus.count; i++) {
@@ -80,13 +98,21 @@ static void log_cards(const struct agent *agent)
     }
 }
 
+static bool is_closed(const struct agent *agent, const char *uuid)
+{
+    bool closed = strings_has(&agent->foreign, uuid);
+    for_each_agent_part (agent, closes)
+        closed |= part->closes(state, uuid);
+    return closed;
+}
+
 static void annotate_cards(const struct agent *agent, json_t *wanted)
 {
     AUTO_FREE char *cards = cards_encode(&agent->cards);
     AUTO_JSON *taken = json_copy(agent->outside);
     for (const struct card *card = agent->cards.items;
          card && card < agent->cards.items + agent->cards.count; card++)
-        if (strings_has(&agent->foreign, card->uuid))
+        if (is_closed(agent, card->uuid))
             json_object_set_new(taken, card->uuid, json_integer(card->memory));
     AUTO_FREE char *outside = json_object_size(taken) ? json_write(taken) : NULL;
     json_object_update_new(wanted, json_pack("{ss ss ss?}", NODE_CARDS, cards, NODE_AGENT,

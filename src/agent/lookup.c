@@ -55,12 +55,19 @@ static void on_live_pod(void *arg, json_t *object)
     struct lookup *lookup = arg;
     const struct settings *settings = lookup->kubelet->settings;
     struct pod *pod = pod_read(object, settings);
-    if (pod && !streq(lookup->resource, settings->resources[RESOURCE_COUNT]))
-        admit_narrow(pod, lookup->resource);
-    if (pod && pod->n_requests)
-        *APPEND(lookup->admission.pods, lookup->admission.n_pods) = pod;
-    else
+    struct admission *admission = &lookup->admission;
+    bool is_unit = !streq(lookup->resource, settings->resources[RESOURCE_COUNT]);
+    if (!pod || !(is_unit ? pod->n_units : pod->n_requests)) {
         pod_free(pod);
+        return;
+    }
+    *APPEND(admission->pods, admission->n_pods) = pod;
+    if (!is_unit)
+        return;
+    struct grants *booking = APPEND(admission->bookings, admission->n_bookings);
+    for (size_t i = 0; i < pod->grants.count; i++)
+        grants_add(booking, pod->grants.items[i]);
+    admit_narrow(pod, lookup->resource);
 }
 
 static void on_live_pods(void *arg, const struct kube_list_end *end)
@@ -73,8 +80,11 @@ static void on_live_pods(void *arg, const struct kube_list_end *end)
     struct caller caller;
     struct error why = {0};
     size_t found = admit_find(&lookup->admission, lookup->counts, lookup->n_counts, &caller);
-    if (found > 1 && !lookup->ambiguous_since)
+    if (found > 1 && !lookup->ambiguous_since) {
         lookup->ambiguous_since = now_ms();
+        if (lookup->kubelet->prod)
+            lookup->kubelet->prod(lookup->kubelet->arg);
+    }
     if (found > 1 && now_ms() - lookup->ambiguous_since < AMBIGUOUS_MS) {
         timer_set(lookup->timer, 50);
         return;

@@ -13,6 +13,7 @@ struct kubelet {
     const char *dir;           /* kubelet's root folder */
     const char *ca; /* a file, if neither the cluster nor kubelet signed its certificate */
     void (*changed)(void *arg); /* `trouble` may have changed; may be NULL */
+    void (*prod)(void *arg);    /* has kubelet write its checkpoint again; may be NULL */
     void *arg;
 
     struct error trouble; /* why its pods cannot be read; empty while they can */

@@ -25,6 +25,15 @@ struct agent_part {
     /* Why a card must not be offered for sharing, or NULL. inventory_update() asks again. */
     const char *(*withholds)(void *state, const struct gpu *gpu);
 
+    /* Whether a card that is still offered is to take no more shares. */
+    bool (*closes)(void *state, const char *uuid);
+
+    /* While it is true, the Lease is not held. agent_update_lease() asks again. */
+    bool (*is_unready)(void *state);
+
+    /* While it is true, a stop is put off, for up to 15 s. */
+    bool (*is_busy)(void *state);
+
     /* Adds the annotations that the Node should have; null for none. See inventory_publish(). */
     void (*annotate)(void *state, json_t *annotations);
 

@@ -25,6 +25,7 @@ static void drop(struct agent *agent, struct resident *resident)
 {
     if (!resident)
         return;
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): only the head has no predecessor
     HASH_DEL(agent->residents, resident);
     pod_free(resident->pod);
     free(resident);

@@ -92,8 +92,6 @@ static void probe(void *arg)
         errand->result = nvml_check_memory(errand->facts.handle, &errand->err);
 }
 
-static void probe_all(struct gpus *gpus);
-
 /* Another card has this index now, and brings its Xids along. */
 static void trade_history(struct gpus *gpus, struct gpu *gpu, const char *uuid)
 {
@@ -113,7 +111,7 @@ static void probed(void *arg)
     struct gpu *gpu = &gpus->items[errand->index];
     if (in_flux(gpus) || errand->era != gpus->era) {
         gpu->busy = false;
-        probe_all(gpus);
+        gpus_recheck(gpus);
         return;
     }
     if (*gpu->facts.uuid && !streq(gpu->facts.uuid, errand->facts.uuid))
@@ -135,7 +133,7 @@ static void probe_is_late(void *arg)
     judge(errand->gpus, errand->index);
 }
 
-static void probe_all(struct gpus *gpus)
+void gpus_recheck(struct gpus *gpus)
 {
     for (unsigned i = 0; !in_flux(gpus) && i < gpus->count; i++) {
         struct gpu *gpu = &gpus->items[i];
@@ -218,7 +216,7 @@ static void counted(void *arg)
         gpus->count = (unsigned)min64(errand->count, MAX_CARDS);
         report(gpus);
     }
-    probe_all(gpus);
+    gpus_recheck(gpus);
 }
 
 static void count_is_late(void *arg)
@@ -232,7 +230,7 @@ static void tick(void *arg)
     struct gpus *gpus = arg;
     timer_set(gpus->tick, GPU_CHECK_MS);
     if (gpus->counting)
-        probe_all(gpus);
+        gpus_recheck(gpus);
     else
         send_errand((struct errand){.gpus = gpus}, count, counted, count_is_late);
     gpus->counting = true;
@@ -297,7 +295,7 @@ static void change_made(void *arg)
     if (change->counted)
         renumber(gpus, change);
     report(gpus);
-    probe_all(gpus);
+    gpus_recheck(gpus);
     change->done(change->arg, change->result < 0 ? &change->err : NULL);
     free(change->uuid);
     free(change->address);
@@ -308,7 +306,7 @@ static void change_is_late(void *arg)
 {
     struct change *change = arg;
     change->late = true;
-    probe_all(change->gpus);
+    gpus_recheck(change->gpus);
 }
 
 bool gpus_release(struct gpus *gpus, const char *uuid, const char *address, gpus_done_fn *done,

@@ -45,6 +45,9 @@ struct gpus {
 
 void gpus_start(struct gpus *gpus);
 
+/* Asks the cards for their facts now, and not only at the next round. */
+void gpus_recheck(struct gpus *gpus);
+
 /* `err` is NULL on success. `items` shows the outcome by then. */
 typedef void gpus_done_fn(void *arg, const struct error *err);
 

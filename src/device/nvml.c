@@ -1,6 +1,7 @@
 #include "device/nvml.h"
 
 #include <dlfcn.h>
+#include <limits.h>
 #include <stdio.h>
 #include <time.h>
 
@@ -87,7 +88,8 @@ int nvml_probe(unsigned index, const char *host_root, struct gpu_facts *ret, str
     struct gpu_facts facts = {0};
     nvmlMemory_t memory = {0};
     nvmlPciInfo_t pci = {0};
-    unsigned minor = 0, mig = NVML_DEVICE_MIG_DISABLE, pending;
+    unsigned minor = 0, mig = UINT_MAX, pending;
+    int major = 0, revision = 0;
     if (check(CALL(nvmlDeviceGetHandleByIndex_v2, index, &facts.handle), "opening it", err) < 0)
         return -1;
     nvmlDevice_t card = facts.handle;
@@ -95,8 +97,12 @@ int nvml_probe(unsigned index, const char *host_root, struct gpu_facts *ret, str
         check(CALL(nvmlDeviceGetName, card, facts.name, sizeof facts.name), "its name", err) ||
         check_optional(CALL(nvmlDeviceGetMinorNumber, card, &minor), "its minor number", err) ||
         check_optional(CALL(nvmlDeviceGetPciInfo_v3, card, &pci), "its PCI address", err) ||
+        check_optional(CALL(nvmlDeviceGetCudaComputeCapability, card, &major, &revision),
+                       "its compute capability", err) ||
         check_optional(CALL(nvmlDeviceGetMigMode, card, &mig, &pending), "its MIG mode", err))
         return -1;
+    facts.capability = major * 10 + revision;
+    facts.can_mig = mig != UINT_MAX;
     facts.mig = mig == NVML_DEVICE_MIG_ENABLE;
     if (!facts.mig &&
         check_optional(CALL(nvmlDeviceGetMemoryInfo, card, &memory), "its memory", err))
@@ -104,6 +110,8 @@ int nvml_probe(unsigned index, const char *host_root, struct gpu_facts *ret, str
     if (!text_is_name(facts.uuid))
         return error_set(err, "its UUID \"%s\" is malformed", facts.uuid);
     text_make_printable(facts.name);
+    if (CALL(nvmlSystemGetDriverVersion, facts.driver, sizeof facts.driver) != NVML_SUCCESS)
+        *facts.driver = '\0';
     facts.minor = (int)minor;
     facts.memory = (int64_t)(memory.total >> 20);
     snprintf(facts.address, sizeof facts.address, "%04x:%02x:%02x.0", pci.domain, pci.bus,
@@ -164,7 +172,9 @@ static void add_process(struct gpu_activity *activity, const nvmlProcessInfo_t *
             return;
     bool known = info->usedGpuMemory != (unsigned long long)NVML_VALUE_NOT_AVAILABLE;
     *APPEND(activity->processes, activity->n_processes) =
-        (struct gpu_process){.pid = info->pid, .bytes = known ? info->usedGpuMemory : 0};
+        (struct gpu_process){.pid = info->pid,
+                             .instance = info->gpuInstanceId,
+                             .bytes = known ? info->usedGpuMemory : 0};
 }
 
 static nvmlReturn_t list_processes(nvmlDevice_t card, bool graphics, struct gpu_activity *activity)
@@ -180,6 +190,34 @@ static nvmlReturn_t list_processes(nvmlDevice_t card, bool graphics, struct gpu_
             add_process(activity, &infos[i]);
     }
     return result;
+}
+
+int nvml_list_processes(nvmlDevice_t card, struct gpu_activity *activity, struct error *err)
+{
+    if (check_optional(list_processes(card, false, activity), "its processes", err) < 0)
+        return -1;
+    return check_optional(list_processes(card, true, activity), "its processes", err);
+}
+
+int nvml_check_idle(nvmlDevice_t card, struct error *err)
+{
+    struct gpu_activity activity = {0};
+    int result = nvml_list_processes(card, &activity, err);
+    if (result == 0 && activity.n_processes)
+        result = error_set(err, "process %u still uses it", activity.processes->pid);
+    free(activity.processes);
+    return result;
+}
+
+int nvml_open(const char *uuid, nvmlDevice_t *ret, struct error *err)
+{
+    pthread_rwlock_rdlock(&nvml_handles);
+    return check(CALL(nvmlDeviceGetHandleByUUID, uuid, ret), "opening it", err);
+}
+
+void nvml_close(void)
+{
+    pthread_rwlock_unlock(&nvml_handles);
 }
 
 /* False if the driver cannot say. */
@@ -215,8 +253,7 @@ int nvml_sample(nvmlDevice_t card, unsigned window_ms, struct gpu_activity *ret,
     struct gpu_activity activity = {0};
     if (check_optional(CALL(nvmlDeviceGetMemoryInfo, card, &memory), "its memory", err) ||
         check_optional(CALL(nvmlDeviceGetUtilizationRates, card, &rates), "its load", err) ||
-        check_optional(list_processes(card, false, &activity), "its processes", err) ||
-        check_optional(list_processes(card, true, &activity), "its processes", err)) {
+        nvml_list_processes(card, &activity, err)) {
         free(activity.processes);
         return -1;
     }

@@ -10,10 +10,12 @@
 struct gpu_facts {
     nvmlDevice_t handle;
     char uuid[NVML_DEVICE_UUID_V2_BUFFER_SIZE], name[NVML_DEVICE_NAME_V2_BUFFER_SIZE];
-    char address[NVML_DEVICE_PCI_BUS_ID_BUFFER_SIZE]; /* on the bus, as sysfs spells it */
+    char address[NVML_DEVICE_PCI_BUS_ID_BUFFER_SIZE];    /* on the bus, as sysfs spells it */
+    char driver[NVML_SYSTEM_DRIVER_VERSION_BUFFER_SIZE]; /* its version, or empty */
     int minor, numa;
     int64_t memory; /* MiB; 0 if the card cannot say, as with unified memory */
-    bool mig;
+    int capability; /* 80 for compute capability 8.0; 0 if it cannot say */
+    bool mig, can_mig;
 };
 
 /* The folder under `root` that holds the driver's libraries, or NULL. The caller frees it. */
@@ -38,6 +40,7 @@ struct gpu_activity {
     bool knows_loads; /* false if the driver cannot give each process's load */
     struct gpu_process {
         unsigned pid, load;
+        unsigned instance; /* the id of its MIG instance */
         uint64_t bytes;
     } * processes; /* the caller frees it */
     size_t n_processes;

@@ -5,35 +5,53 @@
 
 #include "device/nvml.h"
 
-#define CALLS(X)                                \
-    X(nvmlInit_v2)                              \
-    X(nvmlErrorString)                          \
-    X(nvmlDeviceGetCount_v2)                    \
-    X(nvmlDeviceGetHandleByIndex_v2)            \
-    X(nvmlDeviceGetUUID)                        \
-    X(nvmlDeviceGetName)                        \
-    X(nvmlDeviceGetMinorNumber)                 \
-    X(nvmlDeviceGetMemoryInfo)                  \
-    X(nvmlDeviceGetPciInfo_v3)                  \
-    X(nvmlDeviceGetMigMode)                     \
-    X(nvmlDeviceGetUtilizationRates)            \
-    X(nvmlDeviceGetComputeRunningProcesses_v3)  \
-    X(nvmlDeviceGetGraphicsRunningProcesses_v3) \
-    X(nvmlDeviceGetProcessUtilization)          \
-    X(nvmlDeviceGetSupportedEventTypes)         \
-    X(nvmlDeviceRegisterEvents)                 \
-    X(nvmlDeviceGetTopologyCommonAncestor)      \
-    X(nvmlDeviceGetNvLinkState)                 \
-    X(nvmlDeviceGetNvLinkRemotePciInfo_v2)      \
-    X(nvmlDeviceGetRemappedRows)                \
-    X(nvmlDeviceGetRetiredPagesPendingStatus)   \
-    X(nvmlDeviceGetHandleByUUID)                \
-    X(nvmlDeviceGetPersistenceMode)             \
-    X(nvmlDeviceSetPersistenceMode)             \
-    X(nvmlDeviceModifyDrainState)               \
-    X(nvmlDeviceRemoveGpu_v2)                   \
-    X(nvmlDeviceDiscoverGpus)                   \
-    X(nvmlEventSetCreate)                       \
+#define CALLS(X)                                     \
+    X(nvmlInit_v2)                                   \
+    X(nvmlSystemGetDriverVersion)                    \
+    X(nvmlErrorString)                               \
+    X(nvmlDeviceGetCount_v2)                         \
+    X(nvmlDeviceGetHandleByIndex_v2)                 \
+    X(nvmlDeviceGetUUID)                             \
+    X(nvmlDeviceGetName)                             \
+    X(nvmlDeviceGetMinorNumber)                      \
+    X(nvmlDeviceGetMemoryInfo)                       \
+    X(nvmlDeviceGetPciInfo_v3)                       \
+    X(nvmlDeviceGetMigMode)                          \
+    X(nvmlDeviceGetUtilizationRates)                 \
+    X(nvmlDeviceGetComputeRunningProcesses_v3)       \
+    X(nvmlDeviceGetGraphicsRunningProcesses_v3)      \
+    X(nvmlDeviceGetProcessUtilization)               \
+    X(nvmlDeviceGetSupportedEventTypes)              \
+    X(nvmlDeviceRegisterEvents)                      \
+    X(nvmlDeviceGetTopologyCommonAncestor)           \
+    X(nvmlDeviceGetNvLinkState)                      \
+    X(nvmlDeviceGetNvLinkRemotePciInfo_v2)           \
+    X(nvmlDeviceGetRemappedRows)                     \
+    X(nvmlDeviceGetRetiredPagesPendingStatus)        \
+    X(nvmlDeviceGetHandleByUUID)                     \
+    X(nvmlDeviceGetPersistenceMode)                  \
+    X(nvmlDeviceSetPersistenceMode)                  \
+    X(nvmlDeviceModifyDrainState)                    \
+    X(nvmlDeviceRemoveGpu_v2)                        \
+    X(nvmlDeviceDiscoverGpus)                        \
+    X(nvmlDeviceGetCudaComputeCapability)            \
+    X(nvmlDeviceSetComputeMode)                      \
+    X(nvmlDeviceSetMigMode)                          \
+    X(nvmlDeviceGetGpuInstanceProfileInfoV)          \
+    X(nvmlDeviceGetGpuInstancePossiblePlacements_v2) \
+    X(nvmlDeviceGetGpuInstances)                     \
+    X(nvmlDeviceCreateGpuInstanceWithPlacement)      \
+    X(nvmlGpuInstanceGetInfo)                        \
+    X(nvmlGpuInstanceDestroy)                        \
+    X(nvmlGpuInstanceGetComputeInstanceProfileInfo)  \
+    X(nvmlGpuInstanceGetComputeInstances)            \
+    X(nvmlGpuInstanceCreateComputeInstance)          \
+    X(nvmlComputeInstanceDestroy)                    \
+    X(nvmlDeviceGetMaxMigDeviceCount)                \
+    X(nvmlDeviceGetMigDeviceHandleByIndex)           \
+    X(nvmlDeviceGetGpuInstanceId)                    \
+    X(nvmlDeviceGetComputeInstanceId)                \
+    X(nvmlEventSetCreate)                            \
     X(nvmlEventSetWait_v2)
 
 #define POINTER(name) __typeof__(name) *(name);
@@ -65,3 +83,11 @@ static inline int check_optional(nvmlReturn_t result, const char *doing, struct 
     bool absent = result == NVML_ERROR_NOT_SUPPORTED || result == NVML_ERROR_FUNCTION_NOT_FOUND;
     return absent ? 0 : check(result, doing, err);
 }
+
+/* Each takes `nvml_handles` for reading, or gives it back. Call the second even after a failure. */
+int nvml_open(const char *uuid, nvmlDevice_t *ret, struct error *err);
+void nvml_close(void);
+
+/* Fills in only the processes. */
+int nvml_list_processes(nvmlDevice_t card, struct gpu_activity *activity, struct error *err);
+int nvml_check_idle(nvmlDevice_t card, struct error *err);

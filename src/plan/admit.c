@@ -7,11 +7,16 @@ void admission_done(struct admission *admission)
     for (size_t i = 0; i < admission->n_served; i++) {
         free(admission->served[i].uid);
         free(admission->served[i].container);
+        free(admission->served[i].resource);
         free(admission->served[i].stamp);
         strings_done(&admission->served[i].ids);
     }
     for (size_t i = 0; i < admission->n_pods; i++)
         pod_free(admission->pods[i]);
+    for (size_t i = 0; i < admission->n_bookings; i++)
+        grants_done(&admission->bookings[i]);
+    free(admission->bookings);
+    strings_done(&admission->registered);
     strings_done(&admission->known);
     free(admission->served);
     free(admission->pods);

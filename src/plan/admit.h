@@ -10,7 +10,7 @@
 
 /* A container for which kubelet has checkpointed an answer. */
 struct served {
-    char *uid, *container;
+    char *uid, *container, *resource;
     char *stamp; /* whom that answer was meant for, as "UID/container"; NULL if another plugin's */
     struct strings ids;
 };
@@ -19,9 +19,13 @@ struct served {
 struct admission {
     struct served *served;
     size_t n_served;
-    struct strings known; /* the UIDs of kubelet's pods */
-    struct pod **pods;    /* the node's live pods that ask for cards */
+    struct strings registered; /* the slices that kubelet lists as healthy */
+    struct strings known;      /* the UIDs of kubelet's pods */
+    struct pod **pods;         /* the node's live pods that ask for cards */
     size_t n_pods;
+    struct grants
+        *bookings; /* each pod's from before admit_narrow(), if they have been through it */
+    size_t n_bookings;
 };
 
 void admission_done(struct admission *admission);

@@ -1,0 +1,230 @@
+#include "device/mps.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "device/nvml_call.h"
+
+#define PROGRAM "nvidia-cuda-mps-control"
+
+enum { RUN_MS = 10000, START_MS = 3000, CANNOT_RUN = 127 };
+
+/* All that the child needs, made beforehand: it cannot allocate once a threaded process forks. */
+struct launch {
+    const struct mps_daemon *daemon;
+    const char *const *argv;
+    struct strings environment, cgroups;
+    int input, output;
+};
+
+static void launch_done(struct launch *launch)
+{
+    strings_done(&launch->environment);
+    strings_done(&launch->cgroups);
+    close(launch->input);
+    close(launch->output);
+}
+
+static bool changes_root(const struct mps_daemon *daemon)
+{
+    return !streq(daemon->driver_mount, "/");
+}
+
+/* The groups of the node's first process, which no container's end will kill. */
+static void find_cgroups(const char *host_root, struct strings *out)
+{
+    AUTO_FREE char *first = path_join(host_root, "proc/1"), *path = path_join(first, "cgroup");
+    AUTO(buf) text = {0};
+    struct error ignored;
+    file_read(path, 1 << 16, &text, &ignored);
+    for (char *rest = text.data, *line; (line = strsep(&rest, "\n"));) {
+        strsep(&line, ":");
+        const char *name = strsep(&line, ":");
+        if (!line)
+            continue;
+        name += text_starts(name, "name=") ? strlen("name=") : 0;
+        for (const char *const *folder =
+                 (const char *const[]){name, *name ? NULL : "unified", NULL};
+             *folder; folder++) {
+            AUTO_FREE char *file =
+                xprintf("%s/root/sys/fs/cgroup/%s%s/cgroup.procs", first, *folder, line);
+            if (access(file, W_OK) == 0)
+                strings_add(out, file);
+        }
+    }
+    if (!out->count)
+        log_warn("cannot reach the node's cgroups, so the MPS daemon will end with this container");
+}
+
+static void make_environment(const struct mps_daemon *daemon, struct strings *out)
+{
+    const char *folder = changes_root(daemon) ? "/tmp" : daemon->folder;
+    *APPEND(out->items, out->count) = xprintf("CUDA_VISIBLE_DEVICES=%s", daemon->uuid);
+    *APPEND(out->items, out->count) = xprintf("CUDA_MPS_PIPE_DIRECTORY=%s/" MPS_PIPES, folder);
+    *APPEND(out->items, out->count) = xprintf("CUDA_MPS_LOG_DIRECTORY=%s/log", folder);
+    for (char **variable = environ; *variable; variable++)
+        if (!text_starts(*variable, "CUDA_"))
+            strings_add(out, *variable);
+    *APPEND(out->items, out->count) = NULL;
+}
+
+static void must(bool succeeded, const char *doing)
+{
+    if (succeeded)
+        return;
+    const char *parts[] = {doing, ": ", strerrordesc_np(errno)};
+    for (size_t i = 0; i < LENGTH(parts) && write(STDERR_FILENO, parts[i], strlen(parts[i])) >= 0;)
+        i++;
+    _exit(CANNOT_RUN);
+}
+
+/* The program and its server need the driver's own libraries, and their clients' /dev/shm. */
+static void become_program(const struct launch *launch)
+{
+    const struct mps_daemon *daemon = launch->daemon;
+    dup2(launch->input, STDIN_FILENO);
+    dup2(launch->output, STDOUT_FILENO);
+    dup2(launch->output, STDERR_FILENO);
+    close_range(STDERR_FILENO + 1, ~0U, 0);
+    setsid();
+    for (size_t i = 0; i < launch->cgroups.count; i++) {
+        int fd = open(launch->cgroups.items[i], O_WRONLY | O_CLOEXEC);
+        must(fd >= 0 && write(fd, "0", 1) == 1, launch->cgroups.items[i]);
+    }
+    must(unshare(CLONE_NEWNS) == 0 && mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) == 0,
+         "making a mount namespace");
+    must(chdir(daemon->folder) == 0, daemon->folder);
+    must(!changes_root(daemon) || chroot(daemon->driver_mount) == 0, daemon->driver_mount);
+    must(!changes_root(daemon) || mount(".", "/tmp", NULL, MS_BIND, NULL) == 0,
+         "the driver root's /tmp");
+    must(mount(MPS_MEMORY, MPS_GUEST_MEMORY, NULL, MS_BIND, NULL) == 0 && chdir("/") == 0,
+         "the driver root's " MPS_GUEST_MEMORY);
+    execvpe(PROGRAM, (char *const *)launch->argv, launch->environment.items);
+    must(false, "running it from the driver's root");
+}
+
+static int wait_for_child(pid_t child, struct error *err)
+{
+    int status = 0;
+    for (int64_t deadline = now_ms() + RUN_MS; waitpid(child, &status, WNOHANG) == 0;
+         usleep(2000)) {
+        if (now_ms() >= deadline) {
+            kill(child, SIGKILL);
+            waitpid(child, NULL, 0);
+            return error_set(err, "no answer in %d s", RUN_MS / 1000);
+        }
+    }
+    return status ? error_set(err, "it ended with status %#x", (unsigned)status) : 0;
+}
+
+/* With no `command` it starts a daemon. `said` gets the program's first words. */
+static int run(const struct mps_daemon *daemon, const char *const *argv, const char *command,
+               struct error *said)
+{
+    AUTO(launch)
+    launch = {daemon, argv, .input = memfd_create("input", MFD_CLOEXEC),
+              .output = memfd_create("output", MFD_CLOEXEC)};
+    make_environment(daemon, &launch.environment);
+    if (!command && changes_root(daemon))
+        find_cgroups(daemon->host_root, &launch.cgroups);
+    bool ready = launch.input >= 0 && launch.output >= 0 &&
+                 (!command || pwrite(launch.input, command, strlen(command), 0) > 0);
+    pid_t child = ready ? fork() : -1;
+    if (child == 0)
+        become_program(&launch);
+    if (child < 0)
+        return error_set(said, "%s", strerror(errno));
+    *said = (struct error){0};
+    int result = wait_for_child(child, said);
+    char words[256] = "";
+    if (pread(launch.output, words, sizeof words - 1, 0) > 0) {
+        text_make_printable(text_trim(words));
+        error_write(said, "%s", text_trim(words));
+    }
+    return result;
+}
+
+static int ask(const struct mps_daemon *daemon, const char *command, struct error *said)
+{
+    return run(daemon, (const char *const[]){PROGRAM, NULL}, command, said);
+}
+
+static bool answers(const struct mps_daemon *daemon, struct error *said)
+{
+    return ask(daemon, "get_default_active_thread_percentage\n", said) == 0 &&
+           isdigit((unsigned char)*said->text);
+}
+
+static int make_folders(const char *folder, struct error *err)
+{
+    static const char *const names[] = {MPS_PIPES, "log", MPS_MEMORY};
+    AUTO_FREE char *parent = path_folder(folder);
+    struct stat own, parents;
+    if (file_make_folder(folder, 0755, err) < 0)
+        return -1;
+    if (stat(folder, &own) < 0 || stat(parent, &parents) < 0 ||
+        (own.st_dev == parents.st_dev &&
+         mount("kerf-mps", folder, "tmpfs", MS_NOSUID | MS_NODEV, "mode=755") < 0))
+        return error_set(err, "mounting %s: %s", folder, strerror(errno));
+    for (size_t i = 0; i < LENGTH(names); i++) {
+        AUTO_FREE char *path = path_join(folder, names[i]);
+        /* A server can run as its client's user. */
+        if (!file_exists(path) && (mkdir(path, 0) < 0 || chmod(path, 01777) < 0))
+            return error_set(err, "%s: %s", path, strerror(errno));
+    }
+    return 0;
+}
+
+static int make_exclusive(const char *uuid, bool must_be_idle, struct error *err)
+{
+    nvmlDevice_t card;
+    bool failed = nvml_open(uuid, &card, err) || (must_be_idle && nvml_check_idle(card, err)) ||
+                  check(CALL(nvmlDeviceSetComputeMode, card, NVML_COMPUTEMODE_EXCLUSIVE_PROCESS),
+                        "setting its compute mode", err);
+    nvml_close();
+    return failed ? -1 : 0;
+}
+
+int mps_keep(const struct mps_daemon *daemon, bool must_be_idle, struct error *err)
+{
+    if (make_folders(daemon->folder, err) < 0)
+        return -1;
+    if (answers(daemon, err))
+        return 0;
+    if (make_exclusive(daemon->uuid, must_be_idle, err) < 0)
+        return -1;
+    /* Without the option, which older drivers lack, clients of different users take turns. */
+    if (run(daemon, (const char *const[]){PROGRAM, "-d", "-multiuser-server", NULL}, NULL, err) <
+            0 &&
+        run(daemon, (const char *const[]){PROGRAM, "-d", NULL}, NULL, err) < 0)
+        return error_wrap(err, "starting " PROGRAM);
+    for (int64_t deadline = now_ms() + START_MS; !answers(daemon, err); usleep(50000))
+        if (now_ms() >= deadline)
+            return error_wrap(err, PROGRAM " has started, but does not answer");
+    log_info("%s: started the MPS daemon", daemon->uuid);
+    return 0;
+}
+
+int mps_end(const struct mps_daemon *daemon, struct error *err)
+{
+    if (answers(daemon, err) && ask(daemon, "quit\n", err) < 0)
+        return error_wrap(err, "stopping " PROGRAM);
+    nvmlDevice_t card;
+    int result = 0;
+    if (nvml_open(daemon->uuid, &card, err) == 0) /* a card that has gone has no mode */
+        result = check_optional(CALL(nvmlDeviceSetComputeMode, card, NVML_COMPUTEMODE_DEFAULT),
+                                "setting its compute mode", err);
+    nvml_close();
+    umount2(daemon->folder, MNT_DETACH | UMOUNT_NOFOLLOW);
+    return result < 0 ? -1 : file_remove_tree(daemon->folder, err);
+}

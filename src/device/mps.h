@@ -1,0 +1,27 @@
+/* Runs NVIDIA's MPS control daemon for one card. These calls can block, so make them off the loop.
+ */
+#pragma once
+
+#include "base/error.h"
+
+/* In a daemon's folder, and where its clients get them. */
+#define MPS_PIPES "nvidia-mps"
+#define MPS_MEMORY "shm"
+#define MPS_GUEST_PIPES "/tmp/" MPS_PIPES
+#define MPS_GUEST_MEMORY "/dev/shm"
+
+struct mps_daemon {
+    const char *uuid;
+    const char *folder;       /* becomes a tmpfs, for its pipes, shared memory and logs */
+    const char *driver_mount; /* it runs with this as its root */
+    const char *host_root;
+};
+
+/*
+ * Starts the daemon unless it answers, and lets only its server use the card. The daemon outlives
+ * this process and its container, since its clients would fail without it.
+ */
+int mps_keep(const struct mps_daemon *daemon, bool must_be_idle, struct error *err);
+
+/* Undoes that, or whatever part of it was done. Fails while the daemon has clients. */
+int mps_end(const struct mps_daemon *daemon, struct error *err);
