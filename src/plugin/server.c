@@ -1,5 +1,10 @@
 #include "plugin/server.h"
 
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
 #include "base/file.h"
 #include "base/log.h"
 #include "device/intel/scan.h"
@@ -152,9 +157,28 @@ static void release(void *arg)
     idle_release_pages();
 }
 
+/* A second plugin of the kind would move the first's devices, and overwrite what it publishes. */
+static void scan_when_alone(void *arg)
+{
+    struct server *server = arg;
+    AUTO_FREE char *path = xprintf("%s/device-plugins/kerf-%s.lock", server->options.kubelet_dir,
+                                   server->setup->kind->name);
+    int fd = open(path, O_RDONLY | O_CREAT | O_CLOEXEC, 0600); /* held until the process ends */
+    if (fd < 0 || flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) {
+        scan_start(server->setup, scanned, server);
+        return;
+    }
+    close(fd);
+    if (!server->wait) {
+        log_warn("another plugin serves this kind on the node; waiting for it to go");
+        server->wait = timer_new(scan_when_alone, server);
+    }
+    timer_set(server->wait, 200);
+}
+
 static void start_scanning(struct server *server)
 {
-    scan_start(server->setup, scanned, server);
+    scan_when_alone(server);
 }
 
 /* The Node's cards go first, so that no pod is booked on them while nobody answers kubelet. */

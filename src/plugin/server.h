@@ -22,7 +22,7 @@ struct server {
     struct counter **counters;
     size_t n_counters;
     bool scanned, stopping;
-    struct timer *stop, *release;
+    struct timer *stop, *release, *wait;
     uint64_t requests_at_release; /* of the API server, when pages were last given back */
     int64_t stop_by;
 

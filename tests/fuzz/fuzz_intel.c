@@ -19,7 +19,7 @@ static void try_resource(const struct intel_kind *kind, json_t *resource)
     static const struct strings secrets;
     json_object_set_new(resource, "metadata", json_pack("{ss}", "name", "x"));
     AUTO_JSON *wanted = daemonset_make(
-        kind, resource, &(struct surroundings){"i", "Never", &secrets, "/k", resource, true});
+        kind, resource, &(struct surroundings){"i", "Never", &secrets, "/k", resource, true, NULL});
     AUTO_JSON *status =
         status_make(&(struct situation){kind, resource, .daemonset = wanted}, "now");
     AUTO_JSON *none = keep_patch(wanted, wanted);

@@ -77,8 +77,7 @@ TEST(specs)
         {"gpu", "'sharedDevNum':1,'preferredAllocationPolicy':'none'", NULL, NULL},
         {"gpu", "'sharedDevNum':1,'preferredAllocationPolicy':'packed','resourceManager':true",
          "preferredAllocationPolicy is valid only", NULL},
-        {"gpu", "'preferredAllocationPolicy':'balanced'", "preferredAllocationPolicy is valid only",
-         NULL},
+        {"gpu", "'preferredAllocationPolicy':'balanced'", NULL, "no effect without sharedDevNum"},
         {"gpu", "'sharedDevNum':2,'preferredAllocationPolicy':'balanced'", NULL, NULL},
         {"gpu", "'sharedDevNum':1,'resourceManager':true,'image':'x'", "resourceManager", NULL},
         {"gpu", "'resourceManager':true", "resourceManager", NULL},
@@ -201,6 +200,10 @@ TEST(sgx_pods)
     AUTO_JSON *missed = test_json(POD("", BOX("a", EPC("1"), ""), ""));
     struct error err;
     assert_outcome("not mutated", sgx_validate(missed, &err), &err, "no sgx.intel.com/enclave");
+    AUTO_JSON *provider = test_json(POD(BY("a"), BOX("a", ENCLAVE("1"), ""), ""));
+    assert_outcome("provider", sgx_validate(provider, &err), &err, "no sgx.intel.com/provision");
+    AUTO_JSON *client = test_json(POD(BY("aesmd"), BOX("a", ENCLAVE("1"), ""), ""));
+    assert_outcome("client", sgx_validate(client, &err), &err, "no mount at /var/run/aesmd");
 }
 
 #define INTERFACE "ce48969398f05f33946d560708be108a"

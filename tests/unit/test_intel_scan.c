@@ -226,8 +226,6 @@ static const struct row {
             "ServicesEnabled = asym;dc",
      "asym-dc" QAT_FILES},
     {"qat", "", QAT DEBUG "/heartbeat/status = 0", "cy" QAT_FILES},
-    {"qat", "", QAT SECOND_FUNCTION DEBUG "/heartbeat/status = -1",
-     "cy: 0000:02:00.1! 0000:02:00.2! [unhealthy]"},
     {"qat", "max-num-devices=1", QAT SECOND_FUNCTION, "cy" QAT_FILES},
     {"qat", "kernel-vf-drivers=4xxxvf,4xxxvf", QAT, "cy" QAT_FILES},
     {"qat", "kernel-vf-drivers=c6xxvf", QAT, ""},
@@ -362,6 +360,28 @@ TEST(a_function_is_moved_to_the_driver_for_user_space_if_that_is_loaded)
     assert_file(DRIVERS "/4xxxvf/unbind", "0000:02:00.1");
     assert_file(DRIVERS "/vfio-pci/bind", "0000:02:00.1");
     assert_int_equal(wares.count, 1);
+}
+
+TEST(a_cards_heartbeat_is_read_once_in_a_round_and_must_fail_twice)
+{
+    plant(QAT SECOND_FUNCTION);
+    AUTO(intel_setup) setup = setup_of("qat", "");
+    static const char *const rounds[] = {"0", "-1", "0", "-1", "-1", "-1", "0"};
+    for (size_t round = 0; round < LENGTH(rounds); round++) {
+        AUTO(strings) functions = {0};
+        AUTO(wares) wares = {0};
+        struct error err;
+        setup.kind->list(&setup, &functions);
+        for (size_t i = 0; i < functions.count; i++) { /* a second read finds it failed */
+            AUTO_FREE char *line =
+                xprintf(DEBUG "/heartbeat/status = %s", i ? "-1" : rounds[round]);
+            plant_line(line);
+            assert_int_equal(scan_device(&setup, functions.items[i], &wares, &err), 0);
+        }
+        assert_int_equal(wares.count, 2);
+        for (size_t i = 0; i < wares.count; i++)
+            assert_int_equal(wares.items[i].unhealthy, round == 4 || round == 5);
+    }
 }
 
 TEST(several_ids_give_each_file_once_and_a_stranger_fails_the_call)
@@ -554,6 +574,7 @@ int main(void)
         T(a_function_is_moved_to_the_driver_for_user_space_if_that_is_loaded),
         T(several_ids_give_each_file_once_and_a_stranger_fails_the_call),
         T(policies),
+        T(a_cards_heartbeat_is_read_once_in_a_round_and_must_fail_twice),
         T(any_policy_picks_as_many_distinct_free_ids_as_are_wanted),
         T(enclave_memory_goes_in_the_capacity_unless_nfd_puts_it_there),
         T(sgx_has_a_device_for_each_pod_by_default),

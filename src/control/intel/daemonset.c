@@ -226,9 +226,12 @@ static json_t *template_metadata(const struct draft *draft, const json_t *resour
     const json_t *data = json_at(draft->around->config, "data");
     if (data && json_at(draft->pod, "initContainers")) {
         AUTO_FREE char *text = json_write(data);
-        json_object_set_new(annotations, "kerf.io/provisioning",
+        json_object_set_new(annotations, PROVISIONING_PRINT,
                             json_sprintf("%016" PRIx64, hash_text(0, text)));
     }
+    if (draft->around->config_print)
+        json_object_set_new(annotations, PROVISIONING_PRINT,
+                            json_string(draft->around->config_print));
     if (json_object_size(annotations))
         json_object_set(metadata, "annotations", annotations);
     return metadata;

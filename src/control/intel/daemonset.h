@@ -3,6 +3,8 @@
 
 #include "control/intel/spec.h"
 
+#define PROVISIONING_PRINT "kerf.io/provisioning"
+
 /* What goes into a DaemonSet besides its resource. */
 struct surroundings {
     const char *image, *pull_policy; /* kerf's own */
@@ -10,6 +12,7 @@ struct surroundings {
     const char *kubelet_dir;
     const json_t *config; /* the ConfigMap that provisioningConfig names; NULL if there is none */
     bool has_account;     /* the one that daemonset_account() names exists */
+    const char *config_print; /* the pods' own, kept while the ConfigMap is missing; or NULL */
 };
 
 /* The service account that its pods need, or NULL. The caller frees it. */

@@ -140,8 +140,8 @@ static int validate(void *intel, struct review *review, struct error *err)
         return sgx_validate(review->object, err);
     const struct rack *rack = intel_rack(intel, review->kind);
     const json_t *spec = json_at(review->object, "spec");
-    /* One that is older than the rules must still be able to lose a finalizer. */
-    if (!rack || json_at(review->object, "metadata", "deletionTimestamp"))
+    /* One that is older than the rules can still have its labels and finalizers changed. */
+    if (!rack || json_equal(spec, json_at(review->old, "spec")))
         return 0;
     if (spec_review(rack->kind, spec, &review->warnings, err) < 0)
         return -1;

@@ -144,18 +144,33 @@ int sgx_mutate(json_t *pod, struct error *err)
     return 0;
 }
 
+static bool has_socket(const json_t *container)
+{
+    for_each_json (mount, json_at(container, "volumeMounts"))
+        if (streq(json_text_at(mount, "mountPath"), AESMD))
+            return true;
+    return false;
+}
+
 int sgx_validate(const json_t *pod, struct error *err)
 {
     for (struct container_walk walk = {.spec = json_at(pod, "spec")}; container_next(&walk);) {
         AUTO_JSON *amounts = json_object();
         if (read_amounts(&walk, SGX, amounts, err) < 0)
             return -1;
-        if (json_int_at(amounts, SGX "epc") && !json_int_at(amounts, SGX "enclave"))
+        const char *provider = json_text_at(pod, "metadata", "annotations", SGX "quote-provider");
+        const char *lacks = NULL;
+        if (!json_int_at(amounts, SGX "enclave"))
+            lacks = SGX "enclave";
+        else if (streq(provider, walk.name) && !json_int_at(amounts, SGX "provision"))
+            lacks = SGX "provision";
+        else if (streq(provider, "aesmd") && !has_socket(walk.container))
+            lacks = "mount at " AESMD;
+        if (lacks && json_int_at(amounts, SGX "epc"))
             return error_set(err,
-                             "container %.63s has " SGX "epc but no " SGX
-                             "enclave, which kerf adds unless "
+                             "container %.63s has " SGX "epc but no %s, which kerf adds unless "
                              "the pod or its namespace is labelled hami.io/webhook=ignore",
-                             walk.name);
+                             walk.name, lacks);
     }
     return 0;
 }

@@ -60,7 +60,8 @@ static bool find_daemonset(struct run *run)
             continue;
         bool current = uid && streq(json_text_at(owner, "uid"), uid);
         if (!streq(json_text_at(object, "metadata", "namespace"), run->intel->namespace)) {
-            if (!current)
+            /* One with kerf's annotation is from before the namespace was changed. */
+            if (!current || json_at(object, "metadata", "annotations", "kerf.io/applied"))
                 continue;
             AUTO_FREE char *message = xprintf(
                 "left to the operator that made DaemonSet %s; kerf takes over once that is deleted",
@@ -211,6 +212,9 @@ static void bring_in_step(const struct run *run)
     struct surroundings around = run->intel->around;
     around.config = in_namespace(run, &run->intel->configs, config);
     around.has_account = in_namespace(run, &run->intel->accounts, account);
+    if (config && !around.config)
+        around.config_print = json_text_at(run->daemonset, "spec", "template", "metadata",
+                                           "annotations", PROVISIONING_PRINT);
     AUTO_JSON *wanted = daemonset_make(kind, run->resource, &around);
     struct situation situation = {kind, run->resource, run->daemonset,
                                   .trouble_reason = "DaemonSetRefused"};

@@ -168,12 +168,14 @@ static int check(const struct intel_setup *setup, struct error *err)
     return 0;
 }
 
-static int review(const struct intel_setup *setup, UNUSED const json_t *spec,
-                  struct strings *warnings, struct error *err)
+static int review(const struct intel_setup *setup, const json_t *spec, struct strings *warnings,
+                  struct error *err)
 {
     if (streq(intel_text(setup, POLICY), "none"))
         return 0;
-    if (intel_count(setup, "shared-dev-num") == 1)
+    if (!json_at(spec, "sharedDevNum"))
+        strings_add(warnings, "spec.preferredAllocationPolicy has no effect without sharedDevNum");
+    else if (intel_count(setup, "shared-dev-num") == 1)
         return error_set(err,
                          "preferredAllocationPolicy is valid only when sharedDevNum is above 1");
     if (intel_switch(setup, MANAGER))
@@ -217,7 +219,8 @@ const struct intel_kind gpu_kind = {
                 {"kubeletcrt", "/var/lib/kubelet/pki/kubelet.crt", "FileOrCreate", false, MANAGER},
                 {"nfd-features", NFD_FOLDER "features.d/", "Directory", true, MANAGER},
                 {"sysfsdevices", "/sys/devices", "Directory", false, MANAGER}),
-    .own_volumes = VOLUMES({"kubelet-pki", "/var/lib/kubelet/pki", OR_CREATE, false, MANAGER}),
+    .own_volumes =
+        VOLUMES({"kubeletcrt", "/var/lib/kubelet/pki/kubelet.crt", "FileOrCreate", false, MANAGER}),
     .init = {.container = "intel-gpu-initcontainer",
              .confined = true,
              .volumes = VOLUMES({.name = "nfd-sources", NFD_FOLDER "source.d/", OR_CREATE, true})},

@@ -2,6 +2,7 @@
 #include "device/intel/qat.h"
 
 #include <errno.h>
+#include <pthread.h>
 
 #include "base/file.h"
 #include "device/intel/kinds.h"
@@ -103,9 +104,32 @@ static int announce_ids(const struct intel_setup *setup, struct error *err)
     return 0;
 }
 
+/*
+ * The driver answers -1 to a read of a card's heartbeat that comes within 200 ms of another. So it
+ * is read once in a round for all the card's functions, and only two failures in a row count.
+ */
+static struct {
+    pthread_mutex_t lock;
+    struct pulse {
+        char *card;
+        bool taken; /* in this round */
+        int failures;
+    } * items;
+    size_t count;
+} pulses = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static void start_round(void)
+{
+    pthread_mutex_lock(&pulses.lock);
+    for (size_t i = 0; i < pulses.count; i++)
+        pulses.items[i].taken = false;
+    pthread_mutex_unlock(&pulses.lock);
+}
+
 static void list(const struct intel_setup *setup, struct strings *functions)
 {
     struct enabled enabled = enabled_families(setup);
+    start_round();
     if (!list_by_parent(setup->root, &enabled, functions))
         list_by_id(setup->root, &enabled, functions);
     while (functions->count > (size_t)intel_count(setup, "max-num-devices"))
@@ -141,6 +165,29 @@ static char *read_debug(const char *root, const char *function, const char *name
         return NULL;
     AUTO_FREE char *folder = xprintf("/sys/kernel/debug/qat_%s_%s", driver, path_name(parent));
     return sysfs_read(root, folder, name);
+}
+
+static bool has_stopped(const char *root, const char *function)
+{
+    AUTO_FREE char *card = sysfs_resolve(root, function, "physfn");
+    if (!card)
+        return false;
+    pthread_mutex_lock(&pulses.lock);
+    size_t i = 0;
+    while (i < pulses.count && !streq(pulses.items[i].card, card))
+        i++;
+    if (i == pulses.count)
+        APPEND(pulses.items, pulses.count)->card = xstrdup(card);
+    if (!pulses.items[i].taken) {
+        pulses.items[i].taken = true;
+        pthread_mutex_unlock(&pulses.lock); /* the read can hang */
+        AUTO_FREE char *status = read_debug(root, function, "heartbeat/status");
+        pthread_mutex_lock(&pulses.lock);
+        pulses.items[i].failures = streq(status, "-1") ? (pulses.items[i].failures ? 2 : 1) : 0;
+    }
+    bool stopped = pulses.items[i].failures == 2;
+    pthread_mutex_unlock(&pulses.lock);
+    return stopped;
 }
 
 char *qat_services_in_config(char *text)
@@ -215,9 +262,8 @@ static int probe(const struct intel_setup *setup, const char *function, struct w
     const char *root = setup->root;
     if (rebind(setup, function, err) < 0)
         return -1;
-    AUTO_FREE char *heartbeat = read_debug(root, function, "heartbeat/status");
     struct ware *ware = wares_add(out, type_of(root, function), path_name(function));
-    ware->unhealthy = streq(heartbeat, "-1");
+    ware->unhealthy = has_stopped(root, function);
     ware->variable = "QAT";
     return streq(intel_text(setup, USER_DRIVER), "vfio-pci") ? add_vfio(root, function, ware, err)
                                                              : add_uio(root, function, ware, err);
