@@ -403,14 +403,11 @@ struct collect_policy collect_policy_decode(const json_t *object)
 
 char *guard_policy_encode(const struct guard_policy *policy)
 {
-    AUTO_JSON *object = json_object();
-    for (const struct knob *knob = threshold_knobs; knob->name; knob++) {
-        int32_t value;
-        memcpy(&value, (const char *)policy + (knob->at - offsetof(struct strategy, guard)),
-               sizeof value);
-        if (knob->type == NUMBER && value != UNSET)
-            json_object_set_new(object, knob->name, json_integer(value));
-    }
+    AUTO_JSON *object = json_pack("{si si si}", "cpuSuppressThresholdPercent", policy->suppress,
+                                  "cpuSuppressMinPercent", policy->suppress_least,
+                                  "memoryEvictThresholdPercent", policy->evict);
+    if (policy->evict_down_to != UNSET)
+        json_object_set_new(object, "memoryEvictLowerPercent", json_integer(policy->evict_down_to));
     return policy->enable ? json_write(object) : NULL;
 }
 
