@@ -113,6 +113,7 @@ def measure_guard(cluster: Any) -> None:
         f" (target: under 1%, {verdict(core < 0.01)}), {resident:.1f} MiB resident"
         f" (target: under 16 MiB, {verdict(resident < 16)});"
         f" {writes} writes to the Node in {STEADY_SECONDS} s"
+        f" (target: at most one refresh, {verdict(writes <= 1)})"
     )
 
 

@@ -345,9 +345,9 @@ void config_note_others(const json_t *data, struct strings *notes)
 static void apply_ratio_label(const json_t *labels, const char *name, int32_t *percent)
 {
     const char *text = json_text_at(labels, name);
-    char *end;
+    char *end = NULL;
     double ratio = text ? strtod(text, &end) : -1;
-    if (ratio >= 0 && ratio * 100 <= MOST_PERCENT && end != text && !*end)
+    if (text && ratio >= 0 && ratio * 100 <= MOST_PERCENT && end != text && !*end)
         *percent = (int32_t)(ratio * 100);
 }
 

@@ -94,6 +94,11 @@ static bool is_readable(const json_t *resources)
            (!json_at(resources, "memory") || milli_at(resources, "memory") != ABSENT);
 }
 
+static bool is_whole(const json_t *resources)
+{
+    return json_at(resources, "cpu") && json_at(resources, "memory");
+}
+
 static int read_reservation(const json_t *object, struct node_facts *facts, struct error *err)
 {
     const char *cpus = json_text_at(object, "reservedCPUs");
@@ -193,10 +198,11 @@ static void read_consumers(struct node_metric *metric, const json_t *status)
     }
     metric->pods = xcalloc(json_array_size(pods) + 1, sizeof *metric->pods);
     for_each_json (pod, pods)
-        metric->pods[metric->n_pods++] =
-            (struct pod_metric){pod_key(json_text_at(pod, "namespace"), json_text_at(pod, "name")),
-                                read_usage(metric, pod, "podUsage"),
-                                tier_parse(json_text_at(pod, "priority")) >= TIER_BATCH};
+        if (is_whole(json_at(pod, "podUsage", "resources")))
+            metric->pods[metric->n_pods++] = (struct pod_metric){
+                pod_key(json_text_at(pod, "namespace"), json_text_at(pod, "name")),
+                read_usage(metric, pod, "podUsage"),
+                tier_parse(json_text_at(pod, "priority")) >= TIER_BATCH};
     qsort(metric->pods, metric->n_pods, sizeof *metric->pods, by_key);
     for_each_json (app, apps) {
         enum tier tier = tier_parse(json_text_at(app, "priority"));
@@ -219,14 +225,13 @@ struct node_metric *node_metric_read(const json_t *object)
     read_consumers(metric, status);
     metric->node = read_usage(metric, whole, "nodeUsage");
     metric->system = read_usage(metric, whole, "systemUsage");
-    if (json_at(used, "cpu") && json_at(used, "memory"))
+    if (is_whole(used))
         metric->reclaimable =
             read_usage(metric, json_at(status, "prodReclaimableMetric"), "resource");
     if (!metric->updated_at)
         set_string(&metric->fault, "it has no updateTime");
-    else if (!json_object_size(used) &&
-             !json_object_size(json_at(whole, "systemUsage", "resources")))
-        set_string(&metric->fault, "it has neither nodeUsage nor systemUsage");
+    else if (!is_whole(json_at(whole, "systemUsage", "resources")))
+        set_string(&metric->fault, "its systemUsage lacks cpu or memory");
     return metric;
 }
 

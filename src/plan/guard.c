@@ -46,7 +46,8 @@ static struct caps to_caps(struct batch batch)
 bool caps_of_container(const json_t *container, struct caps *ret)
 {
     struct batch batch;
-    if (!read_batch(container, &batch) || has_native(container))
+    struct host native = host_read(json_at(container, "resources", "limits"));
+    if (!read_batch(container, &batch) || native.cpu || native.memory)
         return false;
     *ret = to_caps(batch);
     return true;

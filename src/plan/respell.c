@@ -108,26 +108,26 @@ int respell_gpus(json_t *spec, const struct settings *settings, struct error *er
     return 0;
 }
 
-/* `names` are the tier's for cpu and for memory. */
+/* `names` are the tier's for cpu and for memory. An amount that is there already stays, since a
+ * LimitRange puts its defaults back before the webhook is called again.
+ */
 static void rename_amounts(json_t *list, const char *const *names)
 {
     int64_t cpu = milli_at(list, "cpu");
-    if (cpu != ABSENT) {
+    if (cpu != ABSENT && !json_at(list, names[HOST_CPU]))
         json_object_set_new(list, names[HOST_CPU], json_sprintf("%" PRId64, cpu));
-        json_object_del(list, "cpu");
-    }
-    if (json_at(list, "memory")) {
+    if (json_at(list, "memory") && !json_at(list, names[HOST_MEMORY]))
         json_object_set(list, names[HOST_MEMORY], json_at(list, "memory"));
-        json_object_del(list, "memory");
-    }
+    json_object_del(list, "cpu");
+    json_object_del(list, "memory");
 }
 
+/* The overhead stays: the API server refuses a pod whose overhead is not its RuntimeClass's. */
 void respell_host(json_t *spec, enum tier tier)
 {
     if (tier != TIER_BATCH && tier != TIER_MID)
         return;
     const char *const *names = &offered_names[tier == TIER_BATCH ? BATCH_CPU : MID_CPU];
-    rename_amounts(json_at(spec, "overhead"), names);
     for (struct container_walk walk = {.spec = spec}; container_next(&walk);) {
         json_t *resources = json_at(walk.container, "resources");
         for (size_t s = 0; s < LENGTH(sides); s++)

@@ -192,7 +192,7 @@ def test_examples_1_and_6_and_r1_to_r3_through_the_api_server(
     report(api, nodeMetric=None)
     wait_for(lambda: offer(api, "far") == totals, "an incomplete metric to degrade the node")
     assert (
-        "neither nodeUsage"
+        "systemUsage lacks"
         in wait_for(lambda: cluster.events(node, "LendingDegraded"), "an event")[0]
     )
     report(api)

@@ -59,6 +59,11 @@ TEST(senseless_gpu_amounts_are_refused)
     }
 }
 
+static json_t *limits_of(const json_t *pod)
+{
+    return json_at(json_array_get(json_at(pod, "spec", "containers"), 0), "resources", "limits");
+}
+
 static unsigned next_roll(void *next)
 {
     return (*(unsigned *)next)++;
@@ -92,13 +97,15 @@ TEST(profiles_apply_in_order_of_name_and_only_once)
     AUTO_JSON *pod = test_json(PLAIN);
     struct error err;
     for (int pass = 0; pass < 2; pass++) {
+        if (pass) /* a LimitRange's default */
+            json_object_set_new(limits_of(pod), "memory", json_string("512Mi"));
         assert_int_equal(admit(profiles, pod, 0, &err), 0);
         assert_json(
             pod,
             "{'metadata':{'labels':{'app':'etl-a-b','was':'etl','x':'1'," K "qosClass':'BE'," K
             "priority':'7'},'annotations':{'k':'v','" POD_PROFILES "':'a,b'}},"
             "'spec':{'schedulerName':'s','priorityClassName':'low','priority':5500,"
-            "'preemptionPolicy':'Never','overhead':{'kubernetes.io/batch-cpu':'10'},"
+            "'preemptionPolicy':'Never','overhead':{'cpu':'10m'},"
             "'containers':[{'name':'c','image':'i','resources':{"
             "'requests':{'kubernetes.io/batch-cpu':'1500','kubernetes.io/batch-memory':'3Gi'},"
             "'limits':{'kubernetes.io/batch-cpu':'2000','kubernetes.io/batch-memory':'3Gi'}}}]}}");
@@ -118,7 +125,7 @@ TEST(a_probability_is_exact_and_is_drawn_once)
         AUTO_JSON *pod = test_json(PLAIN);
         struct error err;
         assert_int_equal(admit(profile, pod, roll, &err) + admit(profile, pod, 0, &err), 0);
-        applied += json_at(pod, "spec", "overhead", "kubernetes.io/mid-cpu") != NULL;
+        applied += json_at(limits_of(pod), "kubernetes.io/mid-cpu") != NULL;
     }
     assert_int_equal(applied, 30);
 }
@@ -135,7 +142,7 @@ TEST(resources_stay_without_a_match_or_on_request_and_a_missing_class_refuses)
                            "'spec':{'priorityClassName':'low'}}",
                            pod, 0, &err),
                      0);
-    assert_json(json_at(pod, "spec", "overhead"), "{'cpu':'10m'}");
+    assert_json(limits_of(pod), "{'cpu':'2','memory':'3Gi'}");
 }
 
 TEST(a_patch_merges_as_kubernetes_does)

@@ -279,6 +279,8 @@ TEST(r1_a_new_pod_counts_once_by_request_and_then_by_use)
     assert_int_equal(offer(&world).amounts[BATCH_CPU], 35000);
     add_pod(&world, "new", "LS", ASKS("10", "0"));
     assert_int_equal(offer(&world).amounts[BATCH_CPU], 25000);
+    set_metric(&world, SYSTEM_AND_PROD ",{'namespace':'ns','name':'new','podUsage':{}}]");
+    assert_int_equal(offer(&world).amounts[BATCH_CPU], 25000);
     set_metric(&world, SYSTEM_AND_PROD "," POD_USE("new", "2", "0") "}]");
     assert_int_equal(offer(&world).amounts[BATCH_CPU], 33000);
     add_pod(&world, "huge", "LS", ASKS("90", "9Ti"));
@@ -297,6 +299,7 @@ TEST(r2_the_largest_reservation_counts_and_bad_data_offers_nothing)
         SYSTEM_AND_PROD "," POD_USE("x", "-1", "0") "}]",
         SYSTEM_AND_PROD "," POD_USE("x", "1", "lots") "}]",
         "'podsMetric':[]",
+        "'nodeMetric':{'nodeUsage':" USE("1", "1") ",'systemUsage':{}}",
         "'nodeMetric':{'nodeUsage':{},'systemUsage':{'resources':{}}}",
     };
     for (size_t i = 0; i < LENGTH(bad); i++) {

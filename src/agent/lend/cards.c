@@ -70,7 +70,7 @@ static json_t *list_labels(const struct agent *agent)
     }
     return json_pack("{so so so}", gpu_label_names[GPU_VENDOR], as_label(first ? "nvidia" : ""),
                      gpu_label_names[GPU_MODEL], as_label(first && !mixed ? first->name : ""),
-                     gpu_label_names[GPU_DRIVER], as_label(""));
+                     gpu_label_names[GPU_DRIVER], as_label(first && !mixed ? first->driver : ""));
 }
 
 static void write_device(void *arg, struct work *work)
@@ -138,8 +138,10 @@ json_t *lender_gpu_usage(void *arg, const char *uid)
     return json_array_size(list) ? MOVE(list) : NULL;
 }
 
-static bool compute_is_booked(const struct agent *agent, const char *uuid)
+static bool has_time_to_lend(const struct agent *agent, const char *uuid)
 {
+    if (agent->settings.memory_scaling > 1) /* the memory that a loan booked might not be there */
+        return false;
     for (const struct resident *resident = agent->residents; resident; resident = resident->hh.next)
         if (grants_load(&resident->pod->grants, uuid, resident->pod->started).cores)
             return true;
@@ -168,7 +170,7 @@ static void check_idle(void *arg)
         *card = carry_over(old, n_old, agent->cards.items[i].uuid);
         const struct card_usage *usage = usage_of_card(agent, card->uuid);
         changed |= idle_offer_update(&card->offer, usage ? &usage->lull : NULL,
-                                     usage && compute_is_booked(agent, card->uuid),
+                                     usage && has_time_to_lend(agent, card->uuid),
                                      lender->idle_wait, now_ms());
     }
     for (size_t i = 0; i < n_old; i++) {

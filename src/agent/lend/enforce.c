@@ -8,6 +8,7 @@ enum {
     LEVELS = 3,         /* class, pod, container */
     EVICT_PAUSE_MS = 4000,
     EVICT_ECHO_MS = 10000, /* a pod that is not leaving by then was kept by its disruption budget */
+    EVICT_GRACE_MS = 30000, /* after which a leaving pod is no longer counted on */
     EVICT_AGAIN_MS = 60000,
 };
 
@@ -141,14 +142,18 @@ void enforce_memory(struct warden *warden, const struct machine_use *machine)
             continue;
         AUTO_FREE char *group = warden->cgroups.pods ? ward_group(warden, ward) : NULL;
         int64_t memory = group ? cgroup_memory(&warden->cgroups, group, MEMORY_WITHOUT_CACHE) : 0;
+        if (ward->leaving && !ward->past.evicted_at)
+            ward->past.evicted_at = orders->now;
         int64_t waited = ward->past.evicted_at ? orders->now - ward->past.evicted_at : INT64_MAX;
-        if (ward->leaving || waited < EVICT_ECHO_MS)
+        if (waited < (ward->leaving ? EVICT_GRACE_MS : EVICT_ECHO_MS))
             to_free -= max64(memory, 0);
-        else if (waited >= EVICT_AGAIN_MS)
+        else if (!ward->leaving && waited >= EVICT_AGAIN_MS)
             *APPEND(candidates, count) =
                 (struct evictee){ward, ward->name, ward->priority, max64(memory, 0)};
     }
     size_t chosen = guard_choose(candidates, count, to_free);
+    if (!warden->cgroups.pods) /* no size is known, so see what one pod frees */
+        chosen = chosen > 0;
     for (size_t i = 0; candidates && i < chosen; i++) {
         struct ward *ward = candidates[i].pod;
         ward->past.evicted_at = orders->now;

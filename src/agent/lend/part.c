@@ -58,7 +58,9 @@ static void take_over(void *lender)
 static void note_koordlet(struct lender *lender, const char *uid, const json_t *object)
 {
     const json_t *owner = json_array_get(json_at(object, "metadata", "ownerReferences"), 0);
-    bool is_koordlet = streq(json_text_at(object, "metadata", "namespace"), "koordinator-system") &&
+    const struct pod *pod = residents_find(lender->agent, uid);
+    bool is_koordlet = pod && pod->ready &&
+                       streq(json_text_at(object, "metadata", "namespace"), "koordinator-system") &&
                        streq(json_text_at(owner, "kind"), "DaemonSet") &&
                        streq(json_text_at(owner, "name"), "koordlet");
     if (is_koordlet == strings_has(&lender->koordlets, uid))

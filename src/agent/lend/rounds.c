@@ -85,7 +85,7 @@ static void reported(void *arg, const struct kube_reply *reply)
         log_warn("cannot report the node's usage: %s", reply->why.text);
 }
 
-/* A node that lends on our word must be one that we can guard, so trouble ends the reports. */
+/* A node whose borrowers cannot be found must not lend, and an empty report sees to that. */
 static void report(struct lender *lender)
 {
     const struct warden *warden = &lender->warden;
@@ -98,9 +98,10 @@ static void report(struct lender *lender)
     int64_t due = lender->reported_at ? lender->reported_at + interval
                                       : lender->started_at + min64(interval, FIRST_REPORT_MS);
     if (now < due - ROUND_MS / 2 || lender->reporting || !lender->metric.object ||
-        !lender_is_node_agent(lender) || warden->lost)
+        !lender_is_node_agent(lender))
         return;
-    json_t *status = warden_status(warden, lender_gpu_usage, lender);
+    json_t *status = warden->lost ? json_pack("{ss}", "updateTime", timestamp_now().text)
+                                  : warden_status(warden, lender_gpu_usage, lender);
     if (!status)
         return;
     AUTO_FREE char *path = xprintf(NODE_METRICS "/%s/status", agent->options.node);

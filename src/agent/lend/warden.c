@@ -63,17 +63,15 @@ struct ward *ward_read(const json_t *pod)
     ward->kube_qos = qos == QOS_LSR  ? KUBE_GUARANTEED
                      : qos == QOS_LS ? KUBE_BURSTABLE
                                      : KUBE_BEST_EFFORT;
-    /* Any pod can have this annotation and so name another's cgroup. It is never written to. */
+    /* Any pod can have this annotation and so name another's cgroup, so no borrower counts. */
     const char *hash = json_text_at(metadata, "annotations", "kubernetes.io/config.hash");
     bool is_static = false;
     for_each_json (owner, json_at(metadata, "ownerReferences"))
         is_static |= hash && text_is_name(hash) && streq(json_text_at(owner, "kind"), "Node");
-    if (is_static) {
-        set_string(&ward->cgroup_uid, hash);
-        return ward;
-    }
     ward->evictable = ward->classes.labelled_qos == QOS_BE && allows_eviction(pod);
     read_caps(ward, pod);
+    if (is_static && ward->classes.labelled_qos != QOS_BE && !ward->capped && !ward->n_containers)
+        set_string(&ward->cgroup_uid, hash);
     return ward;
 }
 

@@ -61,7 +61,7 @@ static bool take_key(struct lend *lend, enum config_key key, struct strings *not
         error_prepend(&err, "%s is invalid, and %s", config_key_name(key),
                       old                        ? "the last good one stays"
                       : key == CONFIG_COLOCATION ? "offers stay as they are"
-                                                 : "the defaults apply");
+                                                 : "nodes keep the thresholds that they have");
         warn(lend, "ColocationCfgUnmarshalFailed", err.text);
         return false;
     }

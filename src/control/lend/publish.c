@@ -104,6 +104,13 @@ static void write_offer(void *arg, struct work *work)
                offer_written, offering);
 }
 
+/* With no good thresholds since the start, those that the node was last given stand. */
+static struct guard_policy wanted_guard(const struct lend *lend, const struct site *site)
+{
+    bool keep = !lend->config_text[CONFIG_THRESHOLDS] && site->metric && site->metric->guard.enable;
+    return keep ? site->metric->guard : site->strategy.guard;
+}
+
 /* The method by which the NodeMetric must be written, or NULL. */
 static const char *plan_order(const struct lend *lend, const struct site *site)
 {
@@ -117,17 +124,18 @@ static const char *plan_order(const struct lend *lend, const struct site *site)
         return metric && site->node_went ? "DELETE" : NULL;
     if (!metric)
         return lend->cluster_lends || wanted->guard.enable ? "POST" : NULL;
-    bool same_guard = wanted->guard.enable
-                          ? memcmp(&wanted->guard, &metric->guard, sizeof wanted->guard) == 0
-                          : !metric->guard.enable;
+    struct guard_policy guard = wanted_guard(lend, site);
+    bool same_guard =
+        guard.enable ? memcmp(&guard, &metric->guard, sizeof guard) == 0 : !metric->guard.enable;
     return same_guard && memcmp(&wanted->collect, &metric->collect, sizeof wanted->collect) == 0
                ? NULL
                : "PATCH";
 }
 
-static json_t *describe_order(const struct site *site)
+static json_t *describe_order(const struct lend *lend, const struct site *site)
 {
-    AUTO_FREE char *guard = guard_policy_encode(&site->strategy.guard);
+    struct guard_policy policy = wanted_guard(lend, site);
+    AUTO_FREE char *guard = guard_policy_encode(&policy);
     json_t *object =
         json_pack("{ss ss s{ss s{}} s{so}}", "apiVersion", "slo.koordinator.sh/v1alpha1", "kind",
                   "NodeMetric", "metadata", "name", site->name, "annotations", "spec",
@@ -153,7 +161,7 @@ static void write_order(void *arg, struct work *work)
     AUTO_FREE char *path = xprintf(NODE_METRICS "/%s", site->name);
     site->ordered_at = now_ms();
     kube_write(&lend->control->kube, method, site->metric ? path : NODE_METRICS,
-               site->uid ? describe_order(site) : NULL, work_written, work);
+               site->uid ? describe_order(lend, site) : NULL, work_written, work);
 }
 
 void lend_consider(struct lend *lend, struct site *site)
