@@ -1,10 +1,12 @@
 # A short front for Meson and scripts/.
 
 IMAGE ?= kerf.local/kerf:$(shell cat VERSION)
+PREFIX ?= /usr/local
+FUZZ_SECONDS ?= 300
 CLUSTER ?= build/cluster
 CARDS ?= a100-40gb:2 t4:2
 
-.PHONY: all sanitized setup image demo cluster cluster-down test bench check-gpu clean
+.PHONY: all sanitized setup image install dist demo cluster cluster-down test fuzz bench check-gpu clean
 MAKEFLAGS += --no-print-directory
 
 # Meson finds the sources itself, so it must look again when a folder gains or loses a file.
@@ -29,6 +31,21 @@ setup:
 image: all
 	scripts/image kerf build/kerf-image.tar --name $(IMAGE)
 
+install: all
+	install -D -t $(DESTDIR)$(PREFIX)/bin build/kerf deploy/completion/kubectl_complete-kerf
+	ln -sf kerf $(DESTDIR)$(PREFIX)/bin/kubectl-kerf
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/lib/kerf build/libkerf-limit.so
+	install -D -m 644 deploy/completion/kerf.bash $(DESTDIR)$(PREFIX)/share/bash-completion/completions/kerf
+	install -D -m 644 deploy/completion/kerf.zsh $(DESTDIR)$(PREFIX)/share/zsh/site-functions/_kerf
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/kerf README.md LICENSE
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/kerf/docs docs/*.md
+	scripts/manual build/kerf >build/kerf.1
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/man/man1 build/kerf.1
+
+dist:
+	scripts/setup build cluster
+	IMAGE=$(IMAGE) scripts/dist
+
 demo:
 	@scripts/demo
 
@@ -46,6 +63,10 @@ cluster-down:
 test: setup
 	$(MAKE) all sanitized
 	@$(if $(TESTS),/usr/bin/python3 -m pytest $(TESTS),scripts/test)
+
+fuzz: setup
+	$(MAKE) sanitized
+	FUZZ_SECONDS=$(FUZZ_SECONDS) /usr/bin/python3 -m pytest tests/fuzz --timeout 0 --numprocesses auto
 
 bench: setup
 	$(MAKE) all

@@ -12,7 +12,7 @@ enum { READ_PATIENCE_MS = 120000 };
 static const struct json_shape view_node_shape[] = {
     SHAPE("metadata", KEEP("name"), KEEP("uid"), KEEP("resourceVersion"), KEEP("labels"), KEEP("annotations")),
     SHAPE("spec", KEEP("unschedulable"), KEEP("taints")),
-    SHAPE("status", KEEP("allocatable")),
+    SHAPE("status", KEEP("allocatable"), KEEP("capacity"), SHAPE("conditions", KEEP("type"), KEEP("status"))),
     {0},
 };
 

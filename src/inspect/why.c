@@ -1,12 +1,13 @@
 /* Runs the scheduler's own steps for one pod, on the view's ledger, and says how each ends. */
 #include <stdarg.h>
-#include <stdio.h>
+#include <time.h>
 
 #include "inspect/gauges.h"
 #include "inspect/report.h"
 #include "model/names.h"
 #include "plan/eligible.h"
 #include "plan/partition.h"
+#include "plan/pool.h"
 #include "plan/preempt.h"
 
 struct inquiry {
@@ -143,10 +144,48 @@ static void try_recut(const struct inquiry *inquiry)
                "none of its nodes has the label " NODE_PARTITIONING " and a serving agent");
 }
 
+static void plan_pool(const struct inquiry *inquiry, const struct pool *pool, const char *label)
+{
+    static const struct recall nothing_known;
+    struct view *view = inquiry->view;
+    size_t count;
+    AUTO_FREE struct node **nodes = view_sorted_nodes(view, &count);
+    AUTO_FREE struct berth *berths = xcalloc(count, sizeof *berths);
+    AUTO_FREE struct pool_share *shares = xcalloc(count, sizeof *shares);
+    for (size_t i = 0; i < count; i++) {
+        berth_read(&berths[i], json_at(view->nodes, nodes[i]->name), &view->settings, label);
+        shares[i] = (struct pool_share){&berths[i], &berths[i].journal, .recall = &nothing_known};
+    }
+    struct entry *waiting = inquiry->entry;
+    pool_plan(&(struct pool_round){pool, &view->ledger, &view->settings, shares, count, time(NULL) * 1000, now_ms()}, &waiting, 1);
+    if (waiting)
+        answer(inquiry, "attach", false, "the pool is at its maximum, or has no card with which it would fit on one of its nodes");
+    for (size_t i = 0; i < count; i++) {
+        if (shares[i].pods.count)
+            answer(inquiry, "attach", true, "it would fit on %s with cards from the pool; that node's events tell how far they are", nodes[i]->name);
+        strings_done(&shares[i].pods);
+        berth_done(&berths[i]);
+    }
+}
+
 static void try_attach(const struct inquiry *inquiry)
 {
-    if (!is_off(inquiry, "attach", "fabric"))
+    AUTO(strings) models = {0};
+    AUTO(strings) label = {0};
+    AUTO(pool) pool = {0};
+    struct error ignored; /* control would not have started */
+    view_control_flag(inquiry->view, "fabric-pool", &models);
+    view_control_flag(inquiry->view, "fabric-pool-nodes", &label);
+    for (size_t i = 0; i < models.count; i++)
+        pool_add(&pool, models.items[i], &ignored);
+    if (is_off(inquiry, "attach", "fabric"))
+        return;
+    if (!pool.count)
         answer(inquiry, "attach", false, "there is no pool of cards (fabric.pool.cards)");
+    else if (!inquiry->entry->pod->n_requests)
+        answer(inquiry, "attach", false, "the pool serves only shares and whole cards");
+    else
+        plan_pool(inquiry, &pool, label.count ? label.items[0] : "");
 }
 
 /* Why the steps do not apply to an unbound pod, or NULL. The caller frees it. */

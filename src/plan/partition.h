@@ -28,9 +28,8 @@ void partition_plan(struct draft *drafts, size_t n_drafts, struct entry **waitin
                     size_t n_waiting);
 
 /*
- * The MIG profile with the least memory that gives a share what it asks for, on every card of the
- * nodes that has a profile of that name. NULL if there is none. It lasts until the ledger
- * changes.
+ * The MIG profile with the least memory that gives a share what it asks for, on every card of these
+ * nodes that has a profile of that name. NULL if there is none. It lasts until they change.
  */
 const char *partition_profile_for(const struct node *const *nodes, size_t n_nodes,
                                   const struct request *request, const struct wishes *wishes);
