@@ -20,7 +20,10 @@ spec:
         operations: [CREATE, UPDATE, DELETE]
   matchConditions:
     - name: by-an-agent
-      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:kerf-agent'
+      {{- $intel := print "system:serviceaccount:" (.Values.intel.namespace | default .Release.Namespace) ":kerf-intel-" }}
+      expression: >-
+        request.userInfo.username in ['system:serviceaccount:{{ .Release.Namespace }}:kerf-agent',
+          '{{ $intel }}gpu', '{{ $intel }}sgx']
   variables:
     - name: node
       expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
