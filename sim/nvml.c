@@ -24,7 +24,7 @@ static pthread_mutex_t init_lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic unsigned inits;
 static struct machine *machine;
 static struct nvmlDevice_st devices[MAX_CARDS];
-static _Atomic unsigned n_devices;
+static _Atomic unsigned n_devices, watchers[MAX_CARDS];
 
 /* A process keeps its list until it starts NVML afresh, or itself removes or discovers cards. A
  * handle is a place in that list, so one that is kept may then name another card.
@@ -91,6 +91,11 @@ nvmlDevice_t nvml_handle_of(const struct card *card)
         if (devices[i].card == card)
             return &devices[i];
     return NULL;
+}
+
+bool is_watched(nvmlDevice_t device)
+{
+    return watchers[device->index];
 }
 
 nvmlReturn_t check_call(bool arguments_valid)
@@ -486,6 +491,8 @@ nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t *set)
 nvmlReturn_t nvmlEventSetFree(nvmlEventSet_t set)
 {
     nvmlReturn_t result = check_call(set);
+    for (unsigned i = 0; !result && i < MAX_CARDS; i++)
+        watchers[i] -= set->watched[i];
     if (!result)
         free(set);
     return result;
@@ -510,6 +517,7 @@ nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long ty
     machine_lock(machine);
     if (types & nvmlEventTypeXidCriticalError && !set->watched[device->index]) {
         set->watched[device->index] = true;
+        watchers[device->index]++;
         set->watched_from[device->index] = machine->n_xids;
     }
     machine_unlock(machine);

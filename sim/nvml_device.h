@@ -17,6 +17,9 @@ nvmlDevice_t nvml_handle_of(const struct card *card);
 nvmlReturn_t check_call(bool arguments_valid);
 nvmlReturn_t check_device(nvmlDevice_t device, bool arguments_valid);
 
+/* Whether an event set of this process has the card. */
+bool is_watched(nvmlDevice_t device);
+
 /* nvml_mig.c: MIG devices have handles of the same type as cards. */
 bool is_mig_device(nvmlDevice_t device);
 nvmlReturn_t mig_device_uuid(nvmlDevice_t device, char text[GPU_UUID_SIZE]);

@@ -141,6 +141,7 @@ nvmlReturn_t nvmlDeviceSetMigMode(nvmlDevice_t device, unsigned int mode, nvmlRe
     if (call.error)
         return call.error;
     bool busy = machine_card_in_use(nvml_machine(), device->index) || card_has_instances(call.card);
+    busy |= call.card->model.capability < 90 && is_watched(device); /* It would be reset. */
     call.card->mig_pending = mode;
     *activation = busy && call.card->mig != mode ? NVML_ERROR_IN_USE : NVML_SUCCESS;
     if (!*activation)

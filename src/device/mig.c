@@ -80,7 +80,10 @@ int mig_set_mode(const char *uuid, bool on, struct error *err)
     if (current != on && nvml_check_idle(session.handle, err) < 0)
         return error_wrap(err, "%s", doing);
     nvmlReturn_t activation = NVML_SUCCESS;
-    if (check(CALL(nvmlDeviceSetMigMode, session.handle, on, &activation), doing, err) < 0)
+    nvml_pause_xids(); /* the switch can reset the card, which must then be idle */
+    nvmlReturn_t result = CALL(nvmlDeviceSetMigMode, session.handle, on, &activation);
+    nvml_resume_xids();
+    if (check(result, doing, err) < 0)
         return -1;
     if (check(activation, doing, err) < 0)
         return error_wrap(err, "the card needs a reset, or the node a reboot");

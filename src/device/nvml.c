@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "base/file.h"
 #include "device/nvml_call.h"
@@ -16,6 +17,8 @@ pthread_rwlock_t nvml_handles = PTHREAD_RWLOCK_INITIALIZER;
 static void *library;
 static bool started;
 static nvmlEventSet_t events;
+static pthread_rwlock_t events_lock = PTHREAD_RWLOCK_INITIALIZER;
+static _Atomic int pauses; /* threads that wait to replace `events` */
 
 char *driver_library_folder(const char *root)
 {
@@ -264,7 +267,7 @@ int nvml_sample(nvmlDevice_t card, unsigned window_ms, struct gpu_activity *ret,
     return 0;
 }
 
-int nvml_watch_xids(nvmlDevice_t card, struct error *err)
+static int watch_xids(nvmlDevice_t card, struct error *err)
 {
     unsigned long long types = 0;
     if (check_optional(CALL(nvmlDeviceGetSupportedEventTypes, card, &types), "its events", err) < 0)
@@ -276,10 +279,50 @@ int nvml_watch_xids(nvmlDevice_t card, struct error *err)
         "watching its Xids", err);
 }
 
+int nvml_watch_xids(nvmlDevice_t card, struct error *err)
+{
+    pthread_rwlock_rdlock(&events_lock);
+    int result = watch_xids(card, err);
+    pthread_rwlock_unlock(&events_lock);
+    return result;
+}
+
+void nvml_pause_xids(void)
+{
+    pauses++;
+    pthread_rwlock_wrlock(&events_lock);
+    if (events)
+        CALL(nvmlEventSetFree, events);
+}
+
+void nvml_resume_xids(void)
+{
+    unsigned count = 0;
+    struct error ignored;
+    nvmlDevice_t card;
+    if (CALL(nvmlEventSetCreate, &events) != NVML_SUCCESS)
+        events = NULL;
+    CALL(nvmlDeviceGetCount_v2, &count);
+    for (unsigned i = 0; i < count; i++)
+        if (CALL(nvmlDeviceGetHandleByIndex_v2, i, &card) == NVML_SUCCESS)
+            watch_xids(card, &ignored);
+    pthread_rwlock_unlock(&events_lock);
+    pauses--;
+}
+
 int nvml_wait_xid(unsigned timeout_ms, nvmlEventData_t *ret, struct error *err)
 {
-    nvmlReturn_t result =
-        events ? CALL(nvmlEventSetWait_v2, events, ret, timeout_ms) : NVML_ERROR_NOT_SUPPORTED;
+    enum { TURN_MS = 500 }; /* the longest that a pause has to wait */
+    nvmlReturn_t result = NVML_ERROR_TIMEOUT;
+    for (unsigned waited = 0; result == NVML_ERROR_TIMEOUT && waited < timeout_ms;
+         waited += TURN_MS) {
+        while (pauses)
+            usleep(10000);
+        pthread_rwlock_rdlock(&events_lock);
+        result =
+            events ? CALL(nvmlEventSetWait_v2, events, ret, TURN_MS) : NVML_ERROR_NOT_SUPPORTED;
+        pthread_rwlock_unlock(&events_lock);
+    }
     if (result == NVML_SUCCESS)
         return ret->eventType == nvmlEventTypeXidCriticalError;
     return result == NVML_ERROR_TIMEOUT ? 0 : check(result, "waiting for Xids", err);

@@ -51,6 +51,7 @@
     X(nvmlDeviceGetMigDeviceHandleByIndex)           \
     X(nvmlDeviceGetGpuInstanceId)                    \
     X(nvmlDeviceGetComputeInstanceId)                \
+    X(nvmlEventSetFree)                              \
     X(nvmlEventSetCreate)                            \
     X(nvmlEventSetWait_v2)
 
@@ -87,6 +88,10 @@ static inline int check_optional(nvmlReturn_t result, const char *doing, struct 
 /* Each takes `nvml_handles` for reading, or gives it back. Call the second even after a failure. */
 int nvml_open(const char *uuid, nvmlDevice_t *ret, struct error *err);
 void nvml_close(void);
+
+/* Between these no card is watched, since that holds it open. Xids of that time are missed. */
+void nvml_pause_xids(void);
+void nvml_resume_xids(void);
 
 /* Fills in only the processes. */
 int nvml_list_processes(nvmlDevice_t card, struct gpu_activity *activity, struct error *err);

@@ -63,8 +63,9 @@ static const struct layout *planned(const struct slices *slices, const struct st
 static struct verdict judge(const struct slices *slices, const struct stock *stock)
 {
     const struct layout *layout = stock_layout(stock), *wanted = planned(slices, stock);
-    if (layout && wanted)
-        return verdict_of(layout, wanted, stock->taken);
+    if (layout && wanted) /* nothing on an unhealthy card can be made anew */
+        return verdict_of(layout, wanted,
+                          stock_is_healthy(slices, stock) ? stock->taken : UINT64_MAX);
     bool leaves = stock->held != stock->wanted && now_ms() >= stock->wanted_since + CLOSING_MS;
     struct verdict verdict = {0};
     for_each_cut(cut, layout) /* an instance with nothing in it only takes up room */

@@ -7,6 +7,9 @@
 /* Switching MIG mode can reset a card, which takes seconds. */
 enum { DEADLINE_MS = 30000 };
 
+/* A look can fail by chance, and a slice that turns unhealthy fails a pod that was just bound. */
+enum { FAILED_LOOKS = 3 };
+
 const char *mps_dir = "/run/kerf/mps";
 
 /* Its thread touches neither `slices` nor `stock`, but for their constant strings. */
@@ -118,6 +121,7 @@ static void note_outcome(const struct errand *errand, const struct error *failur
                     stock->uuid, failure->text);
     stock->trouble = failure ? *failure : (struct error){0};
     stock->failures = failure ? stock->failures + 1 : 0;
+    stock->trusted = !failure || (stock->trusted && stock->failures < FAILED_LOOKS);
     stock->looked = true;
     stock->looked_at = now_ms();
     slices_wake(errand->slices, 0);
@@ -138,6 +142,7 @@ static void done(void *arg)
     AUTO_FREE struct errand *errand = arg;
     struct stock *stock = errand->stock;
     stock->errand = NULL;
+    stock->trusted &= !stock->changing;
     stock->changing = false;
     if (errand->change_result < 0)
         note_failed_change(errand);
@@ -155,6 +160,7 @@ static void late(void *arg)
     const struct errand *errand = arg;
     struct error why;
     error_write(&why, "no answer from the driver in %d s", DEADLINE_MS / 1000);
+    errand->stock->trusted = false;
     note_outcome(errand, &why);
     if (errand->plan_id) {
         error_prepend(&why, "card %s", errand->uuid);
@@ -194,7 +200,9 @@ void errand_change(struct slices *slices, struct stock *stock, uint64_t doomed,
     errand->doomed = doomed;
     struct layout *copy = wanted ? layouts_add(&errand->wanted, *wanted) : NULL;
     for_each_cut(cut, wanted) layout_add_cut(copy, *cut);
-    set_string(&errand->plan_id, wanted ? slices->plan_id : NULL);
+    /* The rebuild of a plan that was applied is tried again, and does not fail the plan. */
+    if (wanted && !streq(slices->plan_id, slices->applied_id))
+        set_string(&errand->plan_id, slices->plan_id);
     stock->changing = true;
     send_off(errand);
 }

@@ -47,7 +47,7 @@ static bool answers(const struct slices *slices, const struct stock *stock)
 
 bool stock_is_healthy(const struct slices *slices, const struct stock *stock)
 {
-    return answers(slices, stock) && !*stock->trouble.text;
+    return answers(slices, stock) && (stock->trusted || !*stock->trouble.text);
 }
 
 bool modes_are_settled(const struct slices *slices)

@@ -56,6 +56,7 @@ struct stock {
     bool looked;          /* an errand has ended since it took this mode */
     struct error trouble; /* why that one failed, or empty */
     int failures;
+    bool trusted; /* `now` is taken to be true, whatever the trouble */
     int64_t looked_at;
     int64_t change_at;     /* a change that failed is not tried again before this */
     struct errand *errand; /* the one that runs */
