@@ -57,6 +57,8 @@ class Cluster:
         try:
             with self.explained():
                 self.script("up", *self.node_cards)
+                # Or a burst of runc processes starves the API server, and leases are lost.
+                self.script("exec", "sh", "-c", "renice 15 $(ps -L -o tid= -C containerd)")
                 self.kept_logs.mkdir()
                 self.api = Api(self.dir)
                 self.watch = PodWatch(self.api, self.observe)

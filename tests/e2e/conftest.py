@@ -104,9 +104,11 @@ def make_namespace(cluster):
         return made[-1]
 
     yield make
+    cluster.broken = True  # if pods are left behind
     for namespace in made:
         print(namespace.describe())
         namespace.empty()
+    cluster.broken = False
 
 
 @pytest.fixture

@@ -165,7 +165,10 @@ class Namespace:
             return not pod or has_ended(pod) or node_of(pod) not in self.cluster.nodes
 
         def emptied():
-            pods = self.api.delete(f"{self.path}/pods")["items"]
+            # One request for all of a hundred pods can outlast the API server's patience.
+            pods = self.api.items(f"{self.path}/pods")
+            for pod in pods:
+                self.api.accepts("DELETE", self.pod_path(pod))
             # Once its containers have stopped, a pod need not wait for kubelet's tidying.
             timeout = 60 + SECONDS_PER_POD * len(pods)
             for pod in pods:

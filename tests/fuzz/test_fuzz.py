@@ -10,16 +10,20 @@ HERE = Path(__file__).resolve().parent
 BUILT = HERE.parent.parent / "build/asan/tests/fuzz"
 NAMES = sorted(source.stem.removeprefix("fuzz_") for source in HERE.glob("fuzz_*.c"))
 SECONDS = int(os.environ.get("FUZZ_SECONDS") or 0)
+BRIEF = ["-runs=5000", "-seed=1", "-reload=0"]
+# Addresses steer libFuzzer, so a run repeats only where they are fixed. A container may forbid it.
+FIXED = ["setarch", "--addr-no-randomize"]
+PREFIX = [] if subprocess.run([*FIXED, "true"], capture_output=True).returncode else FIXED
 
 
 @pytest.mark.timeout(SECONDS + 300)
 @pytest.mark.parametrize("name", NAMES)
 def test_target(name, tmp_path):
-    length = [f"-max_total_time={SECONDS}"] if SECONDS else ["-runs=5000", "-seed=1"]
+    length = [f"-max_total_time={SECONDS}"] if SECONDS else BRIEF
     seeds = HERE / "seeds" / name
     assert any(seeds.iterdir())
     command = [BUILT / f"fuzz_{name}", *length, "-timeout=10", f"-artifact_prefix={BUILT}/"]
     result = subprocess.run(
-        [*command, tmp_path, seeds], capture_output=True, text=True, errors="replace"
+        [*PREFIX, *command, tmp_path, seeds], capture_output=True, text=True, errors="replace"
     )
     assert result.returncode == 0, result.stderr[-6000:]
