@@ -12,7 +12,8 @@ static struct view view;
 static struct view_options options;
 
 /* Takes the one word that is no flag, if `ret_word` is not NULL, and then the flags. */
-static int begin(struct usage usage, int argc, char **argv, const char **ret_word, struct error *err)
+static int begin(struct usage usage, int argc, char **argv, const char **ret_word,
+                 struct error *err)
 {
     AUTO_FREE struct flag *flags = NULL, *common = view_flags(&options);
     flags_add(&flags, usage.flags);
@@ -22,7 +23,8 @@ static int begin(struct usage usage, int argc, char **argv, const char **ret_wor
     for (int i = 1; i < argc; i++) {
         bool is_value = false;
         for (const struct flag *flag = flags; flag->name && *argv[i - 1] == '-'; flag++)
-            is_value |= flag->placeholder && streq(argv[i - 1] + strspn(argv[i - 1], "-"), flag->name);
+            is_value |=
+                flag->placeholder && streq(argv[i - 1] + strspn(argv[i - 1], "-"), flag->name);
         if (*argv[i] != '-' && !is_value && ret_word && !*ret_word)
             *ret_word = argv[i];
         else
@@ -37,29 +39,43 @@ static int begin(struct usage usage, int argc, char **argv, const char **ret_wor
 }
 
 /* Takes `report`. */
-static int show(json_t *report, void (*print)(const json_t *, bool, struct buf *), bool watching, struct error *err)
+static int show(json_t *report, void (*print)(const json_t *, bool, struct buf *), bool watching,
+                struct error *err)
 {
     const char *no_colour = getenv("NO_COLOR");
-    bool terminal = isatty(STDOUT_FILENO) && !streq(getenv("TERM"), "dumb"), as_json = streq(options.output, "json");
+    bool terminal = isatty(STDOUT_FILENO) && !streq(getenv("TERM"), "dumb"),
+         as_json = streq(options.output, "json");
     AUTO(buf) out = {0};
     if (watching && terminal && !as_json)
         buf_printf(&out, "\033[H\033[J");
     if (as_json) {
-        AUTO_FREE char *text = json_dumps(report, JSON_ENSURE_ASCII | (watching ? JSON_COMPACT : JSON_INDENT(2)));
+        AUTO_FREE char *text =
+            json_dumps(report, JSON_ENSURE_ASCII | (watching ? JSON_COMPACT : JSON_INDENT(2)));
         buf_printf(&out, "%s\n", text);
     } else {
         print(report, terminal && !(no_colour && *no_colour), &out);
     }
     json_decref(report);
-    return fputs(buf_text(&out), stdout) < 0 || fflush(stdout) ? error_set(err, "cannot write to the standard output") : 0;
+    return fputs(buf_text(&out), stdout) < 0 || fflush(stdout)
+               ? error_set(err, "cannot write to the standard output")
+               : 0;
 }
 
 int command_status(int argc, char **argv, struct error *err)
 {
     const char *node = NULL, *watch = NULL;
-    const struct flag flags[] = {{"watch", NULL, "show it again whenever it changes; also -w", &watch, NULL}, {"w", NULL, NULL, &watch, NULL}, {0}};
-    int result = begin((struct usage){"status [NODE]", "Shows each node's cards, what is booked and used of them, and by which pods.",
-                                      "  kerf status\n  kerf status gpu-7 --watch\n  kubectl kerf status --context prod -o json\n", flags}, argc, argv, &node, err);
+    const struct flag flags[] = {
+        {"watch", NULL, "show it again whenever it changes; also -w", &watch, NULL},
+        {"w", NULL, NULL, &watch, NULL},
+        {0}};
+    int result = begin(
+        (struct usage){
+            "status [NODE]",
+            "Shows each node's cards, what is booked and used of them, and by which pods.",
+            "  kerf status\n  kerf status gpu-7 --watch\n  kubectl kerf status --context prod -o "
+            "json\n",
+            flags},
+        argc, argv, &node, err);
     if (result || view_open(&view, &options, err) < 0 || view_read(&view, err) < 0)
         return result ? result : -1;
     if (node && !json_at(view.nodes, node))
@@ -83,8 +99,12 @@ int command_status(int argc, char **argv, struct error *err)
 int command_why(int argc, char **argv, struct error *err)
 {
     const char *word = NULL;
-    int result = begin((struct usage){"why POD", "Says what a waiting pod lacks and what could serve it, or what a running one holds.",
-                                      "  kerf why train-0 -n ml\n  kerf why ml/train-0\n", NULL}, argc, argv, &word, err);
+    int result = begin(
+        (struct usage){
+            "why POD",
+            "Says what a waiting pod lacks and what could serve it, or what a running one holds.",
+            "  kerf why train-0 -n ml\n  kerf why ml/train-0\n", NULL},
+        argc, argv, &word, err);
     if (result)
         return result;
     if (!word)
@@ -96,7 +116,9 @@ int command_why(int argc, char **argv, struct error *err)
         return error_set(err, "\"%.64s\" is not POD or NAMESPACE/POD", word);
     if (view_open(&view, &options, err) < 0 || view_read(&view, err) < 0)
         return -1;
-    const char *namespace = given ? given : options.namespace ? options.namespace : view.kube.config.namespace;
+    const char *namespace = given               ? given
+                            : options.namespace ? options.namespace
+                                                : view.kube.config.namespace;
     AUTO(buf) path = {0};
     buf_printf(&path, "/api/v1/namespaces/");
     text_add_url_encoded(&path, namespace ? namespace : "default");
@@ -105,13 +127,18 @@ int command_why(int argc, char **argv, struct error *err)
     if (!pod)
         return error_wrap(err, "in the namespace %.63s", namespace ? namespace : "default");
     json_t *report = why_report(&view, pod);
-    return report ? show(report, why_print, false, err) : error_set(err, "the API server sent no Pod");
+    return report ? show(report, why_print, false, err)
+                  : error_set(err, "the API server sent no Pod");
 }
 
 int command_doctor(int argc, char **argv, struct error *err)
 {
-    int result = begin((struct usage){"doctor", "Checks the installation, and gives a remedy for each problem. It changes nothing.",
-                                      "  kerf doctor\n  kerf doctor --context prod -o json\n", NULL}, argc, argv, NULL, err);
+    int result = begin(
+        (struct usage){
+            "doctor",
+            "Checks the installation, and gives a remedy for each problem. It changes nothing.",
+            "  kerf doctor\n  kerf doctor --context prod -o json\n", NULL},
+        argc, argv, NULL, err);
     if (result || view_open(&view, &options, err) < 0 || view_read(&view, err) < 0)
         return result ? result : -1;
     json_t *report = doctor_report(&view);

@@ -16,17 +16,23 @@ struct exam {
     size_t before; /* the number of findings before this check */
 };
 
-static void note(const struct exam *exam, const char *result, const char *remedy, const char *format, ...) PRINTF(4, 5);
-static void note(const struct exam *exam, const char *result, const char *remedy, const char *format, ...)
+static void note(const struct exam *exam, const char *result, const char *remedy,
+                 const char *format, ...) PRINTF(4, 5);
+static void note(const struct exam *exam, const char *result, const char *remedy,
+                 const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    json_array_append_new(exam->findings, json_pack("{ss ss so? ss*}", "check", exam->check, "result", result, "text", json_vsprintf(format, args), "remedy", remedy));
+    json_array_append_new(exam->findings,
+                          json_pack("{ss ss so? ss*}", "check", exam->check, "result", result,
+                                    "text", json_vsprintf(format, args), "remedy", remedy));
     va_end(args);
 }
 
 /* One finding for all the nodes that `suffers` picks. */
-static void note_nodes(const struct exam *exam, bool (*suffers)(const struct view *, const struct node *), const char *what, const char *remedy)
+static void note_nodes(const struct exam *exam,
+                       bool (*suffers)(const struct view *, const struct node *), const char *what,
+                       const char *remedy)
 {
     size_t count, found = 0;
     AUTO_FREE struct node **nodes = view_sorted_nodes(exam->view, &count);
@@ -43,8 +49,10 @@ static void note_nodes(const struct exam *exam, bool (*suffers)(const struct vie
 static void check_control(const struct exam *exam)
 {
     struct view *view = exam->view;
-    AUTO_FREE char *remedy = xprintf("See: kubectl -n %s logs deployment/kerf-control --all-containers", view->home);
-    AUTO_FREE char *leases = lease_collection(view->home), *path = xprintf("%s/" SCHEDULER_LEASE, leases);
+    AUTO_FREE char *remedy =
+        xprintf("See: kubectl -n %s logs deployment/kerf-control --all-containers", view->home);
+    AUTO_FREE char *leases = lease_collection(view->home),
+                   *path = xprintf("%s/" SCHEDULER_LEASE, leases);
     struct error err;
     int status;
     AUTO_JSON *object = view_call(view, "GET", path, NULL, &status, &err);
@@ -53,8 +61,11 @@ static void check_control(const struct exam *exam)
         note(exam, "problem", remedy, "no replica is ready");
     else if (!object && status != 404)
         note(exam, "unknown", NULL, "%s", err.text);
-    else if (!lease.holder || (time(NULL) - timestamp_parse(json_text_at(object, "spec", "renewTime"))) * 1000 > lease.duration_ms)
-        note(exam, "problem", remedy, "no kube-scheduler holds the Lease " SCHEDULER_LEASE ", so no GPU pod is placed");
+    else if (!lease.holder ||
+             (time(NULL) - timestamp_parse(json_text_at(object, "spec", "renewTime"))) * 1000 >
+                 lease.duration_ms)
+        note(exam, "problem", remedy,
+             "no kube-scheduler holds the Lease " SCHEDULER_LEASE ", so no GPU pod is placed");
 }
 
 /* A dry run goes through admission as a real pod would. */
@@ -64,17 +75,25 @@ static void check_webhook(const struct exam *exam)
     struct error err;
     int status;
     AUTO_FREE char *path = xprintf("/api/v1/namespaces/%s/pods?dryRun=All", view->home);
-    json_t *pod = json_pack("{s{ss} s{ss s[{ss ss s{s{ss}}}]}}", "metadata", "generateName", "kerf-doctor-", "spec", "serviceAccountName", "kerf-control",
-                            "containers", "name", "probe", "image", "none", "resources", "limits", view->settings.resources[RESOURCE_COUNT], "1");
+    json_t *pod = json_pack("{s{ss} s{ss s[{ss ss s{s{ss}}}]}}", "metadata", "generateName",
+                            "kerf-doctor-", "spec", "serviceAccountName", "kerf-control",
+                            "containers", "name", "probe", "image", "none", "resources", "limits",
+                            view->settings.resources[RESOURCE_COUNT], "1");
     AUTO_JSON *admitted = view_call(view, "POST", path, pod, &status, &err);
     if (!admitted && strstr(err.text, "failed calling webhook"))
-        note(exam, "problem", "A control pod must be ready, and the API server must reach its port 9443: open any firewall or NetworkPolicy between them",
+        note(exam, "problem",
+             "A control pod must be ready, and the API server must reach its port 9443: open any "
+             "firewall or NetworkPolicy between them",
              "GPU pods are refused: %s", err.text);
     else if (!admitted)
         note(exam, "unknown", NULL, "a trial pod was refused: %s", err.text);
-    else if (view->settings.take_default_scheduler && !streq(json_text_at(admitted, "spec", "schedulerName"), view->settings.scheduler_name))
-        note(exam, "problem", "Restore the MutatingWebhookConfiguration kerf with `helm upgrade`, and remove HAMi's webhook if it is still there",
-             "a GPU pod was admitted for %s, and would get no booking", json_text_at(admitted, "spec", "schedulerName"));
+    else if (view->settings.take_default_scheduler &&
+             !streq(json_text_at(admitted, "spec", "schedulerName"), view->settings.scheduler_name))
+        note(exam, "problem",
+             "Restore the MutatingWebhookConfiguration kerf with `helm upgrade`, and remove HAMi's "
+             "webhook if it is still there",
+             "a GPU pod was admitted for %s, and would get no booking",
+             json_text_at(admitted, "spec", "schedulerName"));
 }
 
 static void check_rights(const struct exam *exam)
@@ -83,27 +102,40 @@ static void check_rights(const struct exam *exam)
         const char *account, *verb, *group, *resource, *subresource;
         bool at_home;
     } rights[] = {
-        {"control", "watch", "", "nodes", "", false}, {"control", "watch", "", "pods", "", false},
-        {"control", "patch", "", "pods", "", false}, {"control", "create", "", "pods", "binding", false},
-        {"control", "create", "", "pods", "eviction", false}, {"control", "watch", "", "resourcequotas", "", false},
-        {"control", "watch", "policy", "poddisruptionbudgets", "", false}, {"control", "watch", "coordination.k8s.io", "leases", "", true},
-        {"agent", "watch", "", "nodes", "", false}, {"agent", "patch", "", "nodes", "", false},
-        {"agent", "watch", "", "pods", "", false}, {"agent", "get", "", "nodes", "pods", false},
+        {"control", "watch", "", "nodes", "", false},
+        {"control", "watch", "", "pods", "", false},
+        {"control", "patch", "", "pods", "", false},
+        {"control", "create", "", "pods", "binding", false},
+        {"control", "create", "", "pods", "eviction", false},
+        {"control", "watch", "", "resourcequotas", "", false},
+        {"control", "watch", "policy", "poddisruptionbudgets", "", false},
+        {"control", "watch", "coordination.k8s.io", "leases", "", true},
+        {"agent", "watch", "", "nodes", "", false},
+        {"agent", "patch", "", "nodes", "", false},
+        {"agent", "watch", "", "pods", "", false},
+        {"agent", "get", "", "nodes", "pods", false},
         {"agent", "patch", "coordination.k8s.io", "leases", "", true},
     };
     for (size_t i = 0; i < LENGTH(rights); i++) {
         struct error err;
-        AUTO_FREE char *user = xprintf("system:serviceaccount:%s:kerf-%s", exam->view->home, rights[i].account);
-        AUTO_JSON *review = view_call(exam->view, "POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews",
-            json_pack("{s{ss s[ss] s{ss ss ss ss ss}}}", "spec", "user", user, "groups", "system:authenticated", "system:serviceaccounts", "resourceAttributes", "verb", rights[i].verb,
-                      "group", rights[i].group, "resource", rights[i].resource, "subresource", rights[i].subresource, "namespace", rights[i].at_home ? exam->view->home : ""), NULL, &err);
+        AUTO_FREE char *user =
+            xprintf("system:serviceaccount:%s:kerf-%s", exam->view->home, rights[i].account);
+        AUTO_JSON *review = view_call(
+            exam->view, "POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews",
+            json_pack("{s{ss s[ss] s{ss ss ss ss ss}}}", "spec", "user", user, "groups",
+                      "system:authenticated", "system:serviceaccounts", "resourceAttributes",
+                      "verb", rights[i].verb, "group", rights[i].group, "resource",
+                      rights[i].resource, "subresource", rights[i].subresource, "namespace",
+                      rights[i].at_home ? exam->view->home : ""),
+            NULL, &err);
         if (!review) {
             note(exam, "unknown", NULL, "%s", err.text);
             return;
         }
         if (!json_is_true(json_at(review, "status", "allowed")))
-            note(exam, "problem", "Restore kerf's roles with `helm upgrade`", "kerf-%s may not %s %s%s%s", rights[i].account, rights[i].verb,
-                 rights[i].resource, *rights[i].subresource ? "/" : "", rights[i].subresource);
+            note(exam, "problem", "Restore kerf's roles with `helm upgrade`",
+                 "kerf-%s may not %s %s%s%s", rights[i].account, rights[i].verb, rights[i].resource,
+                 *rights[i].subresource ? "/" : "", rights[i].subresource);
     }
 }
 
@@ -119,13 +151,17 @@ static bool is_abandoned(const struct view *view, const struct node *node)
 
 static bool is_stale(const struct view *view, const struct node *node)
 {
-    return has_agent_pod(view, node) && node->offer.served && (node->agent_unready || node->agent_until <= now_ms());
+    return has_agent_pod(view, node) && node->offer.served &&
+           (node->agent_unready || node->agent_until <= now_ms());
 }
 
 static bool is_outdated(const struct view *view, const struct node *node)
 {
-    const char *version = json_text_at(view->control, "metadata", "labels", "app.kubernetes.io/version");
-    return version && has_agent_pod(view, node) && node->offer.served && !streq(json_text_at(view->nodes, node->name, "metadata", "annotations", NODE_AGENT), version);
+    const char *version =
+        json_text_at(view->control, "metadata", "labels", "app.kubernetes.io/version");
+    return version && has_agent_pod(view, node) && node->offer.served &&
+           !streq(json_text_at(view->nodes, node->name, "metadata", "annotations", NODE_AGENT),
+                  version);
 }
 
 static bool is_garbled(const struct view *view, const struct node *node)
@@ -136,10 +172,14 @@ static bool is_garbled(const struct view *view, const struct node *node)
 static void check_agents(const struct exam *exam)
 {
     note_nodes(exam, is_abandoned, "kerf served it, and has no agent there now",
-               "Check agent.nodeSelector and agent.tolerations. If it has left kerf, remove its annotation " NODE_AGENT);
-    note_nodes(exam, is_stale, "the agent is not ready or has stopped renewing its Lease, so no GPU pod is placed there",
-               "Read that agent's log and the node's events");
-    note_nodes(exam, is_outdated, "the agent's version is not control's", "Let the rollout of the DaemonSet kerf-agent finish");
+               "Check agent.nodeSelector and agent.tolerations. If it has left kerf, remove its "
+               "annotation " NODE_AGENT);
+    note_nodes(
+        exam, is_stale,
+        "the agent is not ready or has stopped renewing its Lease, so no GPU pod is placed there",
+        "Read that agent's log and the node's events");
+    note_nodes(exam, is_outdated, "the agent's version is not control's",
+               "Let the rollout of the DaemonSet kerf-agent finish");
     note_nodes(exam, is_garbled, "an annotation is malformed", "`kerf status` shows which");
 }
 
@@ -147,14 +187,17 @@ static void check_agents(const struct exam *exam)
 static bool lacks_driver(const struct view *view, const struct node *node)
 {
     const json_t *labels = json_at(view->nodes, node->name, "metadata", "labels");
-    bool has_cards = streq(json_text_at(labels, "nvidia.com/gpu.present"), "true") || json_at(labels, "feature.node.kubernetes.io/pci-10de.present") ||
-                     json_at(labels, "feature.node.kubernetes.io/pci-0302_10de.present") || json_at(labels, NODE_PARTITIONING);
+    bool has_cards = streq(json_text_at(labels, "nvidia.com/gpu.present"), "true") ||
+                     json_at(labels, "feature.node.kubernetes.io/pci-10de.present") ||
+                     json_at(labels, "feature.node.kubernetes.io/pci-0302_10de.present") ||
+                     json_at(labels, NODE_PARTITIONING);
     return has_cards && has_agent_pod(view, node) && !node->offer.served;
 }
 
 static void check_driver(const struct exam *exam)
 {
-    static const char remedy[] = "Install NVIDIA's driver, and set driverRoot to where it is: /run/nvidia/driver with the GPU Operator";
+    static const char remedy[] = "Install NVIDIA's driver, and set driverRoot to where it is: "
+                                 "/run/nvidia/driver with the GPU Operator";
     bool any = false;
     for (const struct node *node = exam->view->ledger.nodes; node; node = node->hh.next)
         any |= node->offer.cards.count || node->offer.cutting || node->offer.units.count;
@@ -166,24 +209,30 @@ static void check_driver(const struct exam *exam)
 static void check_runtime(const struct exam *exam)
 {
     const char *wanted = exam->view->settings.runtime_class;
-    AUTO_FREE char *path = xprintf("/apis/node.k8s.io/v1/runtimeclasses/%s", *wanted ? wanted : "nvidia");
+    AUTO_FREE char *path =
+        xprintf("/apis/node.k8s.io/v1/runtimeclasses/%s", *wanted ? wanted : "nvidia");
     struct error err;
     int status;
     AUTO_JSON *class = view_call(exam->view, "GET", path, NULL, &status, &err);
     if (!class && status != 404)
         note(exam, "unknown", NULL, "%s", err.text);
     else if (*wanted && !class)
-        note(exam, "problem", "Install NVIDIA's container toolkit and create that RuntimeClass, or change runtimeClassName",
+        note(exam, "problem",
+             "Install NVIDIA's container toolkit and create that RuntimeClass, or change "
+             "runtimeClassName",
              "there is no RuntimeClass %s, so every GPU pod is refused", wanted);
     else if (!*wanted && class)
-        note(exam, "unknown", "Unless it is the nodes' default runtime, or CDI is used, set runtimeClassName=nvidia",
+        note(exam, "unknown",
+             "Unless it is the nodes' default runtime, or CDI is used, set runtimeClassName=nvidia",
              "there is a RuntimeClass nvidia, and GPU pods are not given it");
 }
 
 static bool has_rival(const struct view *view, const struct node *node)
 {
-    static const char *const rivals[] = {"nvidia-device-plugin", "nvidia-gpu-device-plugin", "hami-device-plugin"};
-    for (const struct booking *booking = node->bookings; booking && has_agent_pod(view, node); booking = booking->next)
+    static const char *const rivals[] = {"nvidia-device-plugin", "nvidia-gpu-device-plugin",
+                                         "hami-device-plugin"};
+    for (const struct booking *booking = node->bookings; booking && has_agent_pod(view, node);
+         booking = booking->next)
         for (size_t i = 0; i < LENGTH(rivals); i++)
             if (booking->entry->pod->is_daemon && strstr(booking->entry->pod->name, rivals[i]))
                 return true;
@@ -195,14 +244,22 @@ static bool counts_differ(const struct view *view, const struct node *node)
     int64_t slots = 0;
     for (size_t i = 0; i < node->offer.cards.count; i++)
         slots += node->offer.cards.items[i].healthy ? node->offer.cards.items[i].slots : 0;
-    return node->offer.served && has_agent_pod(view, node) && !has_rival(view, node) && node->offer.device_ids && node->offer.device_ids != slots;
+    return node->offer.served && has_agent_pod(view, node) && !has_rival(view, node) &&
+           node->offer.device_ids && node->offer.device_ids != slots;
 }
 
 static void check_plugins(const struct exam *exam)
 {
-    static const char remedy[] = "Keep the other plugin off these nodes; with the GPU Operator, set devicePlugin.enabled=false";
-    note_nodes(exam, has_rival, "a second device plugin runs beside the agent, and kubelet believes whichever came last", remedy);
-    note_nodes(exam, counts_differ, "kubelet counts other devices than the agent offers; if that lasts over 10 s, a second plugin has registered", remedy);
+    static const char remedy[] = "Keep the other plugin off these nodes; with the GPU Operator, "
+                                 "set devicePlugin.enabled=false";
+    note_nodes(
+        exam, has_rival,
+        "a second device plugin runs beside the agent, and kubelet believes whichever came last",
+        remedy);
+    note_nodes(exam, counts_differ,
+               "kubelet counts other devices than the agent offers; if that lasts over 10 s, a "
+               "second plugin has registered",
+               remedy);
 }
 
 json_t *doctor_report(struct view *view)
@@ -221,7 +278,8 @@ json_t *doctor_report(struct view *view)
     };
     struct exam exam = {view, "control", json_array(), 0};
     if (!view->home)
-        note(&exam, "problem", "Install the chart, or use an account that may list Deployments", "no Deployment kerf-control was found");
+        note(&exam, "problem", "Install the chart, or use an account that may list Deployments",
+             "no Deployment kerf-control was found");
     for (size_t i = 0; view->home && i < LENGTH(checks); i++) {
         exam.check = checks[i].name;
         exam.before = json_array_size(exam.findings);

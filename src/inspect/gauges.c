@@ -21,7 +21,8 @@ static void add_label(struct buf *key, const char *line, const char *label)
     AUTO_FREE char *start = xprintf(",%s=\"", label);
     const char *value = strstr(line, start);
     if (value)
-        buf_printf(key, "%s%.*s", key->length ? "/" : "", (int)strcspn(value + strlen(start), "\""), value + strlen(start));
+        buf_printf(key, "%s%.*s", key->length ? "/" : "", (int)strcspn(value + strlen(start), "\""),
+                   value + strlen(start));
 }
 
 void gauges_parse(json_t *gauges, const char *metrics)
@@ -34,11 +35,14 @@ void gauges_parse(json_t *gauges, const char *metrics)
             if (!(value >= 0 && value < 1e18))
                 continue;
             AUTO(buf) key = {0};
-            for (const char *const *label = (const char *const[]){"device_uuid", "namespace", "pod", "container", NULL}; *label; label++)
+            for (const char *const *label =
+                     (const char *const[]){"device_uuid", "namespace", "pod", "container", NULL};
+                 *label; label++)
                 add_label(&key, line, *label);
             if (!json_at(gauges, buf_text(&key)))
                 json_object_set_new(gauges, buf_text(&key), json_object());
-            json_object_set_new(json_at(gauges, buf_text(&key)), wanted[i].field, json_integer(llround(value)));
+            json_object_set_new(json_at(gauges, buf_text(&key)), wanted[i].field,
+                                json_integer(llround(value)));
         }
     }
 }
@@ -65,7 +69,8 @@ json_t *gauges_read(struct view *view, struct node *const *nodes, size_t count)
     for (size_t i = 0; i < count; i++) {
         const char *agent = json_text_at(view->agents, nodes[i]->name);
         if (agent && nodes[i]->offer.cards.count)
-            *APPEND(urls.items, urls.count) = xprintf("%s/api/v1/namespaces/%s:9394/proxy/metrics", view->kube.config.server, agent);
+            *APPEND(urls.items, urls.count) = xprintf("%s/api/v1/namespaces/%s:9394/proxy/metrics",
+                                                      view->kube.config.server, agent);
     }
     for (size_t next = 0; round.running || (next < urls.count && !round.forbidden);) {
         if (next == urls.count || round.running == AT_ONCE || round.forbidden) {

@@ -37,7 +37,8 @@ static void end_line(struct page page)
 /* Anything at all takes a cell, so that a small share does not look like none. */
 static int cells(int64_t part, int64_t whole)
 {
-    return part <= 0 || whole <= 0 ? 0 : (int)min64(BAR, max64(1, (part * BAR + whole / 2) / whole));
+    return part <= 0 || whole <= 0 ? 0
+                                   : (int)min64(BAR, max64(1, (part * BAR + whole / 2) / whole));
 }
 
 static void put_bar(struct page page, int64_t used, int64_t booked, int64_t whole)
@@ -54,7 +55,8 @@ static void put_holding(struct page page, const json_t *holding, bool millicores
 {
     put(page, PLAIN, "%6d MiB", (int)json_int_at(holding, "memoryMiB"));
     if (json_int_at(holding, "cores"))
-        put(page, PLAIN, ", %d%s", (int)json_int_at(holding, "cores"), millicores ? " millicores" : "%");
+        put(page, PLAIN, ", %d%s", (int)json_int_at(holding, "cores"),
+            millicores ? " millicores" : "%");
     if (json_is_true(json_at(holding, "loan")))
         put(page, YELLOW, ", on loan");
     if (json_at(holding, "usedMiB"))
@@ -67,8 +69,9 @@ static void put_holding(struct page page, const json_t *holding, bool millicores
 static void put_pods(struct page page, const json_t *pods, const char *slice, bool millicores)
 {
     for_each_json (holding, pods) {
-        AUTO_FREE char *name = xprintf("%s%s%s/%s (%s)", slice, *slice ? "  " : "", json_text_at(holding, "namespace"),
-                                       json_text_at(holding, "pod"), json_text_at(holding, "container"));
+        AUTO_FREE char *name =
+            xprintf("%s%s%s/%s (%s)", slice, *slice ? "  " : "", json_text_at(holding, "namespace"),
+                    json_text_at(holding, "pod"), json_text_at(holding, "container"));
         put(page, PLAIN, "       %-34s", name);
         put_holding(page, holding, millicores);
     }
@@ -76,14 +79,20 @@ static void put_pods(struct page page, const json_t *pods, const char *slice, bo
 
 static void put_card(struct page page, const json_t *card)
 {
-    const char *type = json_text_at(card, "type"), *mode = json_text_at(card, "mode"), *state = json_text_at(card, "state");
+    const char *type = json_text_at(card, "type"), *mode = json_text_at(card, "mode"),
+               *state = json_text_at(card, "state");
     int64_t memory = json_int_at(card, "memoryMiB"), cores = json_int_at(card, "cores");
     bool intel = streq(mode, "intel");
-    put(page, PLAIN, "  %2d %-17.17s ", (int)json_int_at(card, "index"), intel ? json_text_at(card, "id") : text_starts(type, "NVIDIA") && type[6] ? type + 7 : type);
+    put(page, PLAIN, "  %2d %-17.17s ", (int)json_int_at(card, "index"),
+        intel                                    ? json_text_at(card, "id")
+        : text_starts(type, "NVIDIA") && type[6] ? type + 7
+                                                 : type);
     put_bar(page, json_int_at(card, "usedMiB"), json_int_at(card, "bookedMiB"), memory);
-    put(page, PLAIN, " %5.1f/%-5.1f GiB  ", (double)json_int_at(card, "bookedMiB") / 1024, (double)memory / 1024);
+    put(page, PLAIN, " %5.1f/%-5.1f GiB  ", (double)json_int_at(card, "bookedMiB") / 1024,
+        (double)memory / 1024);
     put_bar(page, json_int_at(card, "load"), json_int_at(card, "bookedCores"), cores);
-    put(page, PLAIN, " %3d%% ", (int)(json_int_at(card, "bookedCores") * 100 / (intel ? max64(cores, 1) : 100)));
+    put(page, PLAIN, " %3d%% ",
+        (int)(json_int_at(card, "bookedCores") * 100 / (intel ? max64(cores, 1) : 100)));
     if (!streq(mode, "shared"))
         put(page, CYAN, " %s", mode);
     if (!streq(state, "ok"))
@@ -109,7 +118,8 @@ static void put_node(struct page page, const json_t *node)
     const char *agent = json_text_at(node, "agent");
     put(page, BOLD, "%s", json_text_at(node, "name"));
     put(page, RED, "%s", streq(agent, "away") ? "  agent away" : "");
-    put(page, YELLOW, "%s%s", streq(agent, "hami") ? "  served by HAMi's plugin" : "", json_is_true(json_at(node, "cordoned")) ? "  cordoned" : "");
+    put(page, YELLOW, "%s%s", streq(agent, "hami") ? "  served by HAMi's plugin" : "",
+        json_is_true(json_at(node, "cordoned")) ? "  cordoned" : "");
     if (json_at(node, "plan"))
         put(page, YELLOW, "  plan %s", json_text_at(node, "plan"));
     if (json_at(node, "fault"))
@@ -133,7 +143,8 @@ void status_print(const json_t *report, bool colour, struct buf *out)
         put_node(page, node);
     for (size_t i = 0; i < json_array_size(waiting) && i < MOST_WAITING; i++) {
         put(page, YELLOW, "waiting:");
-        put(page, PLAIN, " %s/%s", json_text_at(json_array_get(waiting, i), "namespace"), json_text_at(json_array_get(waiting, i), "pod"));
+        put(page, PLAIN, " %s/%s", json_text_at(json_array_get(waiting, i), "namespace"),
+            json_text_at(json_array_get(waiting, i), "pod"));
         end_line(page);
     }
     if (json_array_size(waiting) > MOST_WAITING) {
@@ -149,12 +160,14 @@ void why_print(const json_t *report, bool colour, struct buf *out)
     put(page, PLAIN, " %s", json_text_at(report, "summary"));
     end_line(page);
     for_each_json (holding, json_at(report, "holds")) {
-        put(page, PLAIN, "  %s: %s", json_text_at(holding, "container"), json_text_at(holding, "device"));
+        put(page, PLAIN, "  %s: %s", json_text_at(holding, "container"),
+            json_text_at(holding, "device"));
         put_holding(page, holding, text_starts(json_text_at(holding, "device"), "card"));
     }
     for_each_json (step, json_at(report, "steps")) {
         bool helps = json_is_true(json_at(step, "helps"));
-        put(page, helps ? GREEN : RED, "  %-8s %-4s", json_text_at(step, "step"), helps ? "yes" : "no");
+        put(page, helps ? GREEN : RED, "  %-8s %-4s", json_text_at(step, "step"),
+            helps ? "yes" : "no");
         put(page, PLAIN, "%s", json_text_at(step, "text"));
         end_line(page);
     }
@@ -169,7 +182,11 @@ void doctor_print(const json_t *report, bool colour, struct buf *out)
     struct page page = {out, colour};
     for_each_json (check, report) {
         const char *result = json_text_at(check, "result");
-        put(page, streq(result, "ok") ? GREEN : streq(result, "problem") ? RED : YELLOW, "%-8s", result);
+        put(page,
+            streq(result, "ok")        ? GREEN
+            : streq(result, "problem") ? RED
+                                       : YELLOW,
+            "%-8s", result);
         put(page, PLAIN, "%-9s%s", json_text_at(check, "check"), json_text_at(check, "text"));
         end_line(page);
         if (json_at(check, "remedy")) {

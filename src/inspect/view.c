@@ -10,9 +10,11 @@
 enum { READ_PATIENCE_MS = 120000 };
 
 static const struct json_shape view_node_shape[] = {
-    SHAPE("metadata", KEEP("name"), KEEP("uid"), KEEP("resourceVersion"), KEEP("labels"), KEEP("annotations")),
+    SHAPE("metadata", KEEP("name"), KEEP("uid"), KEEP("resourceVersion"), KEEP("labels"),
+          KEEP("annotations")),
     SHAPE("spec", KEEP("unschedulable"), KEEP("taints")),
-    SHAPE("status", KEEP("allocatable"), KEEP("capacity"), SHAPE("conditions", KEEP("type"), KEEP("status"))),
+    SHAPE("status", KEEP("allocatable"), KEEP("capacity"),
+          SHAPE("conditions", KEEP("type"), KEEP("status"))),
     {0},
 };
 
@@ -20,21 +22,23 @@ struct flag *view_flags(struct view_options *options)
 {
     struct kube_choice *choice = &options->choice;
     struct flag *table = NULL;
-    flags_add(&table, (const struct flag[]){
-        {"output", "FORMAT", "text or json; also -o", &options->output, NULL},
-        {"o", "FORMAT", NULL, &options->output, NULL},
-        {"namespace", "NAME", "of the pods; also -n", &options->namespace, NULL},
-        {"n", "NAME", NULL, &options->namespace, NULL},
-        {"kubeconfig", "FILE", "in place of $KUBECONFIG and ~/.kube/config", &choice->kubeconfig, NULL},
-        {"context", "NAME", "as for kubectl, like those below", &choice->context, NULL},
-        {"cluster", "NAME", "", &choice->cluster, NULL},
-        {"user", "NAME", "", &choice->user, NULL},
-        {"server", "URL", "", &choice->server, NULL},
-        {"s", "URL", NULL, &choice->server, NULL},
-        {"token", "TOKEN", "", &choice->token, NULL},
-        {"certificate-authority", "FILE", "", &choice->certificate_authority, NULL},
-        {"insecure-skip-tls-verify", NULL, "", &choice->insecure, NULL},
-        {0}});
+    flags_add(&table,
+              (const struct flag[]){
+                  {"output", "FORMAT", "text or json; also -o", &options->output, NULL},
+                  {"o", "FORMAT", NULL, &options->output, NULL},
+                  {"namespace", "NAME", "of the pods; also -n", &options->namespace, NULL},
+                  {"n", "NAME", NULL, &options->namespace, NULL},
+                  {"kubeconfig", "FILE", "in place of $KUBECONFIG and ~/.kube/config",
+                   &choice->kubeconfig, NULL},
+                  {"context", "NAME", "as for kubectl, like those below", &choice->context, NULL},
+                  {"cluster", "NAME", "", &choice->cluster, NULL},
+                  {"user", "NAME", "", &choice->user, NULL},
+                  {"server", "URL", "", &choice->server, NULL},
+                  {"s", "URL", NULL, &choice->server, NULL},
+                  {"token", "TOKEN", "", &choice->token, NULL},
+                  {"certificate-authority", "FILE", "", &choice->certificate_authority, NULL},
+                  {"insecure-skip-tls-verify", NULL, "", &choice->insecure, NULL},
+                  {0}});
     return table;
 }
 
@@ -52,10 +56,12 @@ static void on_answer(void *arg, const struct kube_reply *reply)
     answer->status = reply->status;
     *answer->err = reply->why;
     if (reply->ok)
-        answer->object = json_read_stored(buf_text(reply->body), reply->body->length, NULL, answer->err);
+        answer->object =
+            json_read_stored(buf_text(reply->body), reply->body->length, NULL, answer->err);
 }
 
-json_t *view_call(struct view *view, const char *method, const char *path, json_t *body, int *ret_status, struct error *err)
+json_t *view_call(struct view *view, const char *method, const char *path, json_t *body,
+                  int *ret_status, struct error *err)
 {
     struct answer answer = {.err = err};
     kube_write(&view->kube, method, path, body, on_answer, &answer);
@@ -84,7 +90,8 @@ struct listing {
 };
 
 /* What the user may not read is left out. */
-static void list_if_allowed(struct view *view, struct kube_query query, json_item_fn *item, enum rule_kind kind)
+static void list_if_allowed(struct view *view, struct kube_query query, json_item_fn *item,
+                            enum rule_kind kind)
 {
     struct listing listing = {false, view, kind};
     kube_list(&view->kube, &query, item, on_list_end, &listing);
@@ -98,7 +105,8 @@ static int read_settings(struct view *view, struct error *err)
     AUTO_JSON *map = view_call(view, "GET", path, NULL, NULL, err);
     const char *text = json_text_at(map, "data", "settings.yaml");
     AUTO(yaml) yaml = {0};
-    if (text && (yaml_parse(&yaml, "the ConfigMap kerf-settings", text, strlen(text), err) < 0 || settings_read(&view->settings, &yaml, NULL, err) < 0))
+    if (text && (yaml_parse(&yaml, "the ConfigMap kerf-settings", text, strlen(text), err) < 0 ||
+                 settings_read(&view->settings, &yaml, NULL, err) < 0))
         return -1;
     return 0;
 }
@@ -112,7 +120,9 @@ int view_open(struct view *view, const struct view_options *options, struct erro
     settings_init(&view->settings);
     if (kube_config_load(&view->kube.config, &options->choice, true, err) < 0)
         return -1;
-    AUTO_JSON *found = view_call(view, "GET", "/apis/apps/v1/deployments?fieldSelector=metadata.name%3Dkerf-control", NULL, &status, err);
+    AUTO_JSON *found = view_call(
+        view, "GET", "/apis/apps/v1/deployments?fieldSelector=metadata.name%3Dkerf-control", NULL,
+        &status, err);
     if (!found && status != 403)
         return error_wrap(err, "%s", view->kube.config.server);
     view->control = json_incref(json_array_get(json_at(found, "items"), 0));
@@ -171,7 +181,8 @@ static void put_pod(void *arg, json_t *object)
         return;
     pod->is_agent &= !view->home || streq(pod->namespace, view->home);
     if (pod->is_agent && pod->node && !pod->leaving)
-        json_object_set_new(view->agents, pod->node, json_sprintf("%s/pods/%s", pod->namespace, pod->name));
+        json_object_set_new(view->agents, pod->node,
+                            json_sprintf("%s/pods/%s", pod->namespace, pod->name));
     ledger_put_pod(&view->ledger, pod);
 }
 
@@ -195,9 +206,11 @@ static void listed_pods(void *view)
 static void put_rule(void *arg, json_t *object)
 {
     const struct listing *listing = arg;
-    const char *namespace = json_text_at(object, "metadata", "namespace"), *name = json_text_at(object, "metadata", "name");
+    const char *namespace = json_text_at(object, "metadata", "namespace"),
+               *name = json_text_at(object, "metadata", "name");
     if (namespace && name)
-        ledger_put_rule(&listing->view->ledger, namespace, listing->kind, name, rule_read(listing->kind, object, &listing->view->settings));
+        ledger_put_rule(&listing->view->ledger, namespace, listing->kind, name,
+                        rule_read(listing->kind, object, &listing->view->settings));
 }
 
 /* Unlike control, we have not seen it renewed, and must trust the clocks. */
@@ -205,9 +218,11 @@ static void put_lease(void *arg, json_t *object)
 {
     struct view *view = ((struct listing *)arg)->view;
     struct lease_state lease = lease_read(object);
-    int64_t age_ms = (time(NULL) - timestamp_parse(json_text_at(object, "spec", "renewTime"))) * 1000;
+    int64_t age_ms =
+        (time(NULL) - timestamp_parse(json_text_at(object, "spec", "renewTime"))) * 1000;
     if (text_starts(lease.name, AGENT_LEASE_PREFIX))
-        ledger_put_lease(&view->ledger, lease.name + strlen(AGENT_LEASE_PREFIX), lease.holder ? now_ms() - age_ms + lease.duration_ms : 0, now_ms());
+        ledger_put_lease(&view->ledger, lease.name + strlen(AGENT_LEASE_PREFIX),
+                         lease.holder ? now_ms() - age_ms + lease.duration_ms : 0, now_ms());
 }
 
 void view_read_leases(struct view *view)
@@ -222,16 +237,23 @@ int view_read(struct view *view, struct error *err)
     static const struct watch_handler pods = {put_pod, remove_pod, listing_pods, listed_pods};
     /* A watch would try for ever; this tells the user at once of a right that they lack. */
     AUTO_JSON *one_node = view_call(view, "GET", "/api/v1/nodes?limit=1", NULL, NULL, err);
-    AUTO_JSON *one_pod = one_node ? view_call(view, "GET", "/api/v1/pods?limit=1", NULL, NULL, err) : NULL;
+    AUTO_JSON *one_pod =
+        one_node ? view_call(view, "GET", "/api/v1/pods?limit=1", NULL, NULL, err) : NULL;
     if (!one_pod)
         return -1;
     view->nodes = json_object();
     view->agents = json_object();
-    view->node_watch = watch_start(&view->kube, &(struct kube_query){"/api/v1/nodes", NULL, view_node_shape}, &nodes, view);
-    view->pod_watch = watch_start(&view->kube, &(struct kube_query){"/api/v1/pods", LIVE_PODS, pod_shape}, &pods, view);
-    list_if_allowed(view, (struct kube_query){"/api/v1/resourcequotas", NULL, rule_shape}, put_rule, RULE_QUOTA);
-    list_if_allowed(view, (struct kube_query){"/apis/policy/v1/poddisruptionbudgets", NULL, rule_shape}, put_rule, RULE_BUDGET);
-    for (int64_t deadline = now_ms() + READ_PATIENCE_MS; !watch_is_synced(view->node_watch) || !watch_is_synced(view->pod_watch); view_wait(10))
+    view->node_watch = watch_start(
+        &view->kube, &(struct kube_query){"/api/v1/nodes", NULL, view_node_shape}, &nodes, view);
+    view->pod_watch = watch_start(
+        &view->kube, &(struct kube_query){"/api/v1/pods", LIVE_PODS, pod_shape}, &pods, view);
+    list_if_allowed(view, (struct kube_query){"/api/v1/resourcequotas", NULL, rule_shape}, put_rule,
+                    RULE_QUOTA);
+    list_if_allowed(view,
+                    (struct kube_query){"/apis/policy/v1/poddisruptionbudgets", NULL, rule_shape},
+                    put_rule, RULE_BUDGET);
+    for (int64_t deadline = now_ms() + READ_PATIENCE_MS;
+         !watch_is_synced(view->node_watch) || !watch_is_synced(view->pod_watch); view_wait(10))
         if (now_ms() > deadline)
             return error_set(err, "the cluster's nodes and pods could not be read in two minutes");
     view_read_leases(view);

@@ -34,7 +34,8 @@ int view_read(struct view *view, struct error *err);
 void view_read_leases(struct view *view);
 
 /* One request, waited for; takes `body`. NULL on failure. `ret_status` may be NULL. */
-json_t *view_call(struct view *view, const char *method, const char *path, json_t *body, int *ret_status, struct error *err);
+json_t *view_call(struct view *view, const char *method, const char *path, json_t *body,
+                  int *ret_status, struct error *err);
 
 /* Runs the loop for this long. */
 void view_wait(int64_t ms);

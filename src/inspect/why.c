@@ -157,12 +157,19 @@ static void plan_pool(const struct inquiry *inquiry, const struct pool *pool, co
         shares[i] = (struct pool_share){&berths[i], &berths[i].journal, .recall = &nothing_known};
     }
     struct entry *waiting = inquiry->entry;
-    pool_plan(&(struct pool_round){pool, &view->ledger, &view->settings, shares, count, time(NULL) * 1000, now_ms()}, &waiting, 1);
+    pool_plan(&(struct pool_round){pool, &view->ledger, &view->settings, shares, count,
+                                   time(NULL) * 1000, now_ms()},
+              &waiting, 1);
     if (waiting)
-        answer(inquiry, "attach", false, "the pool is at its maximum, or has no card with which it would fit on one of its nodes");
+        answer(inquiry, "attach", false,
+               "the pool is at its maximum, or has no card with which it would fit on one of its "
+               "nodes");
     for (size_t i = 0; i < count; i++) {
         if (shares[i].pods.count)
-            answer(inquiry, "attach", true, "it would fit on %s with cards from the pool; that node's events tell how far they are", nodes[i]->name);
+            answer(inquiry, "attach", true,
+                   "it would fit on %s with cards from the pool; that node's events tell how far "
+                   "they are",
+                   nodes[i]->name);
         strings_done(&shares[i].pods);
         berth_done(&berths[i]);
     }

@@ -24,6 +24,6 @@ bool node_lock_is_free(const char *text, const struct node *node, const struct p
         if (streq(holder->namespace, namespace) && streq(holder->name, name))
             return holder == pod;
     }
- /* HAMi's own scheduler may be about to bind it. */
- return now_seconds - timestamp_parse(stamp) > 5;
+    /* HAMi's own scheduler may be about to bind it. */
+    return now_seconds - timestamp_parse(stamp) > 5;
 }

@@ -15,9 +15,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     base64_decode(text, &decoded);
 
     AUTO(strings) words = {0};
-    const char *value;
+    const char *value = NULL;
     strings_split(&words, text);
-    if (!strings_has(&words, "-h") && !strings_has(&words, "--help"))
+    if (!strings_has(&words, "-h") && !strings_has(&words, "-help") &&
+        !strings_has(&words, "--help"))
         flags_parse(&(struct usage){"x", "", "", (struct flag[]){{"a", "", "", &value, NULL}, {0}}},
                     (int)words.count, words.items, &err);
 

@@ -209,14 +209,20 @@ TEST(a_shortage_is_told_as_wanted_against_free)
 TEST(cards_that_are_alike_do_not_use_the_search_up)
 {
     AUTO(ledger) ledger = {0};
-    struct node *node = test_node(&ledger, "n", T4("a", 0) T4("b", 0) T4("c", 0) T4("d", 0) T4("e", 0) T4("f", 0) T4("g", 0) T4("h", 0));
-    struct pod *pod = test_pod("new", "", "'containers':[" SHARE("p", 4, 1000, 0) "," SHARE("q", 4, 1000, 0) "," SHARE("r", 4, 1000, 0) "," SHARE("s", 4, 16384, 0) "]");
+    struct node *node = test_node(&ledger, "n",
+                                  T4("a", 0) T4("b", 0) T4("c", 0) T4("d", 0) T4("e", 0) T4("f", 0)
+                                      T4("g", 0) T4("h", 0));
+    struct pod *pod =
+        test_pod("new", "",
+                 "'containers':[" SHARE("p", 4, 1000, 0) "," SHARE("q", 4, 1000, 0) "," SHARE(
+                     "r", 4, 1000, 0) "," SHARE("s", 4, 16384, 0) "]");
     struct placing placing = placing_of(&ledger, ledger_put_pod(&ledger, pod), 0);
     struct refusal why;
     assert_true(fit_pod(&placing, node, NULL, &why));
 }
 
-RUN_TESTS(T(cards_that_are_alike_do_not_use_the_search_up),T(a_percentage_is_of_the_card), T(binpack_takes_the_fuller_node_and_spread_the_emptier),
+RUN_TESTS(T(cards_that_are_alike_do_not_use_the_search_up), T(a_percentage_is_of_the_card),
+          T(binpack_takes_the_fuller_node_and_spread_the_emptier),
           T(each_card_is_charged_to_its_first_refusal),
           T(the_card_policy_and_its_weights_order_the_cards),
           T(numa_bind_keeps_a_containers_cards_together),

@@ -207,11 +207,11 @@ TEST(a_kubeconfig_gives_its_current_context)
     assert_string_equal(config.tls.ca, "CA");
     assert_string_equal(config.token, "t");
     assert_string_equal(config.files[CREDENTIAL_KEY], "/etc/keys/k");
-    static const char *const bad[][3] = {
-        {"", "", "f:5: server: not a URL"},
-        {"server: 'https://a', certificate-authority-data: '!'", "",
-         "f:5: certificate-authority-data: not base64"},
-        {"server: 'https://a'", "exec: {command: x}", "f:6: exec: needs a command and an apiVersion"}};
+    static const char *const bad[][3] = {{"", "", "f:5: server: not a URL"},
+                                         {"server: 'https://a', certificate-authority-data: '!'",
+                                          "", "f:5: certificate-authority-data: not base64"},
+                                         {"server: 'https://a'", "exec: {command: x}",
+                                          "f:6: exec: needs a command and an apiVersion"}};
     for (size_t i = 0; i < LENGTH(bad); i++) {
         kube_config_done(&config);
         assert_int_equal(parse_config(&config, bad[i][0], bad[i][1], &err), -1);

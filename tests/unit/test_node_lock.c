@@ -14,7 +14,8 @@ TEST(hamis_lock_holds_for_five_minutes_while_its_pod_is_there)
     const int64_t taken = timestamp_parse("2026-01-05T10:00:00Z");
     AUTO(ledger) ledger = {0};
     struct node *node = test_node(&ledger, "n", "a,10,16000,100,T4,0,true:");
-    const struct pod *p1 = test_running(&ledger, "p1", "n", "a", 1, 0)->pod, *p2 = test_running(&ledger, "p2", "n", "a", 1, 0)->pod;
+    const struct pod *p1 = test_running(&ledger, "p1", "n", "a", 1, 0)->pod,
+                     *p2 = test_running(&ledger, "p2", "n", "a", 1, 0)->pod;
     assert_false(node_lock_is_free(lock, node, p2, taken + 299));
     assert_true(node_lock_is_free(lock, node, p2, taken + 301));
     AUTO_FREE char *text = node_lock_text(p2, taken + 301);
@@ -28,4 +29,5 @@ TEST(hamis_lock_holds_for_five_minutes_while_its_pod_is_there)
     assert_true(node_lock_is_free(lock, node, p2, taken + 6));
 }
 
-RUN_TESTS(T(times_are_read_in_any_zone), T(hamis_lock_holds_for_five_minutes_while_its_pod_is_there))
+RUN_TESTS(T(times_are_read_in_any_zone),
+          T(hamis_lock_holds_for_five_minutes_while_its_pod_is_there))

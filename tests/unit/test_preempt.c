@@ -94,7 +94,8 @@ TEST(a_pod_whose_eviction_would_be_refused_is_spared)
     run(&ledger, "q", "b", 16000, 5);
     put_budget(&ledger, 1);
     expect(&ledger, 16000, "p");
-    AUTO_JSON *all = test_json("{'metadata':{'name':'c'},'spec':{'selector':{'matchLabels':{'app':'x'}}},'status':{'disruptionsAllowed':9}}");
+    AUTO_JSON *all = test_json("{'metadata':{'name':'c'},'spec':{'selector':{'matchLabels':{'app':'"
+                               "x'}}},'status':{'disruptionsAllowed':9}}");
     ledger_put_rule(&ledger, "ns", RULE_BUDGET, "c", rule_read(RULE_BUDGET, all, test_settings()));
     expect(&ledger, 16000, "q");
     ledger_entry(&ledger, "q")->spared_until = 1;
@@ -104,9 +105,11 @@ TEST(a_pod_whose_eviction_would_be_refused_is_spared)
 TEST(nobody_goes_for_room_that_a_choice_holds)
 {
     AUTO(ledger) ledger = {0};
-    struct node *nodes[] = {test_node(&ledger, "n", T4("a") T4("b")), test_node(&ledger, "m", T4("m1"))};
+    struct node *nodes[] = {test_node(&ledger, "n", T4("a") T4("b")),
+                            test_node(&ledger, "m", T4("m1"))};
     run(&ledger, "p", "a", 16000, 0);
-    struct entry *choosy = ledger_put_pod(&ledger, test_pod("choosy", "", "'containers':[" SHARE("c", 1, 16000, 0) "]"));
+    struct entry *choosy = ledger_put_pod(
+        &ledger, test_pod("choosy", "", "'containers':[" SHARE("c", 1, 16000, 0) "]"));
     struct placing placing = placing_of(&ledger, choosy, 0);
     for (size_t i = 0; i < LENGTH(nodes); i++) {
         AUTO(grants) grants = {0};
@@ -125,12 +128,18 @@ TEST(a_large_cluster_is_searched_quickly_and_leavers_are_found_anywhere)
         nodes[n] = test_node(&ledger, node, T4("a") T4("b") T4("c") T4("d"));
         for (int i = 0; i < 40; i++) {
             AUTO_FREE char *name = xprintf("%s-%d", node, i);
-            struct pod *pod = test_running(&ledger, name, node, (char[]){(char)('a' + i % 4), 0}, 1600, 0)->pod;
+            struct pod *pod =
+                test_running(&ledger, name, node, (char[]){(char)('a' + i % 4), 0}, 1600, 0)->pod;
             set_string(&pod->labels, ",app=x");
         }
     }
     put_budget(&ledger, 100);
-    struct placing placing = placing_of(&ledger, ledger_put_pod(&ledger, test_pod("new", "", "'priority':1,'containers':[" SHARE("c", 1, 16000, 0) "]")), 0);
+    struct placing placing = placing_of(
+        &ledger,
+        ledger_put_pod(
+            &ledger,
+            test_pod("new", "", "'priority':1,'containers':[" SHARE("c", 1, 16000, 0) "]")),
+        0);
     AUTO(preemption) plan = {0};
     clock_t start = clock();
     assert_true(preempt_plan(&ledger, &placing, nodes, LENGTH(nodes), &plan));
@@ -144,6 +153,9 @@ TEST(a_large_cluster_is_searched_quickly_and_leavers_are_found_anywhere)
     assert_int_equal(plan.n_evictions, 0);
 }
 
-RUN_TESTS(T(a_pod_whose_eviction_would_be_refused_is_spared), T(nobody_goes_for_room_that_a_choice_holds), T(a_large_cluster_is_searched_quickly_and_leavers_are_found_anywhere),T(no_more_pods_go_than_must),
+RUN_TESTS(T(a_pod_whose_eviction_would_be_refused_is_spared),
+          T(nobody_goes_for_room_that_a_choice_holds),
+          T(a_large_cluster_is_searched_quickly_and_leavers_are_found_anywhere),
+          T(no_more_pods_go_than_must),
           T(the_least_important_victims_are_found_on_any_card_and_node),
           T(budgets_are_never_overdrawn))
