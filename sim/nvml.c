@@ -98,21 +98,17 @@ bool is_watched(nvmlDevice_t device)
     return watchers[device->index];
 }
 
-nvmlReturn_t check_call(bool arguments_valid)
+bool nvml_is_started(void)
 {
-    if (!inits)
-        return NVML_ERROR_UNINITIALIZED;
-    return arguments_valid ? NVML_SUCCESS : NVML_ERROR_INVALID_ARGUMENT;
+    return inits;
 }
 
-nvmlReturn_t check_device(nvmlDevice_t device, bool arguments_valid)
+nvmlReturn_t check_handle(nvmlDevice_t device)
 {
-    uintptr_t offset = (uintptr_t)device - (uintptr_t)devices;
-    nvmlReturn_t result =
-        check_call(arguments_valid && device && offset < n_devices * sizeof *devices);
-    if (result || (card_answers(device->card) && device->plugs == device->card->plugs))
-        return result;
-    return NVML_ERROR_GPU_IS_LOST;
+    if ((uintptr_t)device - (uintptr_t)devices >= n_devices * sizeof *devices)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    bool present = card_answers(device->card) && device->plugs == device->card->plugs;
+    return present ? NVML_SUCCESS : NVML_ERROR_GPU_IS_LOST;
 }
 
 static nvmlReturn_t copy_text(char *buffer, unsigned length, const char *text)

@@ -13,9 +13,24 @@ struct nvmlDevice_st {
 struct machine *nvml_machine(void);
 nvmlDevice_t nvml_handle_of(const struct card *card);
 
-/* The checks that open every call. The second also waits while the card hangs. */
-nvmlReturn_t check_call(bool arguments_valid);
-nvmlReturn_t check_device(nvmlDevice_t device, bool arguments_valid);
+bool nvml_is_started(void);
+
+/* Waits while the card hangs. */
+nvmlReturn_t check_handle(nvmlDevice_t device);
+
+/* The checks that open every call. */
+static inline nvmlReturn_t check_call(bool arguments_valid)
+{
+    if (!nvml_is_started())
+        return NVML_ERROR_UNINITIALIZED;
+    return arguments_valid ? NVML_SUCCESS : NVML_ERROR_INVALID_ARGUMENT;
+}
+
+static inline nvmlReturn_t check_device(nvmlDevice_t device, bool arguments_valid)
+{
+    nvmlReturn_t result = check_call(arguments_valid && device);
+    return result ? result : check_handle(device);
+}
 
 /* Whether an event set of this process has the card. */
 bool is_watched(nvmlDevice_t device);

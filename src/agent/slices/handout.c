@@ -106,9 +106,8 @@ static void add_mps(struct slice slice, Dp__Edits *edits)
 }
 
 static int check_slice(const struct slices *slices, const struct admission *admission,
-                       const struct pod *pod, const char *id, struct error *err)
+                       const struct pod *pod, struct slice slice, const char *id, struct error *err)
 {
-    struct slice slice = find_slice(slices, id);
     if (!slice.stock || slice.stock->seats[slice.cut->start].stage != STAGE_OFFERED)
         return error_set(err, "the slice %.64s is being destroyed", id);
     if (!stock_is_healthy(slices, slice.stock))
@@ -145,16 +144,20 @@ int handout_grant(void *arg, const struct admission *admission, const struct cal
     AUTO(handout) handout = {.pod = caller->pod, .cdi_kind = xstrdup(SLICES_CDI_KIND)};
     if (caller->pod->fault)
         return error_set(err, "%s", caller->pod->fault);
-    for (size_t i = 0; i < ids->n_ids; i++)
-        if (check_slice(slices, admission, caller->pod, ids->ids[i], err) < 0 ||
-            add_slice(slices, find_slice(slices, ids->ids[i]), &handout, err) < 0)
+    for (size_t i = 0; i < ids->n_ids; i++) {
+        struct slice slice = find_slice(slices, ids->ids[i]);
+        if (check_slice(slices, admission, caller->pod, slice, ids->ids[i], err) < 0 ||
+            add_slice(slices, slice, &handout, err) < 0)
             return -1;
+    }
     if (add_other_kinds(slices, admission, caller, &handout, err) < 0 ||
         handout_write_cdi(slices, err) < 0)
         return -1;
     inject_devices(slices->agent, &handout, edits);
     for (size_t i = 0; i < ids->n_ids; i++) {
         struct slice slice = find_slice(slices, ids->ids[i]);
+        if (!slice.stock)
+            continue;
         set_string(&slice.stock->seats[slice.cut->start].holder, caller->pod->uid);
         if (slice.layout->mps)
             add_mps(slice, edits);
