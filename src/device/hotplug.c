@@ -5,6 +5,8 @@
 #include "base/file.h"
 #include "device/nvml_call.h"
 
+#define DEVICES "/sys/bus/pci/devices"
+
 int hotplug_discover(struct error *err)
 {
     pthread_rwlock_wrlock(&nvml_handles);
@@ -48,13 +50,36 @@ static bool address_is_taken(const nvmlPciInfo_t *pci)
     return false;
 }
 
+static bool attribute_starts(const char *host_root, const char *address, const char *name,
+                             const char *start)
+{
+    AUTO_FREE char *path = xprintf("%s" DEVICES "/%s/%s", host_root, address, name);
+    AUTO(buf) value = {0};
+    struct error ignored;
+    return file_read(path, 32, &value, &ignored) == 0 && text_starts(buf_text(&value), start);
+}
+
+static bool is_on_bus(const char *host_root, const char *address)
+{
+    return attribute_starts(host_root, address, "vendor", "0x10de") &&
+           attribute_starts(host_root, address, "class", "0x03"); /* a display controller */
+}
+
 static bool in_sysfs(const nvmlPciInfo_t *pci, const char *host_root)
 {
-    AUTO_FREE char *path = xprintf("%s/sys/bus/pci/devices/%04x:%02x:%02x.0/vendor", host_root,
-                                   pci->domain, pci->bus, pci->device);
-    AUTO(buf) vendor = {0};
-    struct error ignored;
-    return file_read(path, 32, &vendor, &ignored) == 0 && text_starts(buf_text(&vendor), "0x10de");
+    AUTO_FREE char *address = xprintf("%04x:%02x:%02x.0", pci->domain, pci->bus, pci->device);
+    return is_on_bus(host_root, address);
+}
+
+unsigned hotplug_count(const char *host_root)
+{
+    AUTO_FREE char *folder = xprintf("%s" DEVICES, host_root);
+    AUTO(strings) addresses = {0};
+    unsigned count = 0;
+    file_list(folder, &addresses);
+    for (size_t i = 0; i < addresses.count; i++)
+        count += is_on_bus(host_root, addresses.items[i]);
+    return count;
 }
 
 static int remove_card(nvmlPciInfo_t *pci, struct error *err)

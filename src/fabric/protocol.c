@@ -83,6 +83,8 @@ json_t *talk_write(struct talk *talk, const char *method, const char *path, cons
                    json_t *body)
 {
     talk->next.body = body;
+    talk->was_untried = talk->errand->untried;
+    talk->errand->untried = false;
     set_string(&talk->next.etag, etag);
     if (++talk->writes > 2 * talk->errand->blocks.count + SPARE_WRITES)
         return talk_end(talk, OUTCOME_FAILED, "the fabric does not keep what is written to it");
@@ -148,8 +150,7 @@ bool talk_hear(struct talk *talk, int status, const char *failure, const struct 
             return talk_end(talk, OUTCOME_FAILED, "%s", err.text);
         talk->rejection = err;
     }
-    talk->errand->untried |= !fine && talk->first_reservation;
-    talk->first_reservation = false;
+    talk->errand->untried |= !fine && !reading && talk->was_untried;
     forget_call(talk);
     return true;
 }

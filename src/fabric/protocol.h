@@ -23,7 +23,7 @@ struct talk {
     } next; /* no method once the errand has ended */
 
     size_t writes;
-    bool first_reservation; /* `next` is one: if it is turned down, the errand is untried again */
+    bool was_untried;       /* before the last write; so it is again if that is turned down */
     bool stale;             /* the last call met a changed ETag */
     struct error rejection; /* set once the fabric has turned a write down for good */
 };

@@ -187,8 +187,6 @@ static void reserve(struct talk *talk, const char *path, const json_t *block, bo
         json_object_set_new(body, "Client",
                             reserved ? json_sprintf("kerf/%s", talk->errand->node)
                                      : json_string(""));
-    talk->first_reservation = talk->errand->untried;
-    talk->errand->untried = false;
     talk_write(talk, "PATCH", path, json_text_at(block, ETAG), body);
 }
 
@@ -237,6 +235,8 @@ static void attach(struct talk *talk, const char *system_path, const json_t *sys
         talk_end(talk, OUTCOME_DONE, "%s", "");
     else if (links_to(json_at(block, "Links", "ComputerSystems"), system_path))
         talk_end(talk, OUTCOME_FAILED, "%s is not yet among the system's blocks", path);
+    else if (free && ours && *talk->rejection.text && talk->errand->in_doubt)
+        talk_end(talk, OUTCOME_FAILED, "%s", talk->rejection.text);
     else if (free && !*talk->rejection.text && ours)
         compose(talk, system_path, system, path, block, true);
     else if (free && !*talk->rejection.text)
@@ -255,6 +255,13 @@ static void detach(struct talk *talk, const char *system_path, const json_t *sys
         const char *path = talk->errand->blocks.items[i];
         const json_t *block = block_at_rest(talk, path);
         bool attached = links_to(json_at(system, "Links", "ResourceBlocks"), path);
+        const json_t *systems = json_at(block, "Links", "ComputerSystems");
+        bool lingers = is_composed(block) && !json_array_size(systems) &&
+                       json_text_at(block, "Client") && reserved_by_us(talk, block);
+        if (!attached && (lingers || links_to(systems, system_path))) {
+            talk_end(talk, OUTCOME_FAILED, "%s has not yet left the system", path);
+            return;
+        }
         if (block && !attached && (is_composed(block) || !reserved_by_us(talk, block)))
             continue;
         if (block && *talk->rejection.text)

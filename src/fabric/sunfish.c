@@ -5,7 +5,8 @@ void sunfish_next(struct talk *talk)
 {
     const struct errand *errand = talk->errand;
     if (*talk->rejection.text)
-        talk_end(talk, OUTCOME_REFUSED, "%s", talk->rejection.text);
+        talk_end(talk, errand->in_doubt ? OUTCOME_FAILED : OUTCOME_REFUSED, "%s",
+                 talk->rejection.text);
     else if (talk->writes && !talk->stale)
         talk_end(talk, OUTCOME_DONE, "%s", "");
     else /* the standard spells it RequestedCount, but this is what those servers are sent */

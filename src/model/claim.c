@@ -4,11 +4,13 @@
 
 enum { MOST_MODEL = 100, MOST_SPREAD = 1000, MOST_LABEL = 63 };
 
+#define OPERATOR_MARK "resourceVersionTargetNode"
+
 const struct json_shape claim_shape[] = {
     KEEP("kind"),
     SHAPE("metadata", KEEP("name"), KEEP("namespace"), KEEP("uid"), KEEP("resourceVersion"),
           KEEP("creationTimestamp"), KEEP("deletionTimestamp"), KEEP("finalizers"), KEEP("labels"),
-          SHAPE("annotations", KEEP("kerf.io/*"), KEEP("cohdi.io/*"))),
+          SHAPE("annotations", KEEP("kerf.io/*"), KEEP("cohdi.io/*"), KEEP(OPERATOR_MARK))),
     KEEP("spec"),
     KEEP("status"),
     {0},
@@ -82,9 +84,12 @@ static void read_request(struct claim *claim, const json_t *object, bool recorde
     for_each_json (card, json_at(status, "cards"))
         if (streq(json_text_at(card, "node_name"), claim->node) && filled(card, "model"))
             inherit(claim, filled(card, "model"), card);
-    /* The operator that kerf replaces keeps no list of cards. */
-    bool from_operator = !json_at(object, "metadata", "annotations", CLAIM_NODE_UID) &&
-                         streq(json_text_at(status, "state"), "Online");
+    /* The operator that kerf replaces keeps no list of cards. Its Pending means: asked for. */
+    const json_t *annotations = json_at(object, "metadata", "annotations");
+    const char *state = json_text_at(status, "state");
+    bool from_operator = !json_at(annotations, CLAIM_NODE_UID) &&
+                         (streq(state, "Online") ||
+                          (streq(state, "Pending") && json_at(annotations, OPERATOR_MARK)));
     while (from_operator && !*claim->problem.text && (int64_t)claim->inherited.count < claim->size)
         inherit(claim, claim->model, NULL);
 }
@@ -113,6 +118,7 @@ void claim_read(struct claim *claim, const char *owner, const json_t *object,
     *claim = (struct claim){.owner = owner,
                             .name = text_or_empty(json_at(object, "metadata"), "name"),
                             .node = claim_node(object),
+                            .named = json_text_at(annotations, CLAIM_CARDS),
                             .force = force && text_is_true(force)};
     (is_resource(object) ? read_resource : read_request)(claim, object, recorded);
     claim->frozen = is_leaving(object)
@@ -170,8 +176,11 @@ json_t *claim_status(const struct claim *claim, const json_t *object,
 
 json_t *unserved_status(const json_t *object, const char *why)
 {
-    return json_pack("{ss ss}", "state", "",
-                     is_resource(object) || is_demand(object) ? "error" : "message", why);
+    json_t *status = json_pack("{ss}", "state", "");
+    json_object_update(status, json_at(object, "status"));
+    json_object_set_new(status, is_resource(object) || is_demand(object) ? "error" : "message",
+                        json_string(why));
+    return status;
 }
 
 void demand_read(struct demand *demand, const json_t *object)

@@ -13,6 +13,7 @@
 
 /* The UID of the Node whose journal has the object's cards. Another Node must take them over. */
 #define CLAIM_NODE_UID "kerf.io/node-uid"
+#define CLAIM_CARDS "kerf.io/cards" /* the UUIDs of cards that were attached with no record */
 #define CLAIM_FORCE "kerf.io/force-detach"
 
 /* The texts are lent by the object. */
@@ -21,6 +22,7 @@ struct claim {
     const char *name, *node, *model;
     int64_t size;
     bool force;
+    const char *named;       /* CLAIM_CARDS, or NULL */
     bool frozen;             /* its cards stay as they are, and it gets no more */
     struct guests inherited; /* attached before this Node's journal knew of the claim */
     struct error problem;    /* why it cannot be served; empty if it can */
@@ -73,7 +75,7 @@ void progress_done(struct progress *progress);
 json_t *claim_status(const struct claim *claim, const json_t *object,
                      const struct progress *progress);
 
-/* The `status` that says only this, and leaves the object to another operator. */
+/* Its `status`, with nothing changed but that it says this. */
 json_t *unserved_status(const json_t *object, const char *why);
 
 void demand_read(struct demand *demand, const json_t *object);

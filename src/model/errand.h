@@ -29,8 +29,9 @@ struct errand {
     int64_t count; /* for a fabric that names no cards: the node's total of the model afterwards */
     int64_t since; /* of the journal's step */
 
-    /* No reservation has been sent for the block, so one that it has is a rival's. */
+    /* Nothing that was sent can have had an effect, so a reservation of the block is a rival's. */
     bool untried;
+    bool in_doubt; /* an earlier try may yet take effect, so a refusal settles nothing */
 
     enum outcome outcome;
     struct error why;

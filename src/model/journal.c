@@ -40,6 +40,16 @@ static const struct field {
     {"leaving", offsetof(struct guest, leaving), true},
 };
 
+static const struct field change_flags[] = {
+    {"byAgent", offsetof(struct change_record, by_agent), true},
+    {"unsure", offsetof(struct change_record, unsure), true},
+    {"accepted", offsetof(struct change_record, accepted), true},
+    {"waited", offsetof(struct change_record, waited), true},
+    {"givenUp", offsetof(struct change_record, given_up), true},
+    {"unreleased", offsetof(struct change_record, unreleased), true},
+    {"cordoned", offsetof(struct change_record, cordoned), true},
+};
+
 #define MEMBER(type, guest, field) (*(type *)((char *)(guest) + (field)->offset))
 
 static char *copy_text(const char *text)
@@ -101,11 +111,14 @@ static json_t *encode_change(const struct change_record *change)
     for (size_t i = 0; i < N_DAEMONS; i++)
         if (change->labels[i])
             json_object_set_new(labels, daemons[i].label, json_string(change->labels[i]));
-    return json_pack("{ss sI ss ss sb so sI sb sb sb so}", "step", step_names[change->step],
-                     "since", (json_int_t)change->since, "owner", change->owner, "holder",
-                     change->holder, "byAgent", change->by_agent, "before", before, "count",
-                     (json_int_t)change->count, "unsure", change->unsure, "asked", change->asked,
-                     "cordoned", change->cordoned, "labels", labels);
+    json_t *object =
+        json_pack("{ss sI ss ss so sI so}", "step", step_names[change->step], "since",
+                  (json_int_t)change->since, "owner", change->owner, "holder", change->holder,
+                  "before", before, "count", (json_int_t)change->count, "labels", labels);
+    for (size_t i = 0; i < LENGTH(change_flags); i++)
+        if (MEMBER(bool, change, &change_flags[i]))
+            json_object_set_new(object, change_flags[i].key, json_true());
+    return object;
 }
 
 char *journal_encode(const struct journal *journal)
@@ -151,10 +164,8 @@ static int decode_change(struct change_record *change, const json_t *object, str
     if (!change->step || change->since <= 0 || change->since > LATEST || !change->owner ||
         !change->holder)
         return error_set(err, "change: expected a known step, a time, an owner and a holder");
-    change->by_agent = json_is_true(json_at(object, "byAgent"));
-    change->unsure = json_is_true(json_at(object, "unsure"));
-    change->asked = json_is_true(json_at(object, "asked"));
-    change->cordoned = json_is_true(json_at(object, "cordoned"));
+    for (size_t i = 0; i < LENGTH(change_flags); i++)
+        MEMBER(bool, change, &change_flags[i]) = json_is_true(json_at(object, change_flags[i].key));
     change->count = max64(0, min64(json_int_at(object, "count"), INT32_MAX));
     for_each_json (item, json_at(object, "before"))
         if (json_is_string(item))
@@ -189,8 +200,7 @@ int journal_decode(struct journal *journal, const char *text, struct error *err)
     if (json_at(object, "change") &&
         decode_change(&read.change, json_at(object, "change"), err) < 0)
         return -1;
-    *journal = read;
-    read = (struct journal){0};
+    journal_copy(journal, &read);
     return 0;
 }
 
@@ -226,11 +236,18 @@ void journal_done(struct journal *journal)
     journal_end_change(journal);
 }
 
+bool guest_is_hinted(const struct guest *guest, const char *uuid)
+{
+    const char *bare = text_starts(uuid, "GPU-") ? uuid + strlen("GPU-") : uuid;
+    return guest->hint &&
+           (strcasecmp(guest->hint, uuid) == 0 || strcasecmp(guest->hint, bare) == 0);
+}
+
 bool journal_awaits(const struct journal *journal, const char *uuid)
 {
     bool expected = false;
     for_each_guest (guest, &journal->guests)
-        expected |= !guest->shown;
+        expected |= !guest->shown && (!journal->change.unsure || guest_is_hinted(guest, uuid));
     return expected && journal->change.by_agent && journal->change.step >= STEP_ATTACH && *uuid &&
            !strings_has(&journal->change.before, uuid) && !guests_find(&journal->guests, uuid);
 }

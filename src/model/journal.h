@@ -74,12 +74,17 @@ struct journal {
         int64_t since;        /* of the step, in ms of the wall clock; no two steps share one */
         char *owner, *holder; /* for whom it is made, and the value of the reservation's label */
         bool by_agent;        /* else another plugin serves the node, and cards are only counted */
-        struct strings
-            before;    /* the UUIDs of the node's cards, or the UIDs of that plugin's pods */
-        int64_t count; /* that plugin's count of cards */
-        bool
-            unsure; /* the agent's list has a card with no UUID, or one that is pulled unreleased */
-        bool asked; /* the fabric may have attached a card that the node has not shown */
+        int64_t count;        /* that plugin's count of cards */
+
+        /* The UUIDs of the node's cards, or the UIDs of that plugin's pods. */
+        struct strings before;
+
+        bool unsure;     /* the node has a card whose UUID is not in `before` */
+        bool accepted;   /* the fabric has said that it attached the cards */
+        bool waited;     /* they have been looked for in vain */
+        bool given_up;   /* and are being sent back */
+        bool unreleased; /* a card goes that the driver has not let go of */
+
         bool cordoned;           /* by kerf */
         char *labels[N_DAEMONS]; /* the old values of those that kerf set to "false" */
     } change;
@@ -94,6 +99,9 @@ int journal_decode(struct journal *journal, const char *text, struct error *err)
 void journal_copy(struct journal *to, const struct journal *from);
 void journal_end_change(struct journal *journal);
 void journal_done(struct journal *journal);
+
+/* Whether the fabric gave this UUID for the card. */
+bool guest_is_hinted(const struct guest *guest, const char *uuid);
 
 /* Whether a card of the node is one that has just come, and that the journal has yet to name. */
 bool journal_awaits(const struct journal *journal, const char *uuid);

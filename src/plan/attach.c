@@ -1,5 +1,4 @@
 /* The steps that bring cards: settle, attach, find. */
-#include <strings.h>
 
 #include "plan/attach_steps.h"
 
@@ -124,12 +123,13 @@ struct guest *first_expected(const struct guests *guests)
 /* The pool's claims last only while a pod waits. A card that is on its way is then left to come. */
 static bool has_unwanted(const struct scene *scene, const struct guests *guests)
 {
-    bool patient = scene->berth->journal.change.step > STEP_SETTLE && !is_overdue(scene);
+    const struct change_record *change = &scene->berth->journal.change;
     for_each_guest (guest, guests) {
-        bool pool = text_starts(guest->owner, POOL_OWNER);
+        bool claimed = claim_of(scene, guest->owner), pool = text_starts(guest->owner, POOL_OWNER);
+        bool late = change->waited || is_overdue(scene);
         if (!guest->shown &&
-            (pool ? !patient && (!claim_of(scene, guest->owner) || is_overdue(scene))
-                  : !claim_of(scene, guest->owner) || is_surplus(scene, guests, guest)))
+            (pool && change->step > STEP_SETTLE ? late
+                                                : !claimed || is_surplus(scene, guests, guest)))
             return true;
     }
     return false;
@@ -189,9 +189,10 @@ void step_settle(const struct scene *scene, struct move *move)
     else if (report)
         note_cards(scene, report, change);
     if (change->by_agent && (!report || (change->unsure && !expected->hint))) {
-        wait_for(scene, move, report, "%s",
-                 report ? "a card of the node does not answer, so a new one could be mistaken"
-                        : "waiting for the agent to list the node's cards");
+        wait_for(
+            scene, move, report, "%s",
+            report ? "the driver does not show a card of the node, which could pass for the new one"
+                   : "waiting for the agent to list the node's cards");
         if (is_overdue(scene))
             drop_expected(scene, move, scene->recall->note.text);
         return;
@@ -215,15 +216,20 @@ static void enter_find(const struct scene *scene, struct move *move)
 
 void step_attach(const struct scene *scene, struct move *move)
 {
+    struct change_record *change = &move->next.change;
     const struct errand *answer = answer_of(scene, ERRAND_ATTACH);
     const struct guest *expected = first_expected(&move->next.guests);
     bool unwanted = has_unwanted(scene, &move->next.guests);
+    bool done = answer && answer->outcome == OUTCOME_DONE;
+    bool stalled = answer ? unwanted || is_overdue(scene) : unwanted && !change->waited;
+    change->accepted |= done;
     if (expected && !guest_suits_fabric(scene, expected))
         wait_for(scene, move, true, OTHER_FABRIC);
-    else if (answer && answer->outcome == OUTCOME_REFUSED &&
-             (scene->names_cards || !move->next.change.asked))
+    else if (answer && answer->outcome == OUTCOME_REFUSED)
         drop_expected(scene, move, answer->why.text);
-    else if (!expected || unwanted || (answer && answer->outcome != OUTCOME_FAILED))
+    else if (unwanted && !done && scene->recall->untried_since == change->since)
+        drop_expected(scene, move, answer ? answer->why.text : NULL);
+    else if (!expected || done || stalled)
         enter_find(scene, move); /* only the node can say what a failed call has left behind */
     else if (!backs_off(scene, move, ERRAND_ATTACH))
         send_errand(scene, move, ERRAND_ATTACH, expected->owner, expected->model);
@@ -234,14 +240,6 @@ static void show(struct move *move, struct guest *guest, const struct seen *card
     guest->shown = move->write = true;
     set_string(&guest->uuid, card ? card->uuid : NULL);
     set_string(&guest->address, card ? card->address : NULL);
-}
-
-static bool is_hinted(const struct guest *guest, const struct seen *card)
-{
-    size_t skip = strlen("GPU-");
-    return guest->hint &&
-           (strcasecmp(guest->hint, card->uuid) == 0 ||
-            (strlen(card->uuid) > skip && !strcasecmp(guest->hint, card->uuid + skip)));
 }
 
 void find_by_report(const struct scene *scene, struct move *move, bool any_model)
@@ -261,7 +259,7 @@ void find_by_report(const struct scene *scene, struct move *move, bool any_model
         struct guest *guest = first_expected(&move->next.guests);
         if (!guest || !journal_awaits(&move->next, card->uuid))
             continue;
-        if (!is_hinted(guest, card) && (n_new > n_expected || move->next.change.unsure))
+        if (!guest_is_hinted(guest, card->uuid) && n_new > n_expected)
             wait_for(scene, move, true, "cannot tell the fabric's card from the node's own");
         else if (!any_model && !model_matches(guest->model, card->name))
             wait_for(scene, move, true, "the card that came is a %.96s", card->name);
@@ -270,7 +268,7 @@ void find_by_report(const struct scene *scene, struct move *move, bool any_model
     }
 }
 
-static void find_by_count(const struct scene *scene, struct move *move, bool any_model)
+static void find_by_count(const struct scene *scene, struct move *move)
 {
     struct change_record *change = &move->next.change;
     const char *product = scene->berth->product;
@@ -280,7 +278,7 @@ static void find_by_count(const struct scene *scene, struct move *move, bool any
          scene->berth->usable > change->count && (guest = first_expected(&move->next.guests));
          change->count++) {
         /* The label describes one card only, so it can be judged only on a node that had none. */
-        if (!any_model && !change->count && product && !model_matches(guest->model, product)) {
+        if (!change->count && product && !model_matches(guest->model, product)) {
             wait_for(scene, move, true, "the card that came is a %.96s", product);
             return;
         }
@@ -296,17 +294,42 @@ static bool may_give_up(const struct scene *scene, const struct guests *guests)
     const struct guest *expected = first_expected(guests);
     for_each_guest (guest, guests)
         if (!scene->names_cards && guest->shown && model_equals(guest->model, expected->model) &&
-            !is_surplus(scene, guests, guest))
-            return is_overdue(scene);
+            !is_surplus(scene, guests, guest) &&
+            (!scene->berth->journal.change.waited || guest_users(scene, guest)))
+            return false;
     return step_age(scene) >= GRACE_MS;
+}
+
+static void give_up(const struct scene *scene, struct move *move)
+{
+    struct change_record *change = &move->next.change;
+    int64_t uncounted = 0;
+    if (change->waited || is_overdue(scene))
+        recall_set_back(scene->recall, ATTACHING, change->owner, scene->recall->note.text,
+                        scene->now, scene->patience);
+    for_each_guest (guest, &move->next.guests) {
+        guest->leaving = !guest->shown;
+        /* Another plugin may offer the card at any moment, so the node is drained as if it had. */
+        uncounted += guest->leaving && !change->by_agent;
+        guest->shown |= !change->by_agent;
+    }
+    strings_done(&move->evictions);
+    change->given_up = true;
+    enter_drain(scene, move);
+    change->count += uncounted;
 }
 
 void step_find(const struct scene *scene, struct move *move)
 {
     struct change_record *change = &move->next.change;
     struct guests *guests = &move->next.guests;
-    bool giving_up = has_unwanted(scene, guests) && may_give_up(scene, guests);
-    (change->by_agent ? find_by_report : find_by_count)(scene, move, false);
+    const struct errand *last = &scene->recall->answer;
+    if (change->by_agent)
+        find_by_report(scene, move, false);
+    else
+        find_by_count(scene, move);
+    if (!change->accepted && last->kind == ERRAND_ATTACH && last->outcome != OUTCOME_DONE)
+        wait_for(scene, move, true, "%s", last->why.text);
     if (!first_expected(guests)) {
         announce(move, false, "CardAttached", "the node has what the fabric attached for %s",
                  change->owner);
@@ -314,23 +337,13 @@ void step_find(const struct scene *scene, struct move *move)
         scene->recall->checked_at = scene->now;
         json_decref(MOVE(scene->recall->troubles));
         end_change(move);
-    } else if (giving_up) {
-        struct error why = scene->recall->note;
-        for_each_guest (guest, guests)
-            guest->leaving = !guest->shown;
-        if (!change->by_agent)
-            find_by_count(scene, move, true);
-        strings_done(&move->evictions);
-        if (is_overdue(scene))
-            recall_set_back(scene->recall, ATTACHING, change->owner, why.text, scene->now,
-                            scene->patience);
-        change->asked = true;
-        enter_drain(scene, move);
-    } else if (is_overdue(scene)) {
+    } else if (has_unwanted(scene, guests) && may_give_up(scene, guests)) {
+        give_up(scene, move);
+    } else if (is_overdue(scene) || (!change->accepted && step_age(scene) > SETTLE_MS)) {
         announce(move, true, "FabricOverdue", "asking again for %s: %s", change->owner,
                  scene->recall->note.text);
         strings_done(&move->evictions);
-        change->asked = true;
+        change->waited = true;
         enter_step(scene, move, STEP_ATTACH);
     }
 }

@@ -14,7 +14,7 @@ struct recall {
     struct errand answer; /* the last */
     int failures;         /* of errands, in this step */
     int64_t retry_at;
-    int64_t untried_since;  /* the step of which it is sure that no reservation has been sent */
+    int64_t untried_since;  /* the step of which it is sure that nothing has had an effect */
     int64_t stranger_until; /* 0 unless the fabric did not know the node when last asked */
 
     json_t *setbacks[2]; /* for attaching and detaching; by owner: failures, until, why */

@@ -86,8 +86,10 @@ void send_errand(const struct scene *scene, struct move *move, enum errand_kind 
 {
     struct errand *errand = &move->errand;
     errand->kind = kind;
-    errand->since = scene->berth->journal.change.since;
+    const struct change_record *change = &scene->berth->journal.change;
+    errand->since = change->since;
     errand->untried = errand->since && errand->since == scene->recall->untried_since;
+    errand->in_doubt = change->accepted || (!errand->untried && !change->waited);
     set_string(&errand->node, scene->berth->name);
     set_string(&errand->system_uuid, scene->berth->system_uuid);
     set_string(&errand->owner, owner);
@@ -138,25 +140,21 @@ static void adopt(const struct scene *scene, struct move *move)
     }
 }
 
-/* Cards that came with no UUID get one when no other card of the node could be meant. */
-static void name_by_elimination(const struct scene *scene, struct move *move, struct guest *guest)
+/* A card that came with no UUID gets one from the fabric or its request, never from a guess. */
+static void name_card(const struct scene *scene, struct move *move, struct guest *guest)
 {
+    const struct claim *claim = claim_of(scene, guest->owner);
     const struct cards *cards = &scene->node->offer.cards;
-    const char *found = NULL;
-    size_t candidates = 0, nameless = 0;
-    for_each_guest (other, &move->next.guests)
-        nameless += !other->uuid && model_equals(other->model, guest->model);
-    for (size_t i = 0; i < cards->count; i++) {
+    AUTO(strings) named = {0};
+    strings_split(&named, claim ? claim->named : NULL);
+    for (size_t i = 0; !guest->uuid && i < cards->count; i++) {
         const struct card *card = &cards->items[i];
-        if (model_matches(guest->model, card->type) &&
+        if ((guest_is_hinted(guest, card->uuid) || strings_has(&named, card->uuid)) &&
+            model_matches(guest->model, card->type) && text_is_name(card->uuid) &&
             !guests_find(&move->next.guests, card->uuid)) {
-            found = card->uuid;
-            candidates++;
+            guest->uuid = xstrdup(card->uuid);
+            move->write = true;
         }
-    }
-    if (candidates == nameless && (nameless == 1 || !guest->block) && text_is_name(found)) {
-        guest->uuid = xstrdup(found);
-        move->write = true;
     }
 }
 
@@ -164,7 +162,7 @@ static void keep_books(const struct scene *scene, struct move *move)
 {
     for_each_guest (guest, &move->next.guests) {
         if (!guest->uuid && !move->next.change.step && scene->node->offer.served)
-            name_by_elimination(scene, move, guest);
+            name_card(scene, move, guest);
         if (guest->shown && !guest->online && !guest->leaving && !guest_trouble(scene, guest))
             guest->online = move->write = true;
     }

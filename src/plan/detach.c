@@ -73,7 +73,8 @@ static const char *why_not_detach(const struct scene *scene, const struct guest 
     if (!guest_suits_fabric(scene, guest))
         return OTHER_FABRIC;
     if (!guest->uuid && scene->node->offer.served && !(claim && claim->force))
-        return "cannot tell the fabric's card from the node's own, so only force detaches it";
+        return "cannot tell the fabric's cards from the node's own: list their UUIDs in the "
+               "annotation " CLAIM_CARDS;
     return NULL;
 }
 
@@ -138,6 +139,14 @@ bool begin_detach(const struct scene *scene, struct move *move)
     begin_change(scene, move, first->owner, STEP_DRAIN);
     enter_drain(scene, move);
     return true;
+}
+
+static bool node_is_changed(const struct change_record *change)
+{
+    bool changed = change->cordoned;
+    for (size_t i = 0; i < N_DAEMONS; i++)
+        changed |= change->labels[i] != NULL;
+    return changed;
 }
 
 static void restore_node(struct change_record *change)
@@ -231,7 +240,7 @@ static void drain(const struct scene *scene, struct move *move, bool forced)
     if (change->by_agent)
         find_by_report(scene, move, true);
     if (!any_shown_leaves(&move->next.guests)) {
-        change->unsure = true;
+        change->unreleased = true;
         enter_step(scene, move, STEP_DETACH);
         return;
     }
@@ -274,7 +283,7 @@ static void release(const struct scene *scene, struct move *move, bool forced)
         return;
     for_each_guest (guest, &move->next.guests)
         released &= !guest->leaving || guest->uuid;
-    move->next.change.unsure = !released;
+    move->next.change.unreleased = !released;
     enter_step(scene, move, STEP_DETACH);
 }
 
@@ -294,7 +303,7 @@ static void finish(const struct scene *scene, struct move *move)
     announce(move, false, "CardDetached", "%zu of %zu cards went back to the fabric for %s",
              before - guests->count, before, change->owner);
     restore_node(change);
-    if (change->by_agent ? change->unsure : any_shown)
+    if (change->by_agent ? change->unreleased : any_shown)
         enter_step(scene, move, STEP_RECOUNT);
     else
         end_change(move);
@@ -307,7 +316,8 @@ static void detach(const struct scene *scene, struct move *move)
     const struct guest *guest = first_leaving(&move->next.guests);
     if (!guest || (answer && answer->outcome == OUTCOME_DONE)) {
         finish(scene, move);
-    } else if (is_overdue(scene) && change->by_agent && change->cordoned && !change->unsure) {
+    } else if (is_overdue(scene) && change->by_agent && node_is_changed(change) &&
+               !change->unreleased) {
         /* No pod can reach a card that is released, so the node need not wait for the fabric. */
         restore_node(change);
         move->write = true;
@@ -323,7 +333,7 @@ void step_leave(const struct scene *scene, struct move *move)
     const struct change_record *change = &move->next.change;
     enum step step = change->step;
     bool forced = is_forced(scene, &move->next.guests);
-    if (step == STEP_DRAIN && !change->asked && is_needed_again(scene, &move->next.guests)) {
+    if (step == STEP_DRAIN && !change->given_up && is_needed_again(scene, &move->next.guests)) {
         turn_back(scene, move, NULL);
         return;
     }

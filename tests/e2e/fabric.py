@@ -50,6 +50,10 @@ def install_crds(cluster, generation):
     """Puts the chart's CRDs of a generation in place of those that are there."""
     for crd in cluster.api.items(CRDS):
         if crd["spec"]["group"] == GROUP:
+            for left in cluster.api.items(f"{API}/{crd['spec']['names']['plural']}"):
+                if "namespace" not in left["metadata"]:  # by a test that failed
+                    path = f"{API}/{crd['spec']['names']['plural']}/{name_of(left)}"
+                    cluster.api.patch(path, {"metadata": {"finalizers": None}})
             cluster.api.delete(f"{CRDS}/{name_of(crd)}")
     wait_for(lambda: all(c["spec"]["group"] != GROUP for c in cluster.api.items(CRDS)), "no CRDs")
     file = cluster.dir / "fabric-crds.yaml"
@@ -155,6 +159,7 @@ class Control:
 
     def start(self):
         with open(self.log, "ab") as log, self.cluster.api.network():
+            self.born_at = log.tell()
             self.process = subprocess.Popen(self.command, stdout=log, stderr=log)
 
     def kill_once_for(self, *event):
@@ -171,12 +176,13 @@ class Control:
     def __exit__(self, *_):
         with self.lock:
             self.stopping = True
-        wait_for(lambda: "whole" in self.log.read_text().rpartition("kerf control")[2], "control")
+        wait_for(lambda: b"whole" in self.log.read_bytes()[self.born_at :], "control to be up")
         self.process.terminate()
         code = self.process.wait(30)
         self.stack.close()
         print(self.log.read_text()[-6000:])
-        assert code == 0 and not re.search("Sanitizer|runtime error", self.log.read_text())
+        assert code == 0
+        assert not re.search("Sanitizer|runtime error", self.log.read_text())
 
     def interpose(self, kubeconfig):
         """Relays its calls to the API server, and kills it before it hears of each new write."""

@@ -57,13 +57,15 @@ def generation_of(cluster, ns, generation):
         yield ns.name
         return
     install_crds(cluster, 2)
-    yield None
-    assert cluster.api.items(f"{API}/composableresources") == []
-    install_crds(cluster, 1)
-    crd = "crd/composabilityrequests.cro.hpsys.ibm.ie.com"
-    owner = "meta.helm.sh/release-name=kerf", "meta.helm.sh/release-namespace=kerf"
-    cluster.script("exec", "kubectl", "annotate", crd, *owner)
-    cluster.script("exec", "kubectl", "label", crd, "app.kubernetes.io/managed-by=Helm")
+    try:
+        yield None
+        assert cluster.api.items(f"{API}/composableresources") == []
+    finally:
+        install_crds(cluster, 1)
+        crd = "crd/composabilityrequests.cro.hpsys.ibm.ie.com"
+        owner = "meta.helm.sh/release-name=kerf", "meta.helm.sh/release-namespace=kerf"
+        cluster.script("exec", "kubectl", "annotate", crd, *owner)
+        cluster.script("exec", "kubectl", "label", crd, "app.kubernetes.io/managed-by=Helm")
 
 
 def user(name, card, **options):
@@ -79,7 +81,7 @@ def is_there(ns, some_pod):
 
 
 LIVES = list(itertools.product([1, 2], ["redfish", "sunfish"], ["kills", "lost replies", "calm"]))
-SAMPLE = [LIVES[0], LIVES[4], LIVES[7], LIVES[9]]  # each pair of values, but for "calm"
+SAMPLE = [LIVES[1], LIVES[3], LIVES[6], LIVES[10]]  # each pair of values, but for "calm"
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ enum { OWN = 2, CARDS = 8, CLAIMS = 2, PATIENCE_MS = 20000 };
 /* The first OWN cards are built in, and of the same model as the rest. */
 struct world {
     uint64_t seed;
-    bool calm, names_cards;
+    bool calm, names_cards, down, blind; /* the last two: the fabric, and the node's driver */
     int64_t now;
     json_t *node;
     struct ledger ledger;
@@ -90,6 +90,12 @@ static void run_agent(struct world *world)
             cards_add(&offered, (struct card){(char *)uuids[i], (char *)MODEL, .slots = 1,
                                               .memory = 100, .healthy = true});
     }
+    if (world->blind) {
+        report_done(&report);
+        cards_done(&offered);
+        report.since = journal->change.since;
+        report_add(&report, (struct seen){(char *)"", (char *)"", (char *)"", false});
+    }
     AUTO_FREE char *text = step ? report_encode(&report) : NULL, *list = cards_encode(&offered);
     patch_node(world, json_pack("{s{s{ss? ss}} s{s{so}}}", "metadata", "annotations", NODE_REPORT,
                                 text, NODE_CARDS, list, "status", "allocatable", "nvidia.com/gpu",
@@ -115,7 +121,7 @@ static int count_attached(const struct world *world)
 static void set_count(struct world *world, struct errand *errand)
 {
     if (errand->count > CARDS - OWN)
-        errand->outcome = OUTCOME_REFUSED;
+        errand->outcome = errand->in_doubt ? OUTCOME_FAILED : OUTCOME_REFUSED;
     while (!errand->outcome && count_attached(world) != errand->count) {
         int i = OWN + (int)test_random(&world->seed, CARDS - OWN);
         if (count_attached(world) < errand->count)
@@ -130,6 +136,12 @@ static void run_errand(struct world *world, struct errand *errand)
     errand->findings = json_object();
     if (mishap(world, 5)) {
         errand->outcome = OUTCOME_FAILED;
+        return;
+    }
+    errand->untried = false;
+    if (world->down || (errand->kind == ERRAND_ATTACH && !world->berth.journal.change.waited &&
+                        mishap(world, 6))) {
+        errand->outcome = errand->in_doubt || world->down ? OUTCOME_FAILED : OUTCOME_REFUSED;
         return;
     }
     if (!world->names_cards)
@@ -322,7 +334,38 @@ TEST(a_node_that_another_has_reserved_is_left_alone)
     settle_on(&world, 1, 0);
 }
 
-TEST(a_card_that_cannot_be_told_from_the_built_in_ones_goes_only_by_force)
+TEST(built_in_cards_that_the_driver_shows_late_are_not_taken_for_the_fabrics)
+{
+    for (uint64_t seed = 1; seed <= 2; seed++) {
+        AUTO(world) world;
+        world_start(&world, seed);
+        world.blind = true;
+        world.claims[0].size = 1;
+        live(&world, 150);
+        /* Only a card whose UUID the fabric gives is attached meanwhile. */
+        assert_int_equal(count_attached(&world), world.names_cards);
+        world.blind = false;
+        settle_on(&world, 1, 0);
+        assert_true(number_of(world.berth.journal.guests.items[0].uuid) >= OWN);
+    }
+}
+
+TEST(an_outage_of_sunfish_costs_no_pod_its_card)
+{
+    AUTO(world) world;
+    world_start(&world, 2);
+    settle_on(&world, 1, 0);
+    int busy = number_of(world.berth.journal.guests.items[0].uuid);
+    start_pod(&world, busy);
+    world.down = true;
+    world.claims[1].size = 1;
+    live(&world, 10);
+    world.claims[1].size = 0;
+    live(&world, 250);
+    assert_true(world.cards[busy].has_pod && !world.berth.cordoned);
+}
+
+TEST(a_card_that_cannot_be_told_from_the_built_in_ones_goes_only_once_it_is_named)
 {
     AUTO(world) world;
     world_start(&world, 2);
@@ -331,14 +374,13 @@ TEST(a_card_that_cannot_be_told_from_the_built_in_ones_goes_only_by_force)
     guests_add(&inherited, (struct guest){(char *)"ns/a", (char *)MODEL, .shown = true});
     world.claims[0].inherited = inherited;
     settle_on(&world, 1, 0);
+    world.claims[0].inherited = (struct guests){0};
     world.claims[0].size = 0;
     live(&world, 20);
     assert_int_equal(world.berth.journal.change.step, STEP_NONE);
     assert_int_equal(count_attached(&world), 1);
-    world.claims[0].force = true;
-    world.now += PATIENCE_MS * 2L;
-    live(&world, 1);
-    assert_int_equal(world.berth.journal.change.step, STEP_DRAIN);
+    world.claims[0].named = uuids[OWN];
+    settle_on(&world, 0, 0);
 }
 
 TEST(the_cards_of_a_lost_claim_go_back_only_when_idle)
@@ -412,6 +454,8 @@ RUN_TESTS(T(whatever_fails_no_card_is_leaked_or_pulled_from_a_pod_and_the_node_i
           T(a_drain_that_is_overdue_restores_the_node_and_is_tried_again),
           T(sunfish_is_not_sent_two_names_for_one_model),
           T(a_node_that_another_has_reserved_is_left_alone),
-          T(a_card_that_cannot_be_told_from_the_built_in_ones_goes_only_by_force),
+          T(built_in_cards_that_the_driver_shows_late_are_not_taken_for_the_fabrics),
+          T(an_outage_of_sunfish_costs_no_pod_its_card),
+          T(a_card_that_cannot_be_told_from_the_built_in_ones_goes_only_once_it_is_named),
           T(the_cards_of_a_lost_claim_go_back_only_when_idle),
           T(the_pool_takes_the_fewest_and_smallest_cards_and_counts_those_on_their_way))

@@ -225,8 +225,34 @@ TEST(redfish_leaves_a_rivals_block_alone_and_calls_no_other_host)
     check_attach(UNUSED_BLOCK(true), false, "@other.invalid/add", "leaves the service");
 }
 
-RUN_TESTS(T(models_match_by_their_words), T(the_webhook_refuses_rivals),
-          T(nodes_are_chosen_by_policy_and_size), T(children_go_in_the_operators_order),
+TEST(a_detach_is_not_over_while_the_block_names_the_system)
+{
+    AUTO(errand) errand = {ERRAND_DETACH, .node = xstrdup("n")};
+    strings_add(&errand.blocks, "/b");
+    AUTO(talk)
+    talk = {&errand, test_json("{'/b':{'Links':{'ComputerSystems':[{'@odata.id':'/s'}]}},'/s':{}}"),
+            .systems = test_json("{'/s':{'Id':'n'}}")};
+    redfish_next(&talk);
+    assert_int_equal(errand.outcome, OUTCOME_FAILED);
+}
+
+TEST(a_refusal_after_a_lost_reply_settles_nothing)
+{
+    for (int doubt = 0; doubt < 2; doubt++) {
+        struct errand errand = {ERRAND_ATTACH, (char *)"n", .model = (char *)"T4",
+                                .in_doubt = doubt};
+        AUTO(talk) talk = {.errand = &errand};
+        sunfish_next(&talk);
+        assert_true(talk_hear(&talk, 409, NULL, NULL, NULL));
+        sunfish_next(&talk);
+        assert_int_equal(errand.outcome, doubt ? OUTCOME_FAILED : OUTCOME_REFUSED);
+    }
+}
+
+RUN_TESTS(T(a_detach_is_not_over_while_the_block_names_the_system),
+          T(a_refusal_after_a_lost_reply_settles_nothing), T(models_match_by_their_words),
+          T(the_webhook_refuses_rivals), T(nodes_are_chosen_by_policy_and_size),
+          T(children_go_in_the_operators_order),
           T(a_claim_that_makes_no_sense_is_frozen_and_says_why),
           T(a_new_node_object_inherits_the_cards_in_the_status),
           T(providers_and_endpoints_are_checked), T(sunfish_is_sent_what_the_operator_sends),

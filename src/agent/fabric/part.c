@@ -2,6 +2,7 @@
  */
 #include "agent/parts.h"
 #include "base/log.h"
+#include "device/hotplug.h"
 #include "model/journal.h"
 #include "net/loop.h"
 
@@ -168,6 +169,9 @@ static void annotate(void *arg, json_t *annotations)
         report_add(&report, (struct seen){gpu.facts.uuid, gpu.facts.name, gpu.facts.address,
                                           strings_has(&agent->foreign, gpu.facts.uuid)});
     }
+    /* With no driver, the node's own cards would later pass for new ones. */
+    if (!agent->gpus.counted && hotplug_count(agent->options.host_root))
+        report_add(&report, (struct seen){(char *)"", (char *)"", (char *)"", false});
     AUTO_FREE char *text = report_encode(&report);
     json_object_set_new(annotations, NODE_REPORT, json_string(text));
 }

@@ -80,7 +80,7 @@ void wake_claims_of(struct post *post);
 void wake_posts_of(struct composer *composer, const char *owner);
 work_fn claim_run, demand_run;
 
-void pool_serve(void *composer, struct entry **waiting, size_t count);
+void pool_serve(void *arg, struct entry **waiting, size_t count);
 
 /* Fills in the pool's claims on a node, and yields how many there are. */
 size_t pool_claims(struct post *post, struct claim claims[MAX_POOL_MODELS]);
@@ -98,6 +98,9 @@ bool object_set_finalizer(struct composer *composer, const json_t *object, bool 
 bool object_set_status(struct composer *composer, const json_t *object, json_t *status,
                        bool warning, struct work *work);
 
-/* Says why kerf does not serve the object, but stays out of the way of an operator that does. */
+/*
+ * Says why kerf does not serve the object; force lets such a one be deleted. With no fabric it
+ * stays out of the way of an operator that has one.
+ */
 void object_decline(struct composer *composer, const json_t *object, const char *why,
                     struct work *work);

@@ -138,8 +138,13 @@ void object_decline(struct composer *composer, const json_t *object, const char 
                     struct work *work)
 {
     const char *state = json_text_at(object, "status", "state");
-    bool untouched = !has_finalizer(object) && !(state && *state);
-    if (!untouched ||
+    const json_t *spec =
+        is_demand(object) ? json_at(object, "spec", "resource") : json_at(object, "spec");
+    bool ours = composer->fabric.next, untouched = !has_finalizer(object) && !(state && *state);
+    if (ours && is_leaving(object) && json_is_true(json_at(spec, "force_detach")) &&
+        object_set_finalizer(composer, object, false, work))
+        return;
+    if (!(ours || untouched) ||
         !object_set_status(composer, object, unserved_status(object, why), true, work))
         work_done(work);
 }
