@@ -10,8 +10,8 @@ expect whole-card "card 0"
 expect over-limit "2000 MiB: ok"
 expect over-limit CUDA_ERROR_OUT_OF_MEMORY
 
-say "Who got which share"
-show_shares
+say "Who got which share, by kerf status"
+show_status
 
 say "over-limit asked for 3000 MiB. It sees only that much, and cannot take more"
 kube logs over-limit

@@ -332,7 +332,7 @@ bool fit_and_weigh(const struct placing *placing, const struct node *node, struc
     *why = (struct refusal){.whole_node = node_obstacle(node, placing->now)};
     if (node && !pod->n_requests)
         why->whole_node = NULL;
-    if (!why->whole_node && !tallies_fit(pod, node, why))
+    if (!node || why->whole_node || !tallies_fit(pod, node, why))
         return false;
     size_t total = 0;
     for (size_t r = 0; r < pod->n_requests && !why->whole_node; r++) {

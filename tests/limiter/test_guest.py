@@ -161,10 +161,11 @@ def old_programs(tmp_path_factory):
     """The simulator and the probe, built for the oldest image. The limiter is the one we ship."""
     folder, root, sim = tmp_path_factory.mktemp("old"), sysroot("2.17"), ROOT / "sim"
     shared = ["-shared", "-fPIC", "-Wl,-Bsymbolic", "-fvisibility=hidden", "-DF_OFD_GETLK=36"]
-    shared += [sim / name for name in ("machine.c", "models.c", "timeline.c")]
+    shared += ["-Wl,-z,defs"]
+    shared += [sim / f"{name}.c" for name in ("instances", "machine", "models", "mps", "timeline")]
     for name, arguments in {
         "libcuda.so.1": [*shared, *sim.glob("cuda/*.c")],
-        "libnvidia-ml.so.1": [*shared, sim / "nvml.c"],
+        "libnvidia-ml.so.1": [*shared, *sim.glob("nvml*.c")],
         "gpu-probe": [sim / "gpu-probe.c", sim / "client.c", "-ldl"],
     }.items():
         flags = [f"--sysroot={root}", f"-B{root}/usr/lib64", f"-L{root}/usr/lib64", "-pthread"]
