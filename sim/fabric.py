@@ -359,7 +359,8 @@ def main() -> None:
     except ValueError as error:
         parser.error(f"--cards: {error}")
     fabric.delay, fabric.failing = options.delay, options.fail
-    fabric.loses = lambda method, path, body: random.random() < float(options.lose)
+    chance: float = options.lose
+    fabric.loses = lambda method, path, body: random.random() < chance
     server = fabric.serve(options.address, options.port, options.secret_dir)
     print(f"serving on {options.address}:{server.server_port}", flush=True)
     threading.Event().wait()

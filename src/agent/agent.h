@@ -92,7 +92,7 @@ void links_refresh(struct agent *agent);
  * Has kubelet write its checkpoint again. It takes the snapshot before the file's lock, so of two
  * writes at once the older can come last, and stay.
  */
-void inventory_prod_kubelet(void *agent);
+void inventory_prod_kubelet(void *arg);
 
 /* Publishes the MiB of a card that processes which kerf did not place hold. */
 void agent_set_outside(struct agent *agent, const char *uuid, int64_t memory);

@@ -34,16 +34,16 @@ static void end_line(struct page page)
     buf_printf(page.out, "\n");
 }
 
-/* Anything at all takes a cell, so that a small share does not look like none. */
 static int cells(int64_t part, int64_t whole)
 {
-    return part <= 0 || whole <= 0 ? 0
-                                   : (int)min64(BAR, max64(1, (part * BAR + whole / 2) / whole));
+    return part <= 0 || whole <= 0 ? 0 : (int)min64(BAR, (part * BAR + whole / 2) / whole);
 }
 
+/* Any booking takes a cell, so that a small share does not look like none. */
 static void put_bar(struct page page, int64_t used, int64_t booked, int64_t whole)
 {
-    int n_used = cells(used, whole), n_booked = (int)max64(cells(booked, whole) - n_used, 0);
+    int n_used = cells(used, whole),
+        n_booked = (int)max64(max64(cells(booked, whole), booked > 0) - n_used, 0);
     put(page, PLAIN, "[");
     put(page, GREEN, "%.*s", n_used, "############");
     put(page, CYAN, "%.*s", n_booked, "============");

@@ -6,8 +6,8 @@
 /* Each argument but the first may be NULL; `namespace` and `node` narrow the report. */
 json_t *status_report(struct view *view, const char *namespace, const char *node);
 
-/* `pod` is the whole object. NULL if it is malformed. */
-json_t *why_report(struct view *view, const json_t *pod);
+/* From the whole Pod. NULL if it is malformed. */
+json_t *why_report(struct view *view, const json_t *object);
 
 /* A list of checks, each with a `result`: ok, problem or unknown. */
 json_t *doctor_report(struct view *view);

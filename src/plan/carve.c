@@ -28,7 +28,7 @@ struct search {
     const struct layout *card;
     const struct group *groups;
     size_t n_groups;
-    int8_t profiles[MAX_GROUPS][MAX_NEEDS]; /* of each need; -1 if the card has no such one */
+    int profiles[MAX_GROUPS][MAX_NEEDS]; /* of each need; -1 if the card has no such one */
     uint32_t fixed;
     int n_fixed[MAX_PROFILES], free_positions;
     struct idle {
@@ -229,7 +229,7 @@ static bool carve_mig(const struct layout *card, struct layout *slices, struct g
     search.free_positions = __builtin_popcount(all & ~search.fixed);
     for (size_t g = 0; g < n_groups; g++)
         for (size_t n = 0; n < groups[g].n_needs; n++)
-            search.profiles[g][n] = (int8_t)profile_number(card, groups[g].needs[n].profile);
+            search.profiles[g][n] = profile_number(card, groups[g].needs[n].profile);
     choose(&search, &(struct choice){.spare = spare}, 0);
 
     for (size_t i = search.n_idle; i-- > 0;)
