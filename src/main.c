@@ -40,6 +40,8 @@ int main(int argc, char **argv)
 {
     /* Our threads only wait for the driver, and an arena for each would be wasted. */
     mallopt(M_ARENA_MAX, 1);
+    /* Each large buffer would have the fast bins merged again. */
+    mallopt(M_MXFAST, 0);
     const char *name = argc > 1 ? argv[1] : "";
     if (!*name || streq(name, "help") || streq(name, "--help") || streq(name, "-h")) {
         print_help(*name ? stdout : stderr);

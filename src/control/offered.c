@@ -51,10 +51,14 @@ struct offered offered_read(struct node_index *index, const struct ledger *ledge
     offered.names = xcalloc(most, sizeof(char *));
     offered.nodes = xcalloc(most, sizeof(struct node *));
     refresh(index, ledger);
+    /* Between two calls the scheduler and the API server have had the caches. */
+    for (size_t i = 0; most > index->mask / 16 && i <= index->mask; i += 64 / sizeof *index->slots)
+        __builtin_prefetch(&index->slots[i]);
     for (char *name = offered.text, *end; (end = strchr(name, ',')); name = end + 1) {
         *end = 0;
         offered.names[offered.count] = name;
-        offered.nodes[offered.count++] = find_slot(index, name, (size_t)(end - name))->node;
+        offered.nodes[offered.count] = find_slot(index, name, (size_t)(end - name))->node;
+        __builtin_prefetch(offered.nodes[offered.count++]);
     }
     return offered;
 }

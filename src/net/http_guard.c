@@ -1,12 +1,13 @@
 #include "net/http_guard.h"
 
 #include <event2/buffer.h>
+#include <event2/bufferevent_ssl.h>
 #include <sys/socket.h>
 #include <utlist.h>
 
 #include "net/loop.h"
 
-enum { SWEEP_MS = 1000 };
+enum { SWEEP_MS = 1000, LIBEVENT_READ = 4096 };
 
 struct client {
     struct http_guard *guard;
@@ -31,7 +32,17 @@ static void drop(struct client *client)
     shutdown(bufferevent_getfd(client->socket), SHUT_RDWR);
 }
 
-static void on_input(UNUSED struct evbuffer *input, const struct evbuffer_cb_info *info, void *arg)
+/* libevent 2.1 reads 4 KiB for each turn of the loop, and a call of kube-scheduler is far longer.
+ */
+static void read_on(const struct client *client, struct evbuffer *input)
+{
+    static char bytes[64 << 10];
+    ssize_t length = recv(bufferevent_getfd(client->socket), bytes, sizeof bytes, MSG_DONTWAIT);
+    if (length > 0)
+        evbuffer_add(input, bytes, (size_t)length);
+}
+
+static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *info, void *arg)
 {
     struct client *client = arg, *largest = client;
     struct http_guard *guard = client->guard;
@@ -39,8 +50,11 @@ static void on_input(UNUSED struct evbuffer *input, const struct evbuffer_cb_inf
         return;
     client->bytes += info->n_added;
     guard->bytes += info->n_added;
-    if (guard->bytes <= guard->most_bytes)
+    if (guard->bytes <= guard->most_bytes) {
+        if (info->n_added == LIBEVENT_READ && !bufferevent_openssl_get_ssl(client->socket))
+            read_on(client, input);
         return;
+    }
     for (struct client *other = guard->clients; other; other = other->next)
         largest = other->bytes > largest->bytes ? other : largest;
     drop(largest);
