@@ -1,7 +1,5 @@
 #include "model/site.h"
 
-#include <time.h>
-
 #include "base/hash.h"
 #include "base/quantity.h"
 
@@ -158,16 +156,6 @@ int node_facts_read(const json_t *node, struct node_facts *ret, struct error *er
     return result;
 }
 
-/* RFC 3339 as Unix time, or 0. */
-static int64_t read_time(const char *text)
-{
-    struct tm time = {0};
-    const char *rest = text ? strptime(text, "%Y-%m-%dT%H:%M:%S", &time) : NULL;
-    rest = rest ? strptime(rest + strspn(rest, ".0123456789"), "%z", &time) : NULL;
-    int64_t offset = time.tm_gmtoff;
-    return rest && !*rest ? timegm(&time) - offset : 0;
-}
-
 static struct host read_usage(struct node_metric *metric, const json_t *parent, const char *key)
 {
     const json_t *resources = json_at(parent, key, "resources");
@@ -220,7 +208,7 @@ struct node_metric *node_metric_read(const json_t *object)
     metric->collect = collect_policy_decode(json_at(object, "spec", "metricCollectPolicy"));
     metric->guard =
         guard_policy_decode(json_text_at(object, "metadata", "annotations", METRIC_GUARD));
-    metric->updated_at = read_time(json_text_at(status, "updateTime"));
+    metric->updated_at = timestamp_parse(json_text_at(status, "updateTime"));
     metric->from_kerf = streq(json_text_at(status, "reporter"), "kerf");
     read_consumers(metric, status);
     metric->node = read_usage(metric, whole, "nodeUsage");

@@ -1,8 +1,5 @@
 #include "plan/spread.h"
 
-#include <ctype.h>
-#include <time.h>
-
 struct member {
     const char *name, *node;
     const json_t *child; /* NULL until it is created */
@@ -33,22 +30,11 @@ static bool has_card(const json_t *child)
     return (id && *id) || in_state(child, "Online");
 }
 
-/* RFC 3339, in seconds; 0 if it is not. */
-static int64_t parse_time(const char *text)
-{
-    struct tm parts = {0}, zone = {0};
-    const char *rest = text ? strptime(text, "%Y-%m-%dT%H:%M:%S", &parts) : NULL;
-    while (rest && (*rest == '.' || isdigit((unsigned char)*rest)))
-        rest++;
-    rest = rest ? strptime(rest, "%z", &zone) : NULL;
-    return rest && !*rest ? timegm(&parts) - zone.tm_gmtoff : 0;
-}
-
 static int64_t last_used(const json_t *child)
 {
     int64_t time =
-        parse_time(json_text_at(child, "metadata", "annotations", "cohdi.io/last-used-time"));
-    return time ? time : parse_time(json_text_at(child, "metadata", "creationTimestamp"));
+        timestamp_parse(json_text_at(child, "metadata", "annotations", "cohdi.io/last-used-time"));
+    return time ? time : timestamp_parse(json_text_at(child, "metadata", "creationTimestamp"));
 }
 
 /* The lowest goes first. */
