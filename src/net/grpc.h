@@ -5,7 +5,12 @@
 
 #include "base/error.h"
 
-enum { GRPC_MAX_MESSAGE = 4 << 20, GRPC_MAX_STREAMS = 64 };
+enum {
+    GRPC_MAX_MESSAGE = 4 << 20,
+    GRPC_MAX_STREAMS = 64,                    /* on one connection */
+    GRPC_MAX_CONNECTIONS = 32,                /* to one server */
+    GRPC_MAX_UNSERVED = 2 * GRPC_MAX_MESSAGE, /* bytes of all its unfinished requests */
+};
 
 enum grpc_status {
     GRPC_OK = 0,

@@ -14,7 +14,8 @@ struct grpc_server {
     struct evconnlistener *listener;
     const struct grpc_method *methods;
     void *arg;
-    struct connection *connections;
+    struct connection *connections; /* the oldest first */
+    size_t unserved;                /* bytes of its calls' inputs */
 };
 
 struct connection {
@@ -51,6 +52,7 @@ static void call_free(struct grpc_call *call)
 static void detach(struct connection *connection, struct grpc_call *call)
 {
     DL_DELETE(connection->calls, call);
+    connection->server->unserved -= call->input.length;
     call->connection = NULL;
     if (!call->in_handler)
         call_free(call);
@@ -137,6 +139,8 @@ static void dispatch(struct grpc_call *call)
     call->in_handler = true;
     if (call->method)
         call->request = unpack(&call->input, call->method->request);
+    call->connection->server->unserved -= call->input.length;
+    buf_done(&call->input);
     if (!call->method)
         grpc_finish(call, GRPC_UNIMPLEMENTED, "unknown method");
     else if (!call->request)
@@ -173,16 +177,50 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
     return 0;
 }
 
-static int on_data(nghttp2_session *session, UNUSED uint8_t flags, int32_t stream,
-                   const uint8_t *bytes, size_t length, UNUSED void *user)
+static size_t unserved_of(const struct connection *connection)
 {
+    size_t bytes = 0;
+    for (const struct grpc_call *call = connection->calls; call; call = call->next)
+        bytes += call->input.length;
+    return bytes;
+}
+
+static void close_connection(void *arg)
+{
+    struct connection *connection = arg;
+    struct grpc_call *call, *next;
+    DL_FOREACH_SAFE (connection->calls, call, next)
+        detach(connection, call);
+    DL_DELETE(connection->server->connections, connection);
+    grpc_link_done(&connection->link);
+    free(connection);
+}
+
+/* Drops the connection that holds most. False if that is the one being read, which must fail. */
+static bool make_room(struct connection *reading)
+{
+    struct connection *largest = reading;
+    for (struct connection *other = reading->server->connections; other; other = other->next)
+        largest = unserved_of(other) > unserved_of(largest) ? other : largest;
+    if (largest == reading)
+        return false;
+    close_connection(largest);
+    return true;
+}
+
+static int on_data(nghttp2_session *session, UNUSED uint8_t flags, int32_t stream,
+                   const uint8_t *bytes, size_t length, void *user)
+{
+    struct connection *connection = user;
     struct grpc_call *call = nghttp2_session_get_stream_user_data(session, stream);
     if (!call)
         return 0;
     if (call->input.length + length > GRPC_PREFIX + GRPC_MAX_MESSAGE)
         return NGHTTP2_ERR_CALLBACK_FAILURE;
     buf_add(&call->input, bytes, length);
-    return 0;
+    connection->server->unserved += length;
+    bool fits = connection->server->unserved <= GRPC_MAX_UNSERVED || make_room(connection);
+    return fits ? 0 : NGHTTP2_ERR_CALLBACK_FAILURE;
 }
 
 static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, UNUSED void *user)
@@ -204,20 +242,30 @@ static int on_stream_close(nghttp2_session *session, int32_t stream, UNUSED uint
     return 0;
 }
 
-static void close_connection(void *arg)
+static bool is_being_served(const struct connection *connection)
 {
-    struct connection *connection = arg;
-    struct grpc_call *call, *next;
-    DL_FOREACH_SAFE (connection->calls, call, next)
-        detach(connection, call);
-    DL_DELETE(connection->server->connections, connection);
-    grpc_link_done(&connection->link);
-    free(connection);
+    const struct grpc_call *call;
+    DL_SEARCH_SCALAR(connection->calls, call, in_handler, true);
+    return call;
+}
+
+/* The oldest idle one goes, or else the newest: kubelet's has followed the list for longer. */
+static void limit_connections(struct grpc_server *server)
+{
+    struct connection *victim;
+    int count;
+    DL_COUNT(server->connections, victim, count);
+    if (count < GRPC_MAX_CONNECTIONS)
+        return;
+    for (victim = server->connections; victim->next && is_being_served(victim);)
+        victim = victim->next;
+    close_connection(victim);
 }
 
 static void on_accept(UNUSED struct evconnlistener *listener, evutil_socket_t fd,
                       UNUSED struct sockaddr *peer, UNUSED int length, void *arg)
 {
+    limit_connections(arg);
     nghttp2_session_callbacks *callbacks;
     nghttp2_session_callbacks_new(&callbacks);
     nghttp2_session_callbacks_set_on_begin_headers_callback(callbacks, on_headers);
