@@ -89,6 +89,7 @@ static void take_over(void *arg)
     log_info("serving node %s", agent->options.node);
     mark_blind(agent, false);
     sharing_start(agent);
+    rivals_start(agent);
     usage_start(agent);
     inventory_update(agent);
     agent_update_lease(agent);
@@ -124,6 +125,8 @@ static void write_metrics(void *arg, struct buf *out)
                   (double)agent->kubelet.granted);
     metric_single(out, "kerf_grant_failures_total", "Calls of kubelet that were refused.",
                   (double)agent->kubelet.refused);
+    metric_single(out, "kerf_plugin_clashes_total", "Times that a second device plugin was found.",
+                  (double)agent->rivals.clashes);
     metric_family(out, "kerf_card_healthy", "gauge", "1 for a healthy card, else 0.");
     for (size_t i = 0; i < agent->cards.count; i++)
         metric_sample(
@@ -168,10 +171,21 @@ static void drain(void *arg)
 static void begin_stop(void *arg)
 {
     struct agent *agent = arg;
+    agent->starts_again = false;
     agent->stopping_since = now_ms();
     timer_cancel(agent->standby);
+    if (agent->plugin)
+        plugin_give_way(agent->plugin);
     agent_update_lease(agent);
     drain(agent);
+}
+
+void agent_start_again(struct agent *agent)
+{
+    if (agent->stopping_since)
+        return;
+    begin_stop(agent);
+    agent->starts_again = true;
 }
 
 static int open_state(struct agent *agent, struct error *err)
@@ -224,5 +238,5 @@ int agent_run(const struct agent_options *options, struct error *err)
      */
     event_base_loop(loop_base(), EVLOOP_NONBLOCK);
     close(agent->lock);
-    return 0;
+    return agent->starts_again;
 }

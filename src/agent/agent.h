@@ -5,6 +5,7 @@
  *   inventory.c   turns the cards into what the Node and kubelet are told; links.c adds to it
  *   residents.c   the node's pods
  *   sharing.c     answers kubelet's calls for shares; desk.c and lookup.c find the caller
+ *   rivals.c      notices another plugin for the same resource
  *   inject.c      what a container is given; store.c and cdi.c keep the files behind that
  *   usage.c       who uses each card, and how much
  *   parts.c       the features that can be switched off
@@ -38,6 +39,12 @@ struct resident {
     UT_hash_handle hh;
 };
 
+struct rivals {
+    struct timer *timer;
+    uint64_t looks, clashes; /* the former since kubelet connected */
+    int64_t written;         /* the checkpoint's time when it was last read */
+};
+
 struct agent {
     struct agent_options options;
     struct settings settings;
@@ -64,6 +71,8 @@ struct agent {
     struct plugin *plugin; /* NULL while another agent serves the node */
     struct kubelet kubelet;
     struct desk desk;
+    struct rivals rivals;
+    bool operator_has_cdi; /* the GPU Operator has switched the runtime to CDI */
     struct lease *lease;
     char *limiter; /* the host's copy of the library */
 
@@ -72,10 +81,17 @@ struct agent {
     int lock;
     struct timer *standby, *drain, *tidy;
     int64_t stopping_since, released_at;
+    bool starts_again;
 };
 
-/* Runs until it is told to stop. */
+/* Runs until it is told to stop. 1 if the program is then to be executed again. */
 int agent_run(const struct agent_options *options, struct error *err);
+
+/*
+ * Stops as for an upgrade, to start afresh. That is the one sure way to let go of NVML: unloading
+ * it would pull it from under any thread that hangs in it.
+ */
+void agent_start_again(struct agent *agent);
 
 /* Holds the Lease exactly while pods can be admitted. Call it when that may have changed. */
 void agent_update_lease(struct agent *agent);
@@ -93,6 +109,7 @@ void links_refresh(struct agent *agent);
  * writes at once the older can come last, and stay.
  */
 void inventory_prod_kubelet(void *arg);
+#define NO_DEVICE "none" /* what it lists for a moment */
 
 /* Publishes the MiB of a card that processes which kerf did not place hold. */
 void agent_set_outside(struct agent *agent, const char *uuid, int64_t memory);
@@ -102,3 +119,4 @@ const struct pod *residents_find(const struct agent *agent, const char *uid);
 
 /* Starts the plugin that sells shares. */
 void sharing_start(struct agent *agent);
+void rivals_start(struct agent *agent);

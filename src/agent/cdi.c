@@ -7,6 +7,7 @@
 
 #define OWN_KIND "k8s.device-plugin.nvidia.com/gpu"
 #define OWN_FILE "kerf-gpu.json"
+#define OPERATOR_FILE "management.nvidia.com-gpu.yaml"
 
 #if defined(__aarch64__)
 #define MULTIARCH "aarch64-linux-gnu"
@@ -186,7 +187,7 @@ char *cdi_provide(const struct agent *agent, const struct strings *names, struct
 void cdi_refresh(const struct agent *agent)
 {
     const struct settings *settings = &agent->settings;
-    if (!agent->cards.count || !uses_cdi(settings))
+    if (!agent->cards.count || !uses_cdi(agent))
         return;
     AUTO(strings) names = {0};
     for (size_t i = 0; i < agent->cards.count; i++) {
@@ -199,10 +200,28 @@ void cdi_refresh(const struct agent *agent)
         log_warn("there is no CDI spec for the cards: %s", err.text);
 }
 
-bool uses_cdi(const struct settings *settings)
+void cdi_follow_operator(struct agent *agent)
 {
-    return strings_has(&settings->list_strategies, "cdi-annotations") ||
-           strings_has(&settings->list_strategies, "cdi-cri");
+    AUTO_FREE char *spec = path_join(agent->options.cdi_dir, OPERATOR_FILE);
+    bool has_cdi = agent->settings.follow_operator_cdi && file_exists(spec);
+    if (has_cdi == agent->operator_has_cdi)
+        return;
+    log_info("the GPU Operator has CDI %s",
+             has_cdi ? "on, so devices are named by CDI too" : "off");
+    agent->operator_has_cdi = has_cdi;
+    cdi_refresh(agent);
+}
+
+bool uses_strategy(const struct agent *agent, const char *strategy)
+{
+    const struct strings *set = &agent->settings.list_strategies;
+    return strings_has(set, strategy) || (agent->operator_has_cdi && streq(strategy, "cdi-cri") &&
+                                          !strings_has(set, "cdi-annotations"));
+}
+
+bool uses_cdi(const struct agent *agent)
+{
+    return uses_strategy(agent, "cdi-annotations") || uses_strategy(agent, "cdi-cri");
 }
 
 char *card_name(const struct card *card, const struct settings *settings)

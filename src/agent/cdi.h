@@ -20,7 +20,14 @@ json_t *cdi_node(const struct agent_options *options, const char *path);
 /* Adds those of /dev/nvidiactl and its like that exist. */
 void list_control_nodes(const struct agent_options *options, struct strings *out);
 
-bool uses_cdi(const struct settings *settings);
+/*
+ * With the GPU Operator's CDI on, its runtime cannot resolve a bare UUID. While its spec exists,
+ * cdi-cri is therefore added to the strategies. A runtime without CDI ignores that.
+ */
+void cdi_follow_operator(struct agent *agent);
+
+bool uses_strategy(const struct agent *agent, const char *strategy);
+bool uses_cdi(const struct agent *agent);
 
 /* The caller frees these. A card's name is its UUID or its index, as the settings say. */
 char *card_name(const struct card *card, const struct settings *settings);

@@ -58,8 +58,9 @@ int checkpoint_parse(struct admission *admission, const char *bytes, size_t leng
         return error_set(err, "no Data.PodDeviceEntries: this kubelet's format is unknown");
     const char *name;
     json_t *ids;
-    json_object_foreach (resource ? NULL : json_at(root, "Data", "RegisteredDevices"), name, ids)
-        for_each_json (id, resource_profile(name) ? ids : NULL)
+    json_object_foreach (json_at(root, "Data", "RegisteredDevices"), name, ids)
+        for_each_json (id,
+                       (resource ? streq(name, resource) : !!resource_profile(name)) ? ids : NULL)
             if (json_is_string(id))
                 strings_add(&admission->registered, json_string_value(id));
     return root ? 0 : -1;
@@ -68,7 +69,7 @@ int checkpoint_parse(struct admission *admission, const char *bytes, size_t leng
 int checkpoint_read(struct admission *admission, const char *folder, const char *resource,
                     struct error *err)
 {
-    AUTO_FREE char *path = path_join(folder, "kubelet_internal_checkpoint");
+    AUTO_FREE char *path = path_join(folder, CHECKPOINT_FILE);
     AUTO(buf) text = {0};
     if (file_read(path, 64 << 20, &text, err) < 0)
         return errno == ENOENT ? 0 : -1;

@@ -6,7 +6,9 @@
 /* The variable in each answer that says whom it was meant for, as "podUID/container". */
 #define GRANT_STAMP "KERF_GRANT"
 
-/* Fills admission->served with the entries for `resource`. With none: all, and `registered`. */
+#define CHECKPOINT_FILE "kubelet_internal_checkpoint"
+
+/* Fills in `served` and `registered` for `resource`. With none: all served, and all slices. */
 int checkpoint_parse(struct admission *admission, const char *bytes, size_t length,
                      const char *resource, struct error *err);
 

@@ -25,22 +25,17 @@ static char *join(const struct strings *items, const char *prefix)
     return buf_take(&text);
 }
 
-static bool uses(const struct agent *agent, const char *strategy)
-{
-    return strings_has(&agent->settings.list_strategies, strategy);
-}
-
 static void list_by_cdi(const struct agent *agent, const struct handout *handout, Dp__Edits *edits)
 {
     AUTO_FREE char *prefix = xprintf("%s=", handout->cdi_kind);
-    if (uses(agent, "cdi-annotations")) {
+    if (uses_strategy(agent, "cdi-annotations")) {
         /* Kubelet keeps annotations apart by container, so the key need not be unique. */
         AUTO_FREE char *key =
             xprintf("%snvidia-device-plugin_%.36s", agent->settings.cdi_prefix, handout->pod->uid);
         AUTO_FREE char *names = join(&handout->names, prefix);
         edits_annotate(edits, key, names);
     }
-    for (size_t i = 0; uses(agent, "cdi-cri") && i < handout->names.count; i++) {
+    for (size_t i = 0; uses_strategy(agent, "cdi-cri") && i < handout->names.count; i++) {
         AUTO_FREE char *name = xprintf("%s%s", prefix, handout->names.items[i]);
         edits_cdi_device(edits, name);
     }
@@ -61,7 +56,7 @@ static void list_for_runtime(const struct agent *agent, const struct handout *ha
 {
     const struct settings *settings = &agent->settings;
     AUTO_FREE char *ids = join(&handout->names, "");
-    bool by_mounts = uses(agent, "volume-mounts");
+    bool by_mounts = uses_strategy(agent, "volume-mounts");
     edits_env(edits, "NVIDIA_VISIBLE_DEVICES", "%s", by_mounts ? DEVICE_LIST_FOLDER : ids);
     for (size_t i = 0; by_mounts && i < handout->names.count; i++) {
         AUTO_FREE char *path = path_join(DEVICE_LIST_FOLDER, handout->names.items[i]);
@@ -83,9 +78,9 @@ static void list_for_runtime(const struct agent *agent, const struct handout *ha
 
 void inject_devices(const struct agent *agent, const struct handout *handout, Dp__Edits *edits)
 {
-    if (uses(agent, "envvar") || uses(agent, "volume-mounts"))
+    if (uses_strategy(agent, "envvar") || uses_strategy(agent, "volume-mounts"))
         list_for_runtime(agent, handout, edits);
-    if (uses_cdi(&agent->settings))
+    if (uses_cdi(agent))
         list_by_cdi(agent, handout, edits);
 }
 
@@ -167,7 +162,7 @@ int inject_grant(struct agent *agent, const struct pod *pod, const struct reques
         strings_add(&handout.names, name);
         strings_add(&handout.nodes, node);
     }
-    if (uses_cdi(&agent->settings) && !(handout.cdi_kind = cdi_provide(agent, &handout.names, err)))
+    if (uses_cdi(agent) && !(handout.cdi_kind = cdi_provide(agent, &handout.names, err)))
         return -1;
     inject_devices(agent, &handout, edits);
     tell_limits(&share);

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "kube/queue.h"
 #include "model/names.h"
+#include "model/offer.h"
 
 static const struct json_shape own_node_shape[] = {
     SHAPE("metadata", KEEP("uid"), KEEP("resourceVersion"), KEEP("labels"), KEEP("annotations")),
@@ -80,7 +81,7 @@ void inventory_prod_kubelet(void *arg)
     if (!plugin_is_linked(agent->plugin))
         return;
     Dp__DeviceList *list = list_devices(agent);
-    device_list_add(list, "none", false, -1);
+    device_list_add(list, NO_DEVICE, false, -1);
     plugin_set_devices(agent->plugin, list);
     plugin_set_devices(agent->plugin, list_devices(agent));
 }
@@ -178,6 +179,7 @@ void inventory_update(struct agent *agent)
 static void cards_changed(void *arg)
 {
     struct agent *agent = arg;
+    cdi_follow_operator(agent);
     for_each_agent_part (agent, cards_changed)
         if (agent->in_charge)
             part->cards_changed(state);
@@ -209,11 +211,32 @@ void agent_set_outside(struct agent *agent, const char *uuid, int64_t memory)
         inventory_publish(agent);
 }
 
+/* NVML holds the kernel's modules, so it is not loaded while the Node asks for them to be free. */
+static void follow_driver_upgrade(struct agent *agent)
+{
+    const char *label = driver_upgrade_label(json_at(agent->node.object, "metadata", "labels"));
+    bool loaded = agent->gpus.tick;
+    struct error *why = &agent->gpus.no_driver;
+    if (label && loaded && !agent->stopping_since) {
+        event_raise(&agent->kube, agent_subject(agent), false, "DriverUpgrade",
+                    "letting go of the driver while the node has the label %s", label);
+        agent_start_again(agent);
+    } else if (label && !*why->text) {
+        error_write(why, "the label %s says that the driver is being upgraded", label);
+        log_info("%s", why->text);
+    } else if (!label && !loaded) {
+        *why = (struct error){0};
+        gpus_start(&agent->gpus);
+    }
+}
+
 static void node_changed(void *arg)
 {
     struct agent *agent = arg;
     if (!agent->node.object)
         log_warn("waiting for the Node %s, which does not exist", agent->options.node);
+    else
+        follow_driver_upgrade(agent);
     for_each_agent_part (agent, node_changed)
         if (agent->in_charge)
             part->node_changed(state);
@@ -235,5 +258,4 @@ void inventory_start(struct agent *agent)
     agent->gpus.changed = cards_changed;
     agent->gpus.health_changed = health_changed;
     agent->gpus.arg = agent;
-    gpus_start(&agent->gpus);
 }

@@ -10,6 +10,9 @@
 /* Kubelet fails for good each pod that it admits before we are back, hence the haste. */
 enum { UNLINKED_MS = 20, LINKED_MS = 1000, REFUSED_MS = 1000, REGISTER_MS = 5000 };
 
+/* When we hang up, kubelet drops whichever plugin has the resource. That must not be us again. */
+enum { TAKE_BACK_MS = 100 };
+
 struct plugin {
     char *socket, *kubelet_socket, *socket_name, *resource;
     const struct plugin_kind *kind;
@@ -22,6 +25,8 @@ struct plugin {
     int64_t register_at;
     bool registering, stopped, gives_way;
     struct error last_failure;
+    loop_fn *socket_taken;
+    void *socket_taken_arg;
 };
 
 bool plugin_is_linked(const struct plugin *plugin)
@@ -147,11 +152,16 @@ static void keep_linked(void *arg)
         grpc_server_stop(MOVE(plugin->server)); /* a starting kubelet removes all sockets */
         plugin->register_at = 0;
     }
-    if (!plugin->server && plugin->gives_way && is_served(plugin->socket)) {
+    bool taken = !plugin->server && is_served(plugin->socket);
+    if (taken && plugin->gives_way) {
         note_failure(plugin, "another plugin serves this resource");
         timer_set(plugin->timer, REFUSED_MS);
         return;
     }
+    if (taken)
+        plugin->register_at = now_ms() + TAKE_BACK_MS;
+    if (taken && plugin->socket_taken)
+        plugin->socket_taken(plugin->socket_taken_arg);
     if (!plugin->server &&
         !(plugin->server = grpc_server_start(plugin->socket, methods, plugin, &err)))
         note_failure(plugin, err.text);
@@ -188,6 +198,22 @@ struct plugin *plugin_start(const char *folder, const char *socket_name, const c
 void plugin_give_way(struct plugin *plugin)
 {
     plugin->gives_way = true;
+}
+
+void plugin_on_socket_taken(struct plugin *plugin, void (*report)(void *arg), void *arg)
+{
+    plugin->socket_taken = report;
+    plugin->socket_taken_arg = arg;
+}
+
+bool plugin_register_again(struct plugin *plugin)
+{
+    timer_set(plugin->timer, 0);
+    if (!plugin->server || !grpc_server_is_reachable(plugin->server))
+        return false;
+    grpc_server_stop(MOVE(plugin->server));
+    plugin->register_at = now_ms() + TAKE_BACK_MS;
+    return true;
 }
 
 void device_list_add(Dp__DeviceList *list, const char *id, bool healthy, int numa)

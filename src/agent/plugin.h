@@ -33,6 +33,12 @@ void device_list_add_numa(Dp__DeviceList *list, int numa);
 /* From now on it waits while another process answers on its socket, and does not replace that. */
 void plugin_give_way(struct plugin *plugin);
 
+/* Calls `report` each time that it replaces a socket on which another process answers. */
+void plugin_on_socket_taken(struct plugin *plugin, void (*report)(void *arg), void *arg);
+
+/* Makes it the resource's plugin again. False if its socket is taken, which has the same effect. */
+bool plugin_register_again(struct plugin *plugin);
+
 /* True while kubelet follows the device list. `plugin` may be NULL. */
 bool plugin_is_linked(const struct plugin *plugin);
 

@@ -1,8 +1,22 @@
-#include "agent/parts.h"
+#include <errno.h>
+#include <unistd.h>
 
+#include "agent/parts.h"
 #include "base/flags.h"
 #include "base/log.h"
 #include "cli/commands.h"
+
+static int execute_again(int argc, char **argv, struct error *err)
+{
+    AUTO_FREE char *program = realpath("/proc/self/exe", NULL);
+    AUTO_FREE char **words = xcalloc((size_t)argc + 2, sizeof *words);
+    words[0] = program;
+    memcpy(words + 1, argv, (size_t)argc * sizeof *words);
+    closefrom(STDERR_FILENO + 1); /* the driver's too */
+    if (program)
+        execv(program, words);
+    return error_set(err, "cannot start again: %s", strerror(errno));
+}
 
 int command_agent(int argc, char **argv, struct error *err)
 {
@@ -63,5 +77,6 @@ int command_agent(int argc, char **argv, struct error *err)
             err, "--state-dir and --driver-root must be absolute: kubelet mounts from them");
     if (!options.driver_mount)
         options.driver_mount = options.driver_root;
-    return agent_run(&options, err);
+    result = agent_run(&options, err);
+    return result > 0 ? execute_again(argc, argv, err) : result;
 }

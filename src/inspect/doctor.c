@@ -149,9 +149,15 @@ static bool is_abandoned(const struct view *view, const struct node *node)
     return node->offer.served && !has_agent_pod(view, node);
 }
 
+static bool is_paused(const struct view *view, const struct node *node)
+{
+    return has_agent_pod(view, node) &&
+           driver_upgrade_label(json_at(view->nodes, node->name, "metadata", "labels"));
+}
+
 static bool is_stale(const struct view *view, const struct node *node)
 {
-    return has_agent_pod(view, node) && node->offer.served &&
+    return has_agent_pod(view, node) && node->offer.served && !is_paused(view, node) &&
            (node->agent_unready || node->agent_until <= now_ms());
 }
 
@@ -191,7 +197,7 @@ static bool lacks_driver(const struct view *view, const struct node *node)
                      json_at(labels, "feature.node.kubernetes.io/pci-10de.present") ||
                      json_at(labels, "feature.node.kubernetes.io/pci-0302_10de.present") ||
                      json_at(labels, NODE_PARTITIONING);
-    return has_cards && has_agent_pod(view, node) && !node->offer.served;
+    return has_cards && has_agent_pod(view, node) && !node->offer.served && !is_paused(view, node);
 }
 
 static void check_driver(const struct exam *exam)
@@ -202,6 +208,9 @@ static void check_driver(const struct exam *exam)
     for (const struct node *node = exam->view->ledger.nodes; node; node = node->hh.next)
         any |= node->offer.cards.count || node->offer.cutting || node->offer.units.count;
     note_nodes(exam, lacks_driver, "it has NVIDIA's cards, and the agent finds no driver", remedy);
+    note_nodes(exam, is_paused, "the agent has let go of the driver for an upgrade",
+               "Once the new driver is loaded, remove the label " NODE_DRIVER_UPGRADE
+               "; the GPU Operator restores its own");
     if (!any && json_array_size(exam->findings) == exam->before)
         note(exam, "problem", remedy, "no agent has found a card");
 }

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <strings.h>
 
+#include "model/names.h"
 #include "model/request.h"
 
 enum { MOST_TEXT = 512 };
@@ -16,7 +17,7 @@ const char *const step_names[N_STEPS] = {"",     "settle",  "attach", "find",   
 
 /* A pod belongs to the first whose name it has. */
 const struct daemon daemons[N_DAEMONS] = {
-    [DAEMON_PLUGIN] = {DEPLOY "device-plugin", "nvidia-device-plugin-", false},
+    [DAEMON_PLUGIN] = {NODE_OPERATOR_PLUGIN, "nvidia-device-plugin-", false},
     {DEPLOY "container-toolkit", "nvidia-container-toolkit-daemonset-", false},
     {DEPLOY "driver", "nvidia-driver-daemonset-", false},
     {DEPLOY "gpu-feature-discovery", "gpu-feature-discovery-", false},

@@ -10,6 +10,8 @@
 #define NODE_IDLE "kerf.io/idle-cards"
 #define NODE_INTEL "kerf.io/intel-cards"
 #define NODE_RELEASE "kerf.io/release-cards"
+#define NODE_DRIVER_UPGRADE "kerf.io/driver-upgrade"               /* a label */
+#define NODE_OPERATOR_PLUGIN "nvidia.com/gpu.deploy.device-plugin" /* a label */
 
 #define NODE_PARTITIONING "nos.nebuly.com/gpu-partitioning" /* a label */
 #define NODE_SLICES "kerf.io/slices"

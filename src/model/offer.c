@@ -155,3 +155,13 @@ bool offer_equal(const struct offer *a, const struct offer *b)
            (a->links && b->links ? memcmp(a->links, b->links, pairs * sizeof *a->links) == 0
                                  : a->links == b->links);
 }
+
+const char *driver_upgrade_label(const json_t *labels)
+{
+    const char *own = json_text_at(labels, NODE_DRIVER_UPGRADE);
+    const char *operators = json_text_at(labels, NODE_OPERATOR_PLUGIN);
+    if (own && !streq(own, "false"))
+        return NODE_DRIVER_UPGRADE;
+    return operators && strstr(operators, "paused-for-driver-upgrade") ? NODE_OPERATOR_PLUGIN
+                                                                       : NULL;
+}

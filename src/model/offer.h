@@ -31,6 +31,9 @@ int offer_read(struct offer *offer, const json_t *node, const struct settings *s
                struct error *err);
 void offer_done(struct offer *offer);
 
+/* Which of a Node's labels asks that nothing holds NVIDIA's driver, or NULL. */
+const char *driver_upgrade_label(const json_t *labels);
+
 /* True if both offer the same, whatever is used of it. */
 bool offer_equal(const struct offer *a, const struct offer *b);
 

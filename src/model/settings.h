@@ -35,6 +35,7 @@ struct settings {
     struct strings list_strategies;
     int64_t limiter_log_level;
     bool may_disable_control, no_core_limit, pass_device_specs, gdrcopy, gds, mofed;
+    bool follow_operator_cdi;
 
     /* Health */
     struct strings ignored_xids, fatal_xids;

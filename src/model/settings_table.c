@@ -84,6 +84,7 @@ const struct setting setting_table[] = {
      .variable = "DEVICE_ID_STRATEGY"},
     {ROW("cdiAnnotationPrefix", TEXT, cdi_prefix, "cdi.k8s.io/"), NODE,
      TEST(is_prefix, "a prefix like cdi.k8s.io/"), .variable = "CDI_ANNOTATION_PREFIX"},
+    {ROW("followOperatorCDI", BOOL, follow_operator_cdi, "true"), NODE},
     {ROW("passDeviceSpecs", BOOL, pass_device_specs, "false"), NODE,
      .variable = "PASS_DEVICE_SPECS"},
     {ROW("gdrcopyEnabled", BOOL, gdrcopy, "false"), NODE, .variable = "GDRCOPY_ENABLED"},

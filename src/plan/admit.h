@@ -19,7 +19,7 @@ struct served {
 struct admission {
     struct served *served;
     size_t n_served;
-    struct strings registered; /* the slices that kubelet lists as healthy */
+    struct strings registered; /* the devices that kubelet lists as healthy */
     struct strings known;      /* the UIDs of kubelet's pods */
     struct pod **pods;         /* the node's live pods that ask for cards */
     size_t n_pods;

@@ -18,6 +18,7 @@ from e2e.watch import PodWatch
 ROOT = Path(__file__).resolve().parents[2]
 REGISTER = "hami.io/node-nvidia-register"
 SCHEDULER_LEASE = "/apis/coordination.k8s.io/v1/namespaces/kerf/leases/kerf-scheduler"
+WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/kerf"
 # Kubernetes's programs then take a sixth less processor time, for some more memory.
 THRIFTY_GO = {"GOGC": "400", "GOMAXPROCS": "1"}
 

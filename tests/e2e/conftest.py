@@ -117,6 +117,22 @@ def ns(make_namespace):
 
 
 @pytest.fixture
+def kerf(cluster):
+    """Runs the command as the cluster's administrator, and returns all that it printed."""
+
+    def run(*args, status=0, stdout=subprocess.PIPE, **env):
+        env = os.environ | {"KUBECONFIG": str(cluster.dir / "kubeconfig")} | env
+        with cluster.api.network():
+            done = subprocess.run(
+                [BINARY, *args], env=env, stdout=stdout, stderr=subprocess.PIPE, text=True
+            )
+        assert done.returncode == status, f"{done.stdout}{done.stderr}"
+        return (done.stdout or "") + done.stderr
+
+    return run
+
+
+@pytest.fixture
 def create_object(cluster):
     """Creates an object that is deleted after the test."""
     paths = []

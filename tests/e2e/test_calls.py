@@ -1,39 +1,17 @@
 """Calls that kubelet and kube-scheduler may make, but cannot be made to."""
 
 import json
-import struct
-import subprocess
 import urllib.error
 import urllib.request
 
 import pytest
 
+from e2e import grpc
 from e2e.api import wait_for
 from e2e.cluster import ROOT
+from e2e.grpc import field, values
 from e2e.pods import booking, container, pod
 from e2e.standalone import metric, running
-
-
-def field(number, value):
-    """A length-delimited protobuf field of under 128 bytes."""
-    return bytes([number << 3 | 2, len(value)]) + value
-
-
-def values(message, number):
-    """One field's values, from a message whose fields are all length-delimited."""
-    found, at = [], 0
-    while at < len(message):
-        tag, length, shift = message[at], 0, 0
-        while True:
-            at += 1
-            length |= (message[at] & 127) << shift
-            shift += 7
-            if message[at] < 128:
-                break
-        if tag >> 3 == number:
-            found.append(message[at + 1 : at + 1 + length])
-        at += 1 + length
-    return found
 
 
 def test_one_allocate_call_for_two_containers(cluster, ns):
@@ -44,16 +22,12 @@ def test_one_allocate_call_for_two_containers(cluster, ns):
     checkpoint = folder / "kubelet_internal_checkpoint"
     saved = checkpoint.read_text()
     request = field(1, field(1, b"x")) + field(1, field(1, b"y") + field(1, b"z"))
-    command = ["curl", "--silent", "--http2-prior-knowledge", "--max-time", "30"]
-    command += ["--unix-socket", "nvidia-gpu.sock", "--data-binary", "@-"]
-    command += ["http://localhost/v1beta1.DevicePlugin/Allocate"]
     checkpoint.write_text('{"Data": {"PodDeviceEntries": null}}')
     try:
-        frame = struct.pack(">BI", 0, len(request)) + request
-        reply = subprocess.check_output(command, input=frame, cwd=folder)
+        reply = grpc.call(folder / "nvidia-gpu.sock", "DevicePlugin/Allocate", request)
     finally:
         checkpoint.write_text(saved)
-    for name, answer in zip("ab", values(reply[5:], 1), strict=True):
+    for name, answer in zip("ab", values(reply, 1), strict=True):
         env = {values(p, 1)[0].decode(): values(p, 2)[0].decode() for p in values(answer, 1)}
         shares = booking(running_pod)[name]
         assert env["KERF_GRANT"] == f"{running_pod['metadata']['uid']}/{name}"

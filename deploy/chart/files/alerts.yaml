@@ -28,6 +28,12 @@ groups:
         annotations:
           summary: An agent has refused kubelet a grant, which failed a pod
           description: The pod's AllocateFailed event gives the cause.
+      - alert: KerfSecondPlugin
+        expr: increase(kerf_plugin_clashes_total[1h]) > 0 or (kerf_plugin_clashes_total > 0 unless kerf_plugin_clashes_total offset 1h)
+        labels: {severity: warning}
+        annotations:
+          summary: A second device plugin has registered the resource that an agent serves
+          description: The node has a SecondPlugin event. Run `kerf doctor`.
       - alert: KerfBindsFailing
         expr: sum(increase(kerf_bind_failures_total[15m])) > 10
         labels: {severity: warning}

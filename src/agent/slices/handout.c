@@ -83,7 +83,7 @@ static int add_slice(const struct slices *slices, struct slice slice, struct han
     if (!strings_has(&handout->nodes, node))
         strings_add(&handout->nodes, node);
     for (size_t i = 0; !slice.layout->mps && i < 2; i++) {
-        if (caps[i] < 0 && (settings->pass_device_specs || uses_cdi(settings)))
+        if (caps[i] < 0 && (settings->pass_device_specs || uses_cdi(slices->agent)))
             return error_set(err, "/proc/driver/nvidia-caps/mig-minors has no line for %s",
                              slice.cut->uuid);
         *APPEND(handout->nodes.items, handout->nodes.count) = xprintf(CAP_NODE, caps[i]);
@@ -188,7 +188,7 @@ static json_t *describe_slice(const struct slices *slices, struct slice slice)
 int handout_write_cdi(struct slices *slices, struct error *err)
 {
     /* Before every card is known, a running container's device would go missing from the file. */
-    if (!uses_cdi(&slices->agent->settings) || (!slices->cdi_devices && !modes_are_settled(slices)))
+    if (!uses_cdi(slices->agent) || (!slices->cdi_devices && !modes_are_settled(slices)))
         return 0;
     AUTO_JSON *devices = json_array();
     for_each_stock(stock, slices)
