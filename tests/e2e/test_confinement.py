@@ -1,11 +1,13 @@
 """What an agent's account may not do, and what a client may not cost a listener."""
 
+import os
 import socket
-import urllib.request
+import ssl
 from contextlib import ExitStack, suppress
 
 import pytest
 
+from e2e import grpc
 from e2e.api import wait_for
 from e2e.cluster import ROOT
 from e2e.pods import name_of
@@ -35,24 +37,89 @@ def test_an_agent_can_change_no_node_but_its_own(cluster):
     assert not allowed("/api/v1/nodes/node1", '{"spec":{"unschedulable":true}}')
 
 
-def test_unfinished_requests_fit_in_a_memory_cap_and_lock_nobody_out(cluster):
+def capped(cluster, *args, env=()):
     """The release build, since a sanitizer's own memory would drown the figure."""
-    network, address = cluster.api.network, ("127.0.0.1", 9396)
-    command = ["prlimit", f"--data={96 << 20}", ROOT / "build/kerf", "control", "--webhook-listen="]
-    command += [f"--kubeconfig={cluster.dir}/kubeconfig", "--identity=bystander"]
-    command += ["--namespace=kerf"]
-    with running(network(), cluster.dir / "capped.log", *command) as control, ExitStack() as held:
+    command = ["env", *env, "prlimit", f"--data={96 << 20}", ROOT / "build/kerf", *args]
+    command += [f"--kubeconfig={cluster.dir}/kubeconfig"]
+    return running(cluster.api.network(), cluster.dir / "capped.log", *command)
+
+
+@pytest.mark.parametrize(
+    "port, path, most", [(9396, "/filter", 8 << 20), (9443, "/webhook", 8 << 20), (9395, "/", 0)]
+)
+def test_unfinished_requests_fit_in_a_memory_cap_and_lock_nobody_out(cluster, port, path, most):
+    network = cluster.api.network
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+
+    def send(length, body, ending=b"\r\n"):
+        with network():
+            client = socket.create_connection(("127.0.0.1", port), timeout=30)
+        client = held.enter_context(tls.wrap_socket(client) if port == 9443 else client)
+        head = f"POST {path} HTTP/1.1\r\nHost: a\r\nContent-Length: {length}\r\n".encode()
+        with suppress(OSError):
+            client.sendall(head + ending + body)
+        return client
+
+    def status(client):
+        """0 if the server has hung up."""
+        with suppress(ConnectionError, ssl.SSLError):
+            return int(client.recv(12)[9:] or 0)
+        return 0
+
+    def is_up():
+        with suppress(OSError):
+            return status(send(0, b""))
+
+    flags = "--identity=bystander", "--namespace=kerf"
+    with capped(cluster, "control", *flags) as control, ExitStack() as held:
         wait_for(lambda: metric(network(), "127.0.0.1:9395", "kerf_ledger_pods"), "control")
-        head = b"POST /filter HTTP/1.1\r\nHost: a\r\nContent-Length: 8000000\r\n\r\n"
-        clients = []
-        for n in range(400):
-            with network():
-                clients.append(held.enter_context(socket.create_connection(address, timeout=30)))
-            with suppress(ConnectionError):
-                clients[-1].sendall(head + b" " * (7_000_000 if n < 30 else 10))
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with network(), pytest.raises(urllib.error.HTTPError, match="400"):
-            direct.open("http://127.0.0.1:9396/filter", b"not JSON", timeout=30)
-        with suppress(ConnectionError):
-            assert clients[40].recv(1) == b""
+        wait_for(is_up, "the listener")
+        large = [send(most, b" " * (most - 1)) for _ in range(30 if most else 0)]
+        small = [send(most, b"", ending=b"X: " + b"x" * 15000) for _ in range(400)]
+        assert status(send(most + 1, b"")) == 413
+        assert status(send(0, b"", ending=b"X: " + b"x" * 17000 + b"\r\n\r\n")) in (400, 413)
+        if most:
+            assert status(send(101, b"[" * 101)) == 400
+        assert {status(client) for client in large + small[:100]} == {0}
+        assert metric(network(), "127.0.0.1:9395", "kerf_ledger_pods")
         assert control.poll() is None and mebibytes(control.pid, "VmHWM") < 64
+
+
+def test_unfinished_grpc_calls_fit_in_a_memory_cap_and_lock_nobody_out(
+    cluster, make_node, tmp_path
+):
+    make_node("lone", "[]")
+    path = tmp_path / "device-plugins/nvidia-gpu.sock"
+    path.parent.mkdir()
+    flags = [f"--{flag}={tmp_path}" for flag in ("kubelet-dir", "state-dir", "host-root")]
+    env = f"LD_LIBRARY_PATH={ROOT}/build/sim", "KERF_SIM_GPUS=t4"
+
+    def is_dropped_after(streams, mib):
+        """Sends that much on each stream, as fast as flow control allows, and ends none."""
+        client = held.enter_context(grpc.unix_socket("connect", path))
+        client.settimeout(30)
+        replies = grpc.frames(client)
+        with suppress(ConnectionError, StopIteration):
+            client.sendall(grpc.PREFACE + grpc.frame(grpc.SETTINGS, 0, 0))
+            for stream in range(1, 2 * streams, 2):
+                client.sendall(grpc.headers(stream, {":path": "/v1beta1.DevicePlugin/Allocate"}))
+                for _ in range(32 * mib):
+                    two = grpc.frame(grpc.DATA, 0, stream, bytes(16384)) * 2
+                    client.sendall(two + grpc.frame(grpc.PING, 0, 0, bytes(8)))
+                    while next(replies)[0] != grpc.PING:
+                        pass
+            return False
+        return True
+
+    with (
+        capped(cluster, "agent", "--node-name=lone", *flags, env=env) as agent,
+        ExitStack() as held,
+    ):
+        wait_for(path.exists, "the agent's socket")
+        assert is_dropped_after(streams=1, mib=5) and is_dropped_after(streams=64, mib=3)
+        assert not any(is_dropped_after(streams=1, mib=3) for _ in range(40))
+        assert not any(is_dropped_after(streams=64, mib=0) for _ in range(300))
+        assert grpc.call(path, "DevicePlugin/GetDevicePluginOptions")
+        assert len(os.listdir(f"/proc/{agent.pid}/fd")) < 80
+        assert agent.poll() is None and mebibytes(agent.pid, "VmHWM") < 48

@@ -325,7 +325,7 @@ def pool_fabric(shared_cluster, tmp_path):
     }
 )
 def test_the_charts_control_serves_waiting_pods_and_spreads_requests(
-    pool_fabric, cluster, ns, node
+    pool_fabric, cluster, ns, node, kerf
 ):
     def wants_a30(name, mib):
         only = {"nvidia.com/use-gputype": "A30"}
@@ -335,6 +335,11 @@ def test_the_charts_control_serves_waiting_pods_and_spreads_requests(
         return [card.node for card in pool_fabric.cards if card.node]
 
     too_large = ns.create(wants_a30("too-large", 30000))
+    assert "has no card with which it would fit" in kerf("why", f"{ns.name}/too-large")
+    with cluster.paused(cluster.leader(), "kube-scheduler"):
+        asked_about = ns.create(wants_a30("fits", 8000))
+        assert "fit on node1 with cards from the pool" in kerf("why", f"{ns.name}/fits")
+        ns.delete(asked_about)
     pods = ns.run(*(wants_a30(f"third-{i}", 8000) for i in range(3)))
     assert attached() == ["node1"] and cluster.events(pods[0], "AttachingCard")
     later = ns.create_all([wants_a30(f"whole-{i}", 24000) for i in range(2)])

@@ -1,32 +1,19 @@
 """`kerf status`, `why` and `doctor`, as a user runs them."""
 
+import copy
 import json
 import os
 import pty
-import subprocess
+from contextlib import contextmanager
 
-import pytest
 import yaml
 
 from e2e.api import wait_for
-from e2e.cluster import ROOT
-from e2e.pods import container, pod
+from e2e.cluster import WEBHOOKS
+from e2e.pods import container, node_of, pod
+from e2e.slices import LABEL, CutNode, slice_pod
 
-KERF = ROOT / "build/asan/kerf"
-
-
-@pytest.fixture
-def kerf(cluster):
-    def run(*args, status=0, stdout=subprocess.PIPE, **env):
-        env = os.environ | {"KUBECONFIG": str(cluster.dir / "kubeconfig")} | env
-        with cluster.api.network():
-            done = subprocess.run(
-                [KERF, *args], env=env, stdout=stdout, stderr=subprocess.PIPE, text=True
-            )
-        assert done.returncode == status, f"{done.stdout}{done.stderr}"
-        return (done.stdout or "") + done.stderr
-
-    return run
+RBAC = "/apis/rbac.authorization.k8s.io/v1"
 
 
 def test_status_and_why_show_who_holds_a_card_and_who_waits_for_it(cluster, ns, kerf):
@@ -65,6 +52,14 @@ def test_status_and_why_show_who_holds_a_card_and_who_waits_for_it(cluster, ns, 
     assert 'pods "nobody" not found' in kerf("why", "nobody", status=1)
 
 
+def problems_of(kerf):
+    """What doctor finds wrong, by check. Each must have a remedy."""
+    found = json.loads(kerf("doctor", "-o", "json", status=1).rpartition("]")[0] + "]")
+    problems = [check for check in found if check["result"] == "problem"]
+    assert all(problem["remedy"] for problem in problems)
+    return {problem["check"]: problem["text"] for problem in problems}
+
+
 def test_doctor_names_each_problem_with_a_remedy(cluster, ns, kerf, make_node):
     healthy = json.loads(kerf("doctor", "-o", "json"))
     assert {check["result"] for check in healthy} == {"ok"}, healthy
@@ -75,12 +70,85 @@ def test_doctor_names_each_problem_with_a_remedy(cluster, ns, kerf, make_node):
     rival = pod("nvidia-device-plugin-x", container(), nodeName="node1")
     rival["metadata"]["ownerReferences"] = [owner]
     ns.create(rival)
-    found = json.loads(kerf("doctor", "-o", "json", status=1).rpartition("]")[0] + "]")
-    problems = {check["check"]: check for check in found if check["result"] == "problem"}
+    problems = problems_of(kerf)
     assert problems.keys() == {"agents", "plugins"}
-    assert problems["agents"]["text"].startswith("deserted:")
-    assert problems["plugins"]["text"].startswith("node1:")
-    assert all(problem["remedy"] for problem in problems.values())
+    assert problems["agents"].startswith("deserted:") and problems["plugins"].startswith("node1:")
+
+
+@contextmanager
+def changed(cluster, path, key, change):
+    """An object's top-level field is as `change` makes it, until the block ends."""
+    before = cluster.api.get(path)[key]
+    cluster.api.patch(path, {key: change(copy.deepcopy(before))})
+    try:
+        yield
+    finally:
+        cluster.api.patch(path, {key: before})
+
+
+def test_doctor_finds_a_missing_right_runtime_and_driver_and_a_webhook_out_of_reach(
+    cluster, kerf, make_node
+):
+    def without_eviction(rules):
+        for rule in rules:
+            rule["resources"] = [name.replace("/eviction", "/log") for name in rule["resources"]]
+        return rules
+
+    def elsewhere(hooks):
+        for hook in hooks:
+            hook["clientConfig"]["service"]["name"] = "nobody"
+        return hooks
+
+    def with_runtime(_):
+        return {"settings.yaml": "nvidia: {runtimeClassName: absent}"}
+
+    # Its agent's pod exists, but has published nothing.
+    make_node("bare", "[]")
+    labels = {"nvidia.com/gpu.present": "true", "kubernetes.io/os": "linux"}
+    blank = {"labels": labels, "annotations": {"kerf.io/agent": None}}
+    cluster.api.patch("/api/v1/nodes/bare", {"metadata": blank})
+    wait_for(lambda: "bare" in map(node_of, cluster.kerf_pods("agent")), "a pod")
+    try:
+        with (
+            changed(cluster, f"{RBAC}/clusterroles/kerf-control", "rules", without_eviction),
+            changed(cluster, WEBHOOKS, "webhooks", elsewhere),
+            changed(
+                cluster, "/api/v1/namespaces/kerf/configmaps/kerf-settings", "data", with_runtime
+            ),
+        ):
+            wait_for(lambda: len(problems_of(kerf)) == 4, "the API server to apply the changes")
+            problems = problems_of(kerf)
+    finally:
+        cluster.api.patch("/api/v1/nodes/bare", {"metadata": {"labels": dict.fromkeys(labels)}})
+        cluster.api.delete(
+            "/api/v1/namespaces/kerf/pods?fieldSelector=spec.nodeName=bare&gracePeriodSeconds=0"
+        )
+    assert problems["rights"] == "kerf-control may not create pods/eviction"
+    assert "failed calling webhook" in problems["webhook"]
+    assert "no RuntimeClass absent" in problems["runtime"]
+    assert problems["driver"].startswith("bare:")
+
+
+def test_why_says_whether_a_recut_would_help(cluster, ns, kerf):
+    """The scheduler stands still for the second pod, so that control does not act first."""
+    node, cards = CutNode(cluster, "node1"), cluster.cards("node1")
+
+    def recut(name):
+        steps = json.loads(kerf("why", f"{ns.name}/{name}", "-ojson"))["steps"]
+        return next((step["helps"], step["text"]) for step in steps if step["step"] == "re-cut")
+
+    ns.create(slice_pod("huge", "mig-7g.80gb", on="node1"))
+    assert recut("huge") == (False, f"none of its nodes has the label {LABEL} and a serving agent")
+    node.label("mig")
+    try:
+        node.wait_settled([card["id"] for card in cards if "A100" in card["type"]])
+        assert recut("huge") == (False, "too little space is idle on the 1 node that can be cut")
+        with cluster.paused(cluster.leader(), "kube-scheduler"):
+            ns.create(slice_pod("large", "mig-7g.40gb", on="node1"))
+            assert recut("large") == (True, "idle space on node1 can be cut for it")
+    finally:
+        ns.empty()
+        node.restore()
 
 
 def test_kubeconfigs_are_merged_and_a_program_can_give_the_credentials(cluster, kerf, tmp_path):
