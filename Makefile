@@ -66,7 +66,7 @@ test: setup
 
 fuzz: setup
 	$(MAKE) sanitized
-	FUZZ_SECONDS=$(FUZZ_SECONDS) /usr/bin/python3 -m pytest tests/fuzz --timeout 0 --numprocesses auto
+	FUZZ_SECONDS=$(FUZZ_SECONDS) /usr/bin/python3 -m pytest tests/fuzz --timeout 0 --numprocesses auto -rP
 
 bench: setup
 	$(MAKE) all

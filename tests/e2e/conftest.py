@@ -87,7 +87,7 @@ def cluster(shared_cluster, request):
     for file in sorted(cluster.kept_logs.iterdir()):
         if news := read_log(file)[printed.get(file, 0) :]:
             print(f"--- {file.name}\n{news[-3000:]}")
-    if not request.node.get_closest_marker("restarts_api"):
+    if not request.node.get_closest_marker("lacks_rights"):
         for call in cluster.audit(cluster.audit_start):
             if call.get("annotations", {}).get("authorization.k8s.io/decision") == "forbid":
                 user, uri = call["user"]["username"], call["requestURI"].partition("?")[0]

@@ -7,14 +7,14 @@ import ssl
 import time
 from base64 import b64decode, b64encode, urlsafe_b64decode
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
 from e2e.api import ApiError, wait_for
-from e2e.cluster import SCHEDULER_LEASE
+from e2e.cluster import SCHEDULER_LEASE, WEBHOOKS
 from e2e.pods import container, has_condition, name_of, node_of, phase, pod, varied
 
-WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/kerf"
 SECRET = "/api/v1/namespaces/kerf/secrets/kerf-webhook-tls"
 A100 = {"nvidia.com/use-gputype": "A100"}
 # The two A100 cards hold exactly 16 of these, so one booking too many overbooks a card.
@@ -50,7 +50,7 @@ def test_a_deployment_fills_its_cards_though_a_process_is_killed_in_mid_burst(cl
     ns.wait_refused(ns.create(pod("more", container(gpu=1, gpumem=1), annotations=A100)))
 
 
-@pytest.mark.restarts_api
+@pytest.mark.lacks_rights
 def test_a_pod_deleted_while_the_watch_is_down_frees_its_card(cluster, ns):
     t4, a10 = (cluster.card("node1", model)["id"] for model in ("T4", "A10"))
     gone, _ = ns.run(
@@ -152,6 +152,15 @@ class TestTwoReplicas:
         wait_for(lambda: len(bound(ns)) >= 16, "both cards to fill")
         ns.wait_granted(bound(ns))
         assert len(bound(ns)) == 16
+
+    @pytest.mark.parametrize("lost", ["control", "kube-scheduler"])
+    def test_pods_are_placed_while_a_container_of_the_leader_stays_down(self, cluster, ns, lost):
+        old = cluster.leader()
+        manifest = pod("p", container(gpu=1, gpumem=1000))
+        with suppress(ProcessLookupError), cluster.paused(old, lost):
+            wait_for(lambda: name_of(cluster.leader() or old) != name_of(old), "a new leader", 90)
+            wait_for(lambda: ns.admits(manifest), "the webhook")
+            ns.run(manifest)
 
     def test_the_certificate_is_replaced_and_renewed_with_no_refused_pod(self, cluster, ns):
         def stored():

@@ -1,6 +1,7 @@
 """Runs each fuzz target from its seeds: briefly, or for FUZZ_SECONDS."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -27,3 +28,4 @@ def test_target(name, tmp_path):
         [*PREFIX, *command, tmp_path, seeds], capture_output=True, text=True, errors="replace"
     )
     assert result.returncode == 0, result.stderr[-6000:]
+    print(re.search(r"(?m)^Done \d+ runs.*", result.stderr)[0])

@@ -85,9 +85,16 @@ spec:
             - --authentication-skip-lookup
           # No readiness probe: the pod's readiness says whether the webhook can be called.
           livenessProbe:
+            {{- if gt (int .Values.control.replicas) 1 }}
+            # This is control's port. While control is down, the Lease must go to another replica.
+            httpGet: {path: /healthz, port: 9395}
+            periodSeconds: 2
+            failureThreshold: 3
+            {{- else }}
             httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
-            timeoutSeconds: 5
             failureThreshold: 6
+            {{- end }}
+            timeoutSeconds: 5
           resources: {{ toJson .Values.kubeScheduler.resources }}
           {{- include "kerf.unprivileged" . | nindent 10 }}
           volumeMounts:
