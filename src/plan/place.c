@@ -101,8 +101,9 @@ static double query_cost(const struct query *query, const struct node *node)
         query->placing.memo ? memo_slot(query->placing.memo, key) : &(struct memo_slot){0};
     if (slot->key != key) {
         struct refusal why;
-        *slot = (struct memo_slot){key, INFINITY};
-        place_on(&query->placing, node, NULL, &slot->cost, &why);
+        double cost;
+        bool fits = place_on(&query->placing, node, NULL, &cost, &why);
+        *slot = (struct memo_slot){key, fits ? cost : INFINITY};
     }
     return slot->cost;
 }

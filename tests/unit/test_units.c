@@ -80,6 +80,54 @@ TEST(devices_of_another_plugin_fit_by_count)
     assert_true(node->gained > gained);
 }
 
+static struct node *put_any_node(struct ledger *ledger, const char *name, uint64_t *seed)
+{
+    static const char *const migs[] = {"1g.6gb@0!", "1g.6gb@0", "1g.6gb@0! 1g.6gb@1", "2g.12gb@0"};
+    static const char *const rooms[] = {"", "'nvidia.com/mig-1g.6gb':'1'",
+                                        "'gpu.intel.com/i915':'2','gpu.intel.com/"
+                                        "millicores':'1000','gpu.intel.com/memory.max':'8Gi'"};
+    AUTO(layouts) layouts = {0};
+    unsigned kind = test_random(seed, 4);
+    if (kind == 0)
+        return put_node(ledger, name, "'labels':{'gpu.intel.com/gpu-numbers':'0'}",
+                        rooms[test_random(seed, LENGTH(rooms))]);
+    add_card(&layouts, name, kind == 1 ? NULL : a30,
+             kind == 1 ? "10gb@0" : migs[test_random(seed, LENGTH(migs))]);
+    return put_cut_node(ledger, test_settings(), name, &layouts);
+}
+
+TEST(among_many_nodes_a_pod_is_refused_only_if_it_fits_on_none)
+{
+    static const char *const specs[] = {
+        "'containers':[" ASKS("c", "'nvidia.com/mig-1g.6gb':'1'") "]",
+        "'containers':[" ASKS("c", "'nvidia.com/gpu-10gb':'1'") "]",
+        "'containers':[" INTEL("c", 1, 600, 1Gi) "]"};
+    unsigned placed = 0, refused = 0;
+    for (uint64_t round = 1; round <= 200; round++) {
+        AUTO(ledger) ledger = {0};
+        uint64_t seed = round;
+        struct node *nodes[5];
+        for (size_t n = 0; n < LENGTH(nodes); n++)
+            nodes[n] = put_any_node(&ledger, (char[]){(char)('a' + n), 0}, &seed);
+        for (char name[] = "a"; *name < 'i'; ++*name) {
+            struct entry *entry = ledger_put_pod(
+                &ledger, test_pod(name, "", specs[test_random(&seed, LENGTH(specs))]));
+            struct placing placing = placing_of(&ledger, entry, 0);
+            struct refusal why;
+            bool fits = false;
+            for (size_t n = 0; n < LENGTH(nodes); n++)
+                fits |= fit_pod(&placing, nodes[n], NULL, &why);
+            AUTO(grants) grants = {0};
+            struct node *node = place_pod(&placing, nodes, LENGTH(nodes), &grants);
+            assert_int_equal(node != NULL, fits);
+            if (node)
+                ledger_hold(&ledger, entry, node, &grants, FOREVER);
+            ++*(node ? &placed : &refused);
+        }
+    }
+    assert_true(placed > 200 && refused > 200);
+}
+
 TEST(an_init_containers_slice_is_handed_on_as_kubelet_does)
 {
     AUTO(ledger) ledger = {0};
@@ -211,6 +259,7 @@ TEST(layouts_survive_storage_and_bad_ones_name_the_fault)
 
 RUN_TESTS(T(intel_cards_are_filled_tightly_and_never_past_their_amounts),
           T(devices_of_another_plugin_fit_by_count),
+          T(among_many_nodes_a_pod_is_refused_only_if_it_fits_on_none),
           T(an_init_containers_slice_is_handed_on_as_kubelet_does),
           T(only_idle_compute_is_lent_and_only_to_best_effort_pods),
           T(an_owner_calls_a_loan_in_only_for_its_memory),
