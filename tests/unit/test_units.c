@@ -83,9 +83,9 @@ TEST(devices_of_another_plugin_fit_by_count)
 static struct node *put_any_node(struct ledger *ledger, const char *name, uint64_t *seed)
 {
     static const char *const migs[] = {"1g.6gb@0!", "1g.6gb@0", "1g.6gb@0! 1g.6gb@1", "2g.12gb@0"};
-    static const char *const rooms[] = {"", "'nvidia.com/mig-1g.6gb':'1'",
-                                        "'gpu.intel.com/i915':'2','gpu.intel.com/"
-                                        "millicores':'1000','gpu.intel.com/memory.max':'8Gi'"};
+    static const char intel[] = "'gpu.intel.com/i915':'2','gpu.intel.com/millicores':'1000',"
+                                "'gpu.intel.com/memory.max':'8Gi'";
+    static const char *const rooms[] = {"", "'nvidia.com/mig-1g.6gb':'1'", intel};
     AUTO(layouts) layouts = {0};
     unsigned kind = test_random(seed, 4);
     if (kind == 0)
