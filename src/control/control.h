@@ -86,6 +86,14 @@ static inline bool awaits_recut(const struct entry *entry, const struct node *no
            node->offer.cutting;
 }
 
+static inline bool victims_remain(const struct ledger *ledger, const struct entry *entry)
+{
+    for (size_t i = 0; i < entry->victims.count; i++)
+        if (ledger_entry(ledger, entry->victims.items[i]))
+            return true;
+    return false;
+}
+
 void sync_start(struct control *control);
 bool sync_is_whole(const struct control *control);
 bool sync_is_leading(const struct control *control);
@@ -103,7 +111,7 @@ void retry_start(struct control *control);
 /* Looks for refused pods that fit on a node that has gained room since the last call. */
 void retry_scan(struct control *control);
 
-/* Sets to NULL the pods that are about to be tried again, but for those that a slice awaits. */
+/* Wakes the pods that have room now, but for those that want slices, and sets them to NULL. */
 void retry_sift(struct control *control, struct entry **entries, size_t count);
 
 /* Opens a batch of waiting pods, unless one is open. A `newcomer` keeps it open for longer. */

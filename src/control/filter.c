@@ -66,7 +66,7 @@ static void refuse(struct call *call, struct entry *entry, const struct placing 
         json_object_set_new(reasons, offered->names[i], json_string(text));
     }
     AUTO(preemption) plan = {0};
-    bool may_evict = true;
+    bool may_evict = !entry->bookings;
     for (size_t i = 0; i < offered->count; i++)
         may_evict &= !awaits_recut(entry, offered->nodes[i]);
     if (may_evict &&
@@ -95,7 +95,7 @@ static struct booking *keep_hold(struct ledger *ledger, struct entry *entry, con
     struct booking *hold = entry->bookings && !entry->bookings->sibling ? entry->bookings : NULL;
     AUTO_FREE char *own = hold ? xprintf(",%s,", hold->node->name) : NULL;
     if (!own || !(text_starts(names, own + 1) || strstr(names, own)) ||
-        !hold_stands(hold, now_ms()))
+        !hold_stands(hold, now_ms()) || victims_remain(ledger, entry))
         hold = NULL;
     ledger_release(ledger, entry, hold);
     strings_done(&entry->victims);
@@ -120,13 +120,25 @@ static void open_choice(struct control *control, const struct entry *entry, cons
     control->choice = (struct choice){xstrdup(entry->pod->uid), buf_take(&joined), now_ms()};
 }
 
+/* Its victims have gone, and the agent has yet to say that their slices are free. */
+static bool awaits_freed_slices(const struct ledger *ledger, const struct entry *entry)
+{
+    return entry->pod->n_units && entry->victims.count && !victims_remain(ledger, entry) &&
+           !hold_stands(entry->bookings, now_ms());
+}
+
 static void place(struct call *call, struct entry *entry, const char *names)
 {
     struct control *control = call->control;
     struct ledger *ledger = &control->ledger;
-    struct booking *hold = keep_hold(ledger, entry, names);
+    bool awaits = awaits_freed_slices(ledger, entry);
+    struct booking *hold = awaits ? NULL : keep_hold(ledger, entry, names);
     AUTO(offered) offered = offered_read(&control->index, ledger, names);
     struct placing placing = placing_of(ledger, entry, now_ms());
+    if (awaits) {
+        refuse(call, entry, &placing, &offered);
+        return;
+    }
     AUTO_JSON *answer =
         !hold && entry->pod->has_preferences ? names_that_fit(&placing, &offered) : NULL;
     if (json_array_size(answer) > 1) {
@@ -234,6 +246,14 @@ static bool pod_books(const struct entry *entry, const struct node *node)
     return entry->pod->n_requests || (entry->pod->n_units && node && node->offer.units.count);
 }
 
+static bool awaits_any_recut(const struct ledger *ledger, const struct entry *entry)
+{
+    for (const struct node *node = ledger->nodes; node && entry->refused; node = node->hh.next)
+        if (awaits_recut(entry, node) && entry_may_run_on(entry, node))
+            return true;
+    return false;
+}
+
 /* The scheduler asks this before it preempts for processors or memory. */
 void serve_preempt(struct call *call)
 {
@@ -245,7 +265,9 @@ void serve_preempt(struct call *call)
     json_t *useful = json_object(), *candidate;
     const char *name;
     /* If we are making room for it ourselves, nobody else need go. */
-    json_t *candidates = entry->victims.count ? NULL : json_at(call->body, "NodeNameToMetaVictims");
+    json_t *candidates = entry->victims.count || awaits_any_recut(ledger, entry)
+                             ? NULL
+                             : json_at(call->body, "NodeNameToMetaVictims");
     json_object_foreach (candidates, name, candidate)
         if (!pod_books(entry, ledger_node(ledger, name)) ||
             complete_victims(ledger, &placing, ledger_node(ledger, name),

@@ -136,8 +136,8 @@ void metrics_write(void *arg, struct buf *out)
         {"kerf_bind_failures_total", "Binds that failed.", control->counts.unbound},
         {"kerf_evictions_total", "Pods evicted for others of higher priority.",
          control->counts.evicted},
-        {"kerf_admissions_total", "Pods that the webhook let in.", control->counts.admitted},
-        {"kerf_denials_total", "Pods that the webhook refused.", control->counts.denied},
+        {"kerf_admissions_total", "Objects that the webhook let in.", control->counts.admitted},
+        {"kerf_denials_total", "Objects that the webhook refused.", control->counts.denied},
     };
     for (size_t i = 0; i < LENGTH(rows); i++)
         metric_single(out, rows[i].name, rows[i].help, (double)rows[i].value);

@@ -10,7 +10,7 @@
 /* The scheduler often retries on its own, and then no write is needed. */
 enum { GRACE_MS = 1000 };
 
-static bool is_waiting(const struct entry *entry)
+static bool is_refused(const struct entry *entry)
 {
     return entry && entry->refused && !entry->pod->fault;
 }
@@ -27,7 +27,7 @@ static bool has_room(struct ledger *ledger, const struct entry *entry, struct no
                      size_t n_nodes)
 {
     if (entry->victims.count)
-        return hold_stands(entry->bookings, now_ms());
+        return !victims_remain(ledger, entry) && hold_stands(entry->bookings, now_ms());
     if (!entry->allowed) /* an earlier process refused it, and only a new try tells where it may run
                           */
         return true;
@@ -64,10 +64,15 @@ void retry_sift(struct control *control, struct entry **entries, size_t count)
 {
     size_t n_nodes;
     AUTO_FREE struct node **nodes = nodes_gained_since(&control->ledger, 0, &n_nodes);
-    for (size_t i = 0; i < count; i++)
-        if (!entries[i]->allowed ||
-            (!entries[i]->pod->n_units && has_room(&control->ledger, entries[i], nodes, n_nodes)))
-            entries[i] = NULL;
+    for (size_t i = 0; i < count; i++) {
+        const struct entry *entry = entries[i];
+        if (entry->allowed &&
+            (entry->pod->n_units || !has_room(&control->ledger, entry, nodes, n_nodes)))
+            continue;
+        /* Room can come with no gain on any node, as when a disruption budget is relaxed. */
+        queue_add_after(control->retries, entry->pod->uid, GRACE_MS);
+        entries[i] = NULL;
+    }
 }
 
 static void on_patched(void *work, const struct kube_reply *reply)
@@ -84,8 +89,10 @@ static void nudge(void *arg, struct work *work)
     struct entry *entry = ledger_entry(&control->ledger, work_key(work));
     size_t n_nodes;
     AUTO_FREE struct node **nodes = nodes_gained_since(&control->ledger, 0, &n_nodes);
-    if (!is_waiting(entry) || !sync_is_leading(control) ||
-        !has_room(&control->ledger, entry, nodes, n_nodes)) {
+    /* No re-cut serves it, so kube-scheduler may now preempt, also on nodes that we never saw. */
+    bool given_up = entry && entry->unserved && !entry->refused_at;
+    if (!is_refused(entry) || !sync_is_leading(control) ||
+        !(given_up || has_room(&control->ledger, entry, nodes, n_nodes))) {
         work_done(work);
         return;
     }
@@ -105,7 +112,7 @@ void retry_scan(struct control *control)
     size_t n_nodes;
     AUTO_FREE struct node **nodes = nodes_gained_since(ledger, control->gains_seen, &n_nodes);
     for (const struct entry *entry = ledger->unbound; entry; entry = entry->next)
-        if (is_waiting(entry) && (quota_gained(ledger, entry) > control->gains_seen ||
+        if (is_refused(entry) && (quota_gained(ledger, entry) > control->gains_seen ||
                                   has_room(ledger, entry, nodes, n_nodes)))
             queue_add_after(control->retries, entry->pod->uid, entry->pod->n_units ? 0 : GRACE_MS);
     control->gains_seen = ledger->gains;

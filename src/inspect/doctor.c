@@ -250,11 +250,9 @@ static bool has_rival(const struct view *view, const struct node *node)
 
 static bool counts_differ(const struct view *view, const struct node *node)
 {
-    int64_t slots = 0;
-    for (size_t i = 0; i < node->offer.cards.count; i++)
-        slots += node->offer.cards.items[i].healthy ? node->offer.cards.items[i].slots : 0;
     return node->offer.served && has_agent_pod(view, node) && !has_rival(view, node) &&
-           node->offer.device_ids && node->offer.device_ids != slots;
+           node->offer.device_ids &&
+           node->offer.device_ids != cards_healthy_slots(&node->offer.cards);
 }
 
 static void check_plugins(const struct exam *exam)

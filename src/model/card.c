@@ -158,3 +158,11 @@ int cards_decode(struct cards *cards, const char *text, struct error *err)
     }
     return 0;
 }
+
+int64_t cards_healthy_slots(const struct cards *cards)
+{
+    int64_t slots = 0;
+    for (size_t i = 0; i < cards->count; i++)
+        slots += cards->items[i].healthy ? cards->items[i].slots : 0;
+    return slots;
+}

@@ -40,3 +40,6 @@ static inline int64_t card_free_memory(const struct card *card, struct load used
 {
     return card->memory - card->outside - used.memory;
 }
+
+/* What kubelet counts as allocatable once it has caught up with these cards. */
+int64_t cards_healthy_slots(const struct cards *cards);

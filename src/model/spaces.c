@@ -66,13 +66,25 @@ void ledger_charge(struct ledger *ledger, const char *namespace, struct load was
     settle(ledger, space, before);
 }
 
+/* With a budget eased, a pod that was refused may be able to preempt on these nodes. */
+static void note_eased(struct ledger *ledger, const struct space *space)
+{
+    for (struct entry *entry = ledger->unbound ? ledger->entries : NULL; entry;
+         entry = entry->hh.next)
+        if (entry->pod->grants.count && entry->bookings &&
+            streq(entry->pod->namespace, space->name))
+            entry->bookings->node->gained = ++ledger->gains;
+}
+
 /* Drops the rule of that name, or with no name those that the last list did not show. */
-static void drop_rules(const struct ledger *ledger, struct space *space, enum rule_kind kind,
-                       const char *name)
+static void drop_rules(struct ledger *ledger, struct space *space, enum rule_kind kind,
+                       const char *name, const struct rule *successor)
 {
     for (struct rule **link = &space->rules, *rule; (rule = *link);) {
         if (rule->kind == kind &&
             (name ? streq(rule->name, name) : rule->epoch != ledger->rule_epoch[kind])) {
+            if (kind == RULE_BUDGET && (!successor || successor->disruptions > rule->disruptions))
+                note_eased(ledger, space);
             *link = rule->next;
             rule_free(rule);
         } else {
@@ -86,7 +98,7 @@ void ledger_put_rule(struct ledger *ledger, const char *namespace, enum rule_kin
 {
     struct space *space = need_space(ledger, namespace);
     struct load before = space_allowance(space);
-    drop_rules(ledger, space, kind, name);
+    drop_rules(ledger, space, kind, name, rule);
     if (rule) {
         rule->epoch = ledger->rule_epoch[kind];
         rule->next = space->rules;
@@ -100,7 +112,7 @@ void ledger_sweep_rules(struct ledger *ledger, enum rule_kind kind)
     struct space *space, *next;
     HASH_ITER (hh, ledger->spaces, space, next) {
         struct load before = space_allowance(space);
-        drop_rules(ledger, space, kind, NULL);
+        drop_rules(ledger, space, kind, NULL, NULL);
         settle(ledger, space, before);
     }
 }

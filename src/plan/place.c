@@ -191,6 +191,8 @@ char *place_shortage(const struct placing *placing, struct node *const *nodes, s
     AUTO_FREE char *reasons = refusal_text(&best);
     if (best.whole_node)
         buf_printf(&text, "no node has more than %d", best.n_cards);
+    else if (best.cards[CARD_TYPE_MISMATCH] + best.cards[CARD_UUID_MISMATCH] == best.n_cards)
+        buf_printf(&text, "no node has a card of the model or UUID that it names (%s)", reasons);
     else
         buf_printf(&text,
                    "on the roomiest node a card has at most %" PRId64 " MiB and %" PRId64

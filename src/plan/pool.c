@@ -115,10 +115,9 @@ static void make_draft(struct planner *planner, struct draft *draft)
     draft->made = true;
     draft->node = *draft->real;
     *offer = (struct offer){.host = real->host, .tallies = real->tallies, .served = true};
-    for (size_t i = 0; i < real->cards.count; i++) {
+    for (size_t i = 0; i < real->cards.count; i++)
         cards_add(&offer->cards, real->cards.items[i]);
-        offer->device_ids += real->cards.items[i].healthy ? real->cards.items[i].slots : 0;
-    }
+    offer->device_ids = cards_healthy_slots(&real->cards);
     for_each_guest (guest, &draft->share->journal->guests) {
         if (guest->online || guest->leaving || cards_find(&real->cards, guest->uuid))
             continue;
@@ -245,8 +244,11 @@ static void start_draft(struct planner *planner, struct pool_share *share)
             draft.held[m] += its && !guest->leaving;
         }
     }
-    if (draft.real)
-        planner->drafts[planner->n_drafts++] = draft;
+    if (!draft.real)
+        return;
+    /* Cards that kubelet has yet to report, as after the agent's restart, are on their way too. */
+    draft.expecting |= draft.real->offer.device_ids < cards_healthy_slots(&draft.real->offer.cards);
+    planner->drafts[planner->n_drafts++] = draft;
 }
 
 void pool_plan(const struct pool_round *round, struct entry **waiting, size_t count)

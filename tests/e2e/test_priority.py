@@ -1,11 +1,13 @@
 """Preemption: who is evicted for a pod of higher priority, and who is not."""
 
+import json
 import time
 
 import pytest
 
 from e2e.api import wait_for
 from e2e.pods import container, name_of, node_of, pod
+from e2e.slices import APPLIED, PLAN, SLICES, SPEC, CutNode, slice_pod
 
 SLOW = "trap 'sleep 4; exit' TERM; echo slow; sleep 3600 & wait $!"
 
@@ -93,3 +95,106 @@ def test_the_schedulers_own_preemption_counts_shares(cluster, ns, urgent, tenant
     else:
         time.sleep(1)
     assert len(staying(ns) - {"urgent"}) == left
+
+
+def test_a_waiting_pod_preempts_once_a_budget_is_lifted(ns, urgent, tenants):
+    protect(ns, "a")
+    high = ns.create(urgent(12000))
+    ns.wait_refused(high)
+    time.sleep(2)  # for the scheduler's own retries to end
+    ns.api.delete(f"/apis/policy/v1/namespaces/{ns.name}/poddisruptionbudgets/a")
+    wait_for(lambda: staying(ns) == {"urgent"}, "both evictions", timeout=20)
+
+
+class TestOnNodesWithNoKubelet:
+    """A victim there stays until the test removes it, and no agent reports or applies anything."""
+
+    WHOLE = {"name": "4g.24gb", "memory": 24000, "compute": 4, "size": 4, "most": 1, "starts": [0]}
+
+    @pytest.fixture
+    def cut(self, cluster, make_node, urgent):
+        """Sets the A30 cards of a node, each as "idle", "used" or "uncut", and its plan's state."""
+        made = set()
+
+        def set_cards(name, *states, applied="1"):
+            if name not in made:
+                made.add(name_of(make_node(name, "[]")))
+            cards = [
+                {"id": f"GPU-{name}-{n}", "index": n, "health": True, "profiles": [self.WHOLE]}
+                | {"slices": [{"profile": "4g.24gb", "start": 0, "listed": True}][: s != "uncut"]}
+                for n, s in enumerate(states)
+            ]
+            plan = json.dumps([{key: card[key] for key in ("id", "slices")} for card in cards])
+            for card, state in zip(cards, states, strict=True):
+                for one in card["slices"]:
+                    one["used"] = state == "used"
+            node = CutNode(cluster, name)
+            node.annotate({SLICES: json.dumps(cards), SPEC: plan, PLAN: "1", APPLIED: applied})
+            return node
+
+        return set_cards
+
+    def tenant(self, ns, cut, node, *others, cpu="0"):
+        cut(node, "idle", *others)
+        manifest = slice_pod(node, "mig-4g.24gb", on=node)
+        manifest["spec"]["containers"][0]["resources"]["requests"] = {"cpu": cpu}
+        ns.wait_bound([ns.create(manifest)])
+        cut(node, "used", *others)
+
+    def wants_slice(self, ns, cpu="0"):
+        manifest = slice_pod("urgent", "mig-4g.24gb", priorityClassName="urgent")
+        manifest["spec"]["containers"][0]["resources"]["requests"] = {"cpu": cpu}
+        return ns.create(manifest)
+
+    def try_again(self, ns, one):
+        for n in range(3):
+            ns.api.patch(ns.pod_path(one), {"metadata": {"labels": {"try": str(n)}}})
+            time.sleep(1)
+
+    @pytest.mark.parametrize("victims_cores, cores", [(0, 100), (100, 0)])
+    def test_exclusive_use_waits_until_the_victim_has_gone(
+        self, ns, make_node, urgent, victims_cores, cores
+    ):
+        card = {"id": "GPU-far", "count": 10, "devmem": 9000, "devcore": 100, "health": True}
+        make_node("far", json.dumps([card]))
+
+        def share(name, cores, **spec):
+            main = container(gpu=1, gpumem=1000, gpucores=cores)
+            return ns.create(pod(name, main, on="far", **spec))
+
+        [victim] = ns.wait_bound([share("victim", victims_cores)])
+        high = share("urgent", cores, priorityClassName="urgent")
+        wait_for(lambda: staying(ns) == {"urgent"}, "the eviction")
+        self.try_again(ns, high)
+        assert not node_of(ns.latest(high))
+        ns.delete(victim, force=True)
+        ns.wait_bound([high])
+
+    def test_one_slice_costs_one_victim_though_the_agent_is_slow(self, ns, cut):
+        for node in "left", "right":
+            self.tenant(ns, cut, node)
+        high = self.wants_slice(ns)
+        [victim] = wait_for(lambda: {"left", "right"} - staying(ns), "an eviction")
+        ns.delete({"metadata": {"name": victim}}, force=True)
+        self.try_again(ns, high)
+        assert staying(ns) == {"left", "right", "urgent"} - {victim}
+        cut(victim, "idle")
+        assert node_of(*ns.wait_bound([high])) == victim
+
+    def test_nobody_is_evicted_while_a_plan_in_flight_puts_off_a_recut(self, ns, cut):
+        self.tenant(ns, cut, "left", "uncut")
+        node = cut("left", "used", "uncut", applied="0")
+        self.try_again(ns, self.wants_slice(ns))
+        cut("left", "used", "uncut")
+        wait_for(lambda: node.annotations()[PLAN] != "1", "a plan for the second card")
+        assert staying(ns) == {"left", "urgent"}
+
+    @pytest.mark.parametrize("other_card, victims", [("uncut", set()), ("used", {"left"})])
+    def test_the_schedulers_own_preemption_comes_after_a_recut(self, ns, cut, other_card, victims):
+        self.tenant(ns, cut, "left", cpu="6")
+        node = cut("right", other_card)
+        self.wants_slice(ns, cpu="6")
+        wait_for(
+            lambda: node.annotations()[PLAN] != "1" or "left" not in staying(ns), "a remedy", 20
+        )
+        assert {"left"} - staying(ns) == victims

@@ -425,6 +425,16 @@ static int64_t plan_pool(struct world *world, const char *const *specs, struct b
 #define WANTS(count, memory) "'containers':[" SHARE("c", count, memory, 0) "]"
 #define PODS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
+TEST(the_pool_gives_no_card_for_one_that_kubelet_has_yet_to_report)
+{
+    AUTO(world) world;
+    AUTO(buf) served = {0};
+    world_start(&world, 1);
+    world.ledger.nodes->offer.device_ids = 0;
+    assert_int_equal(plan_pool(&world, PODS(WANTS(1, 50)), &served), 0);
+    assert_string_equal(served.data, "+");
+}
+
 TEST(the_pool_takes_the_fewest_and_smallest_cards_and_counts_those_on_their_way)
 {
     AUTO(world) world;
@@ -458,4 +468,5 @@ RUN_TESTS(T(whatever_fails_no_card_is_leaked_or_pulled_from_a_pod_and_the_node_i
           T(an_outage_of_sunfish_costs_no_pod_its_card),
           T(a_card_that_cannot_be_told_from_the_built_in_ones_goes_only_once_it_is_named),
           T(the_cards_of_a_lost_claim_go_back_only_when_idle),
+          T(the_pool_gives_no_card_for_one_that_kubelet_has_yet_to_report),
           T(the_pool_takes_the_fewest_and_smallest_cards_and_counts_those_on_their_way))
