@@ -3,10 +3,12 @@
 IMAGE ?= kerf.local/kerf:$(shell cat VERSION)
 PREFIX ?= /usr/local
 FUZZ_SECONDS ?= 300
+SOAK_SECONDS ?= 1800
+SOAK_SEED ?= 1
 CLUSTER ?= build/cluster
 CARDS ?= a100-40gb:2 t4:2
 
-.PHONY: all sanitized setup image install dist demo cluster cluster-down test fuzz bench check-gpu clean
+.PHONY: all sanitized setup image install dist demo cluster cluster-down test fuzz soak bench check-gpu clean
 MAKEFLAGS += --no-print-directory
 
 # Meson finds the sources itself, so it must look again when a folder gains or loses a file.
@@ -67,6 +69,11 @@ test: setup
 fuzz: setup
 	$(MAKE) sanitized
 	FUZZ_SECONDS=$(FUZZ_SECONDS) /usr/bin/python3 -m pytest tests/fuzz --timeout 0 --numprocesses auto -rP
+
+soak: setup
+	$(MAKE) all sanitized
+	SOAK_SECONDS=$(SOAK_SECONDS) SOAK_SEED=$(SOAK_SEED) \
+	  /usr/bin/python3 -m pytest tests/e2e/test_soak.py --capture=no
 
 bench: setup
 	$(MAKE) all

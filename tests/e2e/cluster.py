@@ -42,6 +42,7 @@ class Cluster:
         self.node_cards, self.binary, self.base_values = cards, binary, values
         self.nodes = [f"node{n + 1}" for n in range(len(cards))]
         self.problems = set()  # What went wrong in the background; the fixtures report it.
+        self.reported = set()
         self.killed = set()  # Ids of the containers that a test has sent a signal.
 
     def __enter__(self):
@@ -121,6 +122,13 @@ class Cluster:
     def helm(self, *args):
         return self.script("exec", "helm", "--namespace=kerf", *args)
 
+    def uninstall(self):
+        """Each process then exits by itself, which is when a sanitizer reports leaks."""
+        self.helm("uninstall", "kerf")
+        self.values = None
+        wait_for(lambda: not self.watch.select("kerf"), "kerf's pods to stop")
+        self.api.accepts("DELETE", SCHEDULER_LEASE)  # or the next scheduler waits it out
+
     def settle(self):
         """Wait until kerf is whole. Restarted pods are replaced, to reset kubelet's back-off."""
         for pod in self.watch.select("kerf"):
@@ -161,7 +169,9 @@ class Cluster:
 
     def kerf_pods(self, component):
         label = "app.kubernetes.io/component"
-        return [p for p in self.watch.select("kerf") if p["metadata"]["labels"][label] == component]
+        return [
+            p for p in self.watch.select("kerf") if p["metadata"]["labels"].get(label) == component
+        ]
 
     def agent(self, node):
         return next(pod for pod in self.kerf_pods("agent") if node_of(pod) == node)
@@ -239,9 +249,10 @@ class Cluster:
 
     # Disturbing
 
-    def signaller(self, pod, container):
+    def signaller(self, pod, container, ends=True):
         """A function that sends the container a signal with no delay."""
-        self.killed.add(self.container_id(pod, container))
+        if ends:
+            self.killed.add(self.container_id(pod, container))
         pid = self.pid(pod, container)
         return lambda number: os.kill(pid, number)
 
@@ -278,6 +289,25 @@ class Cluster:
             yield
         finally:
             self.kill_daemon(f"{node}/kubelet")
+
+    # Checks
+
+    def symbolize(self, report):
+        """kerf's image has no symbolizer, so a sanitizer's frames are only offsets."""
+
+        def locate(frame):
+            command = ["addr2line", "--functions", "--pretty-print", "--exe", self.binary, frame[1]]
+            return subprocess.check_output(command, text=True).strip()
+
+        return re.sub(r"\(/usr/bin/kerf\+(0x\w+)\).*", locate, report)
+
+    def check_kerf_was_sound(self):
+        for file in sorted(self.kept_logs.iterdir()):
+            if report := re.search(r"(?ms)^[^\n]*(Sanitizer|runtime error:).*", read_log(file)):
+                self.problems.add(f"{file.name}: {self.symbolize(report[0])}")
+        problems, self.problems = self.problems - self.reported, set()
+        self.reported |= problems
+        assert not problems, "\n".join(problems)
 
     # Checks on every change to a pod
 

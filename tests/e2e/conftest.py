@@ -2,14 +2,12 @@
 
 import itertools
 import os
-import re
 import subprocess
 
 import pytest
 
-pytest.register_assert_rewrite("e2e.namespace")
+pytest.register_assert_rewrite("e2e.namespace", "e2e.soak")
 
-from e2e.api import wait_for  # noqa: E402
 from e2e.cluster import REGISTER, ROOT, Cluster, read_log  # noqa: E402
 from e2e.namespace import Namespace  # noqa: E402
 
@@ -29,39 +27,23 @@ VALUES = {
 numbers = itertools.count(1)
 
 
-def symbolize(report):
-    """kerf's image has no symbolizer, so a sanitizer's frames are only offsets."""
-
-    def locate(frame):
-        command = ["addr2line", "--functions", "--pretty-print", "--exe", BINARY, frame[1]]
-        return subprocess.check_output(command, text=True).strip()
-
-    return re.sub(r"\(/usr/bin/kerf\+(0x\w+)\).*", locate, report)
-
-
-def check_kerf_was_sound(cluster):
-    for file in sorted(cluster.kept_logs.iterdir()):
-        if report := re.search(r"(?ms)^[^\n]*(Sanitizer|runtime error:).*", read_log(file)):
-            cluster.problems.add(f"{file.name}: {symbolize(report[0])}")
-    problems, cluster.problems = cluster.problems - cluster.reported, set()
-    cluster.reported |= problems
-    assert not problems, "\n".join(problems)
-
-
 @pytest.fixture(scope="session")
-def shared_cluster():
+def can_run_clusters():
     if os.geteuid() != 0:
         pytest.skip("a cluster needs root")
     trial = subprocess.run(["unshare", "--net", "--mount", "--pid", "true"], capture_output=True)
     if trial.returncode != 0:
         pytest.skip(f"a cluster needs namespaces: {trial.stderr.decode().strip()}")
+
+
+@pytest.fixture(scope="session")
+def shared_cluster(can_run_clusters):
     with Cluster(CARDS, BINARY, VALUES) as cluster:
-        cluster.reported, cluster.broken = set(), False
+        cluster.broken = False
         yield cluster
         if not cluster.broken:
-            cluster.helm("uninstall", "kerf")
-            wait_for(lambda: not cluster.watch.select("kerf"), "kerf's pods to stop")
-            check_kerf_was_sound(cluster)
+            cluster.uninstall()
+            cluster.check_kerf_was_sound()
 
 
 def prepare(cluster, values):
@@ -92,7 +74,7 @@ def cluster(shared_cluster, request):
             if call.get("annotations", {}).get("authorization.k8s.io/decision") == "forbid":
                 user, uri = call["user"]["username"], call["requestURI"].partition("?")[0]
                 cluster.problems.add(f"{user} may not {call['verb']} {uri}")
-    check_kerf_was_sound(cluster)
+    cluster.check_kerf_was_sound()
 
 
 @pytest.fixture

@@ -26,7 +26,11 @@ def serving(cluster, folder, cards, sunfish=False, address=("127.0.0.1", 0), oth
     fabric = Fabric(nodes, cards, sunfish)
 
     def check_unused(card):
-        for pod in cluster.api.items("/api/v1/pods"):
+        try:
+            pods = cluster.api.items("/api/v1/pods")
+        except (ApiError, OSError, http.client.HTTPException):
+            pods = cluster.watch.select()
+        for pod in pods:
             booked = pod["metadata"].get("annotations", {}).get(ALLOCATED, "")
             if card.uuid in booked and not has_ended(pod):
                 cluster.problems.add(f"{card.uuid} was pulled from under {name_of(pod)}")

@@ -146,7 +146,8 @@ class Namespace:
         assert given == expected, where
         for share in shares:
             assert share.mib == asked.get("gpumem", share.mib), where
-            assert share.cores == asked.get("gpucores", 0), where
+            is_loan = "kerf.io/loan" in pod["metadata"]["annotations"]
+            assert share.cores == (0 if is_loan else asked.get("gpucores", 0)), where
 
     def describe(self):
         """Pods and warnings, for the report of a failed test."""

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from e2e.api import wait_for
-from e2e.cluster import ROOT, SCHEDULER_LEASE
+from e2e.cluster import ROOT
 from e2e.intel import collection, remove_resources, resource
 from e2e.pods import container, has_condition, pod, statuses_of
 
@@ -42,13 +42,6 @@ def from_a_clone(folder):
     return folder / "prefix/bin/kerf", image, folder / "clone/deploy/chart"
 
 
-def uninstall(cluster):
-    cluster.helm("uninstall", "kerf")
-    cluster.values = None
-    wait_for(lambda: not cluster.watch.select("kerf"), "kerf's pods to stop")
-    cluster.api.accepts("DELETE", SCHEDULER_LEASE)  # or the next scheduler waits it out
-
-
 def beats(ns, one):
     return ns.cluster.log(ns.latest(one), "main").count("loop ")
 
@@ -60,7 +53,7 @@ class TestInstall:
     def test_it_shares_a_card_when_installed(self, cluster, ns, tmp_path, source):
         program, image, chart = source(tmp_path)
         card = cluster.card("node1", "T4")["id"]
-        uninstall(cluster)
+        cluster.uninstall()
         cluster.script("load", image)
         try:
             # Only the two values that a cluster with no registry and no real driver needs.
@@ -80,7 +73,7 @@ class TestInstall:
             assert f"{ns.name}/a (main)" in shown and f"{ns.name}/b (main)" in shown
             cluster.script("exec", *plugin, "doctor")
         finally:
-            uninstall(cluster)
+            cluster.uninstall()
 
     def test_removal_and_a_new_install_leave_pods_and_custom_resources_alone(
         self, cluster, ns, create_object
@@ -113,7 +106,7 @@ class TestInstall:
 
         cluster.configure(logLevel="debug")
         check_left_alone()
-        uninstall(cluster)
+        cluster.uninstall()
         check_left_alone()
         kinds = "mutatingwebhookconfigurations,validatingwebhookconfigurations"
         kinds += ",validatingadmissionpolicies,validatingadmissionpolicybindings"

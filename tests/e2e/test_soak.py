@@ -1,0 +1,205 @@
+"""Pods of every kind come and go while processes are killed and connections cut.
+
+SOAK_SECONDS is how long, and SOAK_SEED decides the pods and the faults, though not their timing.
+"""
+
+import http.client
+import itertools
+import os
+import random
+import re
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pytest
+
+from e2e.api import ApiError, wait_for
+from e2e.intel import remove_resources
+from e2e.namespace import Namespace
+from e2e.pods import ALLOCATED, container, name_of, phase, pod
+from e2e.soak.checks import LONGEST_HOLD, Grants, Leaks, Memory, annotation, is_running, levels
+from e2e.soak.faults import Faults
+from e2e.soak.workload import KINDS, residents, soak_cluster
+
+SECONDS = int(os.environ.get("SOAK_SECONDS") or 70)
+SEED = int(os.environ.get("SOAK_SEED") or 1)
+POD_EVERY, FAULT_EVERY = 1.5, 10
+# What any call may end in while the API server or the webhook is away.
+AWAY = ApiError, OSError, http.client.HTTPException
+
+
+def deck(rng, kinds):
+    """Each kind once in any round, in a new order."""
+    while True:
+        yield from rng.sample(kinds, len(kinds))
+
+
+def kind_of(name):
+    return name.rpartition("-")[0]
+
+
+class Soak:
+    def __init__(self, cluster):
+        self.cluster, self.ns = cluster, Namespace(cluster, "soak")
+        self.grants, self.leaks = Grants(self.ns), Leaks(cluster.problems)
+        self.memory, self.rng = Memory(cluster), random.Random(f"pods {SEED}")
+        self.made, self.faults, self.failed, self.loans = Counter(), Counter(), {}, set()
+        self.numbers = itertools.count()
+        self.home = Namespace(cluster, "residents")
+        self.residents = self.home.wait_admitted(self.home.create_all(residents()))
+        self.start = time.monotonic()
+
+    def ticks(self, period):
+        for n in range(int(SECONDS / period)):
+            time.sleep(max(0, self.start + n * period - time.monotonic()))
+            if self.cluster.problems:
+                return
+            yield n * period
+
+    def manifest(self, kind):
+        return kind(self.rng, f"{kind.__name__.replace('_', '-')}-{next(self.numbers)}")
+
+    def churn(self):
+        doomed = {}
+        for now, kind in zip(self.ticks(POD_EVERY), deck(self.rng, KINDS), strict=False):
+            manifest = self.manifest(kind)
+            doomed[name_of(manifest)] = now + self.rng.uniform(3, 30), self.rng.random() < 0.1
+            with suppress(*AWAY):
+                self.ns.create(manifest)
+                self.made[kind_of(name_of(manifest))] += 1
+            for one in self.ns.pods():
+                end, force = doomed[name_of(one)]
+                if end <= now and "deletionTimestamp" not in one["metadata"]:
+                    with suppress(*AWAY):
+                        self.ns.delete(one, force)
+
+    def disturb(self):
+        faults = Faults(self.cluster, random.Random(f"faults {SEED}"))
+        for now, fault in zip(
+            self.ticks(FAULT_EVERY), deck(faults.rng, faults.kinds), strict=False
+        ):
+            faults.spared_half = int(now >= SECONDS / 2)
+            with suppress(*AWAY, StopIteration):  # the latter: the process has just ended
+                if target := fault():
+                    self.faults[fault.__name__] += 1
+                    print(f"{time.strftime('%T', time.gmtime())} {fault.__name__}: {target}")
+
+    def look(self):
+        """Returns each replica's metrics, and the MiB that its ledger has too much."""
+        self.grants.check()
+        self.memory.sample()
+        for one in self.ns.pods():
+            if phase(one) == "Failed" and "deletionTimestamp" not in one["metadata"]:
+                self.failed[name_of(one)] = one["status"].get("message", "a container failed")
+            if annotation(one, "kerf.io/loan"):
+                self.loans.add(name_of(one))
+        found = []
+        for replica in self.cluster.kerf_pods("control"):
+            with suppress(*AWAY):
+                text, now = self.cluster.metrics(replica), time.monotonic()
+                pods = self.cluster.watch.select()
+                found.append((text, self.leaks.check(name_of(replica), text, pods, now)))
+        return found
+
+    def run(self):
+        with ThreadPoolExecutor() as pool:
+            jobs = pool.submit(self.churn), pool.submit(self.disturb)
+            while not all(job.done() for job in jobs):
+                self.look()
+                time.sleep(1)
+            for job in jobs:
+                job.result()
+        assert not self.cluster.problems
+
+    def empty(self):
+        def emptied():
+            with suppress(*AWAY):
+                self.ns.empty()
+                return True
+
+        wait_for(emptied, "the API server", 120)
+
+    def check_residents_were_unharmed(self):
+        for one in map(self.home.latest, self.residents):
+            log = self.cluster.log(one, "main")
+            assert is_running(one) and "CUDA_ERROR" not in log, f"{one['status']}\n{log[-999:]}"
+
+    def check_each_kind_runs(self):
+        manifests = [self.manifest(kind) for kind in KINDS]
+        wait_for(lambda: all(map(self.ns.admits, manifests)), "the webhook", 120)
+        left = {name_of(one): one for one in self.ns.create_all(manifests)}
+
+        def all_ran():
+            """Each makes room when it has been checked. One that was evicted first comes again."""
+            self.look()
+            assert not self.cluster.problems and not left.keys() & self.failed.keys(), self.failed
+            for name, one in list(left.items()):
+                if name in self.grants.exclusive:
+                    self.cluster.api.accepts("DELETE", self.ns.pod_path(left.pop(name)))
+                elif not self.cluster.api.accepts("GET", self.ns.pod_path(one)):
+                    left[name] = self.ns.create(next(m for m in manifests if name_of(m) == name))
+            return not left
+
+        wait_for(all_ran, "a pod of each kind to run", 240, period=0.5)
+        self.empty()
+
+    def check_nothing_is_left(self, fabric):
+        def ledgers_are_clean():
+            count = f"\nkerf_ledger_pods {len(self.cluster.watch.select())}\n"
+            return [count in text and not excess for text, excess in self.look()] == [True, True]
+
+        wait_for(ledgers_are_clean, "both ledgers to hold only live pods", LONGEST_HOLD, period=1)
+        wait_for(lambda: not any(c.node or c.reserved for c in fabric.cards), "the pool", 400)
+
+    def report(self, fabric):
+        ran = Counter(kind for kind in map(kind_of, self.grants.exclusive) if kind in self.made)
+        print(*self.cluster.problems, sep="\n")
+        print(f"\n{SECONDS} s with seed {SEED}; violations: {len(self.cluster.problems)}")
+        print(f"{self.faults.total()} faults: {dict(self.faults)}")
+        print(f"{self.made.total()} pods made; {ran.total()} ran and were checked: {dict(ran)}")
+        print(f"{len(self.loans)} loans; {len(fabric.history)} cards attached or detached")
+        causes = Counter(re.sub(r"\S*\d\S*", "_", why) for why in self.failed.values())
+        print(f"{len(self.failed)} failed: {dict(causes)}")
+        print("\n".join(self.memory.judge()) or "memory: no process lived long enough to be judged")
+
+
+@pytest.mark.timeout(SECONDS + 900)
+def test_soak(can_run_clusters, tmp_path, monkeypatch):
+    monkeypatch.setenv("KERF_RESTART_PERIOD", "2s")
+    with soak_cluster(tmp_path) as (cluster, fabric):
+        soak = Soak(cluster)
+        try:
+            soak.run()
+            soak.empty()
+            soak.check_each_kind_runs()
+            soak.check_residents_were_unharmed()
+            soak.home.empty()
+            soak.check_nothing_is_left(fabric)
+        finally:
+            with suppress(*AWAY):
+                print(soak.ns.describe()[:3000] if soak.ns.pods() else "")
+            soak.report(fabric)
+        assert soak.faults.total() >= SECONDS / FAULT_EVERY / 2
+        remove_resources(cluster)
+        cluster.uninstall()
+        cluster.check_kerf_was_sound()
+
+
+def test_a_leak_is_told_from_a_hold():
+    problems = set()
+    leaks = Leaks(problems)
+    booked = f'hami_gpu_memory_allocated_bytes{{device_uuid="GPU-a"}} {3000 << 20}\n'
+    holder = pod("p", container(), annotations={ALLOCATED: "GPU-a,NVIDIA,3000,0:;"})
+    holder["status"] = {"phase": "Running"}
+    assert leaks.check("r", booked, [], 0) == 3000
+    assert leaks.check("r", booked, [holder], 100) == 0
+    assert leaks.check("r", booked, [], 200) == 3000 and not problems
+    leaks.check("r", booked, [], 201 + LONGEST_HOLD)
+    assert problems == {"r has leaked a booking of GPU-a"}
+
+
+def test_growth_is_told_from_warming_up():
+    assert levels([(t, min(t, 20)) for t in range(90)]) == [20, 20]
+    assert levels([(t, t) for t in range(90)]) == [44.5, 74.5]
