@@ -114,6 +114,9 @@ void retry_scan(struct control *control);
 /* Wakes the pods that have room now, but for those that want slices, and sets them to NULL. */
 void retry_sift(struct control *control, struct entry **entries, size_t count);
 
+/* Wakes a refused pod whose chances have changed in a way that no node's gain shows. */
+void retry_doubt(struct control *control, struct entry *entry);
+
 /* Opens a batch of waiting pods, unless one is open. A `newcomer` keeps it open for longer. */
 void waiting_note(struct control *control, bool newcomer);
 

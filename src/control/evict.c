@@ -46,7 +46,8 @@ static void on_evicted(void *arg, const struct kube_reply *reply)
         if (victim)
             victim->spared_until = now_ms() + SPARE_MS;
         ledger_release(&control->ledger, entry, NULL);
-        work_done(eviction->work);
+        retry_doubt(control, entry);
+        work_retry_after(eviction->work, SPARE_MS); /* to wake it again, if it still waits then */
     }
 }
 
@@ -71,8 +72,14 @@ static void make_room(void *arg, struct work *work)
 {
     struct control *control = arg;
     struct entry *entry = preemptor(control, work);
+    if (!entry) { /* if it still waits, the room that was made for it is lost */
+        if ((entry = ledger_entry(&control->ledger, work_key(work))))
+            retry_doubt(control, entry);
+        work_done(work);
+        return;
+    }
     bool some_remain = false;
-    for (size_t i = 0; entry && i < entry->victims.count; i++) {
+    for (size_t i = 0; i < entry->victims.count; i++) {
         struct entry *victim = ledger_entry(&control->ledger, entry->victims.items[i]);
         some_remain |= victim != NULL;
         if (victim && !victim->evicted && !victim->pod->leaving) {
@@ -81,7 +88,7 @@ static void make_room(void *arg, struct work *work)
         }
     }
     if (!some_remain) {
-        work_done(work);
+        work_retry_after(work, RENEW_MS);
         return;
     }
     struct booking *hold = entry->bookings;

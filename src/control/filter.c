@@ -246,9 +246,12 @@ static bool pod_books(const struct entry *entry, const struct node *node)
     return entry->pod->n_requests || (entry->pod->n_units && node && node->offer.units.count);
 }
 
+/* Not so if it was woken and filter was not called: then it lacks something that no cut gives. */
 static bool awaits_any_recut(const struct ledger *ledger, const struct entry *entry)
 {
-    for (const struct node *node = ledger->nodes; node && entry->refused; node = node->hh.next)
+    if (!entry->refused || entry->woken_at)
+        return false;
+    for (const struct node *node = ledger->nodes; node; node = node->hh.next)
         if (awaits_recut(entry, node) && entry_may_run_on(entry, node))
             return true;
     return false;

@@ -154,16 +154,22 @@ static void serve_waiting(void *arg, struct entry **waiting, size_t count)
     }
     if (n_drafts)
         partition_plan(drafts, n_drafts, waiting, count);
+    size_t n_frozen = 0;
     for (size_t d = 0; d < n_drafts; d++) {
-        /* Once its plan is applied, this node may yet be cut for them, so none is to preempt. */
-        for (size_t i = 0; drafts[d].frozen && i < count; i++)
-            if (waiting[i] && waiting[i]->pod->n_units &&
-                entry_may_run_on(waiting[i], drafts[d].node))
-                waiting[i] = NULL;
+        if (drafts[d].frozen) {
+            drafts[n_frozen] = drafts[d];
+            drafts[n_frozen++].frozen = false;
+            continue;
+        }
         if (drafts[d].changed)
             write_plan(recut, &drafts[d]);
         draft_done(&drafts[d]);
     }
+    /* A pod that the plan after the one in flight would serve is not to preempt meanwhile. */
+    if (n_frozen)
+        partition_plan(drafts, n_frozen, waiting, count);
+    while (n_frozen--)
+        draft_done(&drafts[n_frozen]);
 }
 
 static void initialise(void *arg)

@@ -117,6 +117,7 @@ static void listed_pods(void *arg)
     for (struct entry *entry = control->ledger.unbound; entry; entry = entry->next) {
         entry->refused = entry->pod->unschedulable && pod_needs_devices(entry->pod);
         entry->refused_at = 0;
+        entry->woken_at = 0;
     }
     note_listed(control);
 }

@@ -65,10 +65,8 @@ static void serve_batch(void *arg)
     for (size_t i = 0, left = 0; i < n_all; i++) {
         bool unserved = left < count && waiting[left] == all[i];
         left += unserved;
-        if (unserved && !all[i]->unserved && all[i]->pod->n_units) { /* now it may preempt */
-            all[i]->refused_at = 0;
-            queue_add(control->retries, all[i]->pod->uid);
-        }
+        if (unserved && !all[i]->unserved && all[i]->pod->n_units)
+            retry_doubt(control, all[i]); /* now it may preempt */
         all[i]->unserved = unserved;
     }
 }

@@ -195,6 +195,7 @@ void ledger_refuse(struct ledger *ledger, struct entry *entry, struct node *cons
     entry->refused = true;
     entry->refused_at = ledger->gains;
     entry->woken_at = 0;
+    entry->doubted = false;
     if (!ledger->has_refused || entry->pod->priority > ledger->most_urgent)
         ledger->most_urgent = entry->pod->priority;
     ledger->has_refused = true;
@@ -304,8 +305,7 @@ struct entry *ledger_put_pod(struct ledger *ledger, struct pod *pod)
         struct booking *booking = entry_booking_on(entry, node);
         /* A hold cannot be preempted, but the pod that it becomes can. */
         ledger->has_refused &= ledger->unbound != NULL;
-        if (booking && booking->held.count && ledger->has_refused &&
-            (pod->loan || pod->priority < ledger->most_urgent))
+        if (booking && booking->held.count && may_be_victim(ledger, pod))
             node->gained = ++ledger->gains;
         booking = booking ? booking : add_booking(entry, node);
         booking->expires = FOREVER;

@@ -38,6 +38,7 @@ struct entry {
     bool refused; /* no node had room when the ledger's `gains` was `refused_at` */
     uint64_t refused_at;
     int64_t woken_at;  /* when it was changed to have it tried again, unless it has been since */
+    bool doubted;      /* it is worth a new try, whatever the gains */
     bool unserved;     /* the last batch of waiting pods found no means for it */
     uint64_t *allowed; /* a bit, by `node.number`, for each that kube-scheduler offered it then */
     size_t n_allowed_words;
@@ -131,6 +132,12 @@ static inline struct host node_spare(const struct node *node)
 /* Notes that the pod fits on none of these nodes, of which some may be NULL. */
 void ledger_refuse(struct ledger *ledger, struct entry *entry, struct node *const *nodes,
                    size_t n_nodes);
+
+/* Whether some refused pod might evict this one. */
+static inline bool may_be_victim(const struct ledger *ledger, const struct pod *pod)
+{
+    return ledger->has_refused && (pod->loan || pod->priority < ledger->most_urgent);
+}
 
 /* Whether a refused pod's selectors, affinity, tolerations, processors and memory allowed it. */
 static inline bool entry_may_run_on(const struct entry *entry, const struct node *node)

@@ -69,9 +69,8 @@ void ledger_charge(struct ledger *ledger, const char *namespace, struct load was
 /* With a budget eased, a pod that was refused may be able to preempt on these nodes. */
 static void note_eased(struct ledger *ledger, const struct space *space)
 {
-    for (struct entry *entry = ledger->unbound ? ledger->entries : NULL; entry;
-         entry = entry->hh.next)
-        if (entry->pod->grants.count && entry->bookings &&
+    for (struct entry *entry = ledger->entries; entry && ledger->unbound; entry = entry->hh.next)
+        if (entry->pod->grants.count && entry->bookings && may_be_victim(ledger, entry->pod) &&
             streq(entry->pod->namespace, space->name))
             entry->bookings->node->gained = ++ledger->gains;
 }

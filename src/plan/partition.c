@@ -394,7 +394,7 @@ void partition_plan(struct draft *drafts, size_t n_drafts, struct entry **waitin
     int64_t queued = INT64_MIN, queued_wide = INT64_MIN;
     for (size_t w = 0; w < n_waiting; w++) {
         const struct entry *entry = waiting[w];
-        struct queue_of_kind *kind = kind_of(&planner, entry->pod);
+        struct queue_of_kind *kind = entry ? kind_of(&planner, entry->pod) : NULL;
         if (!kind)
             continue;
         /* Before a pod takes idle slices, or space that a spread pod needs, its betters go first.

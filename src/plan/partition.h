@@ -22,7 +22,7 @@ void draft_initialise(struct draft *draft);
 
 /*
  * Changes the drafts to serve `waiting`, which is sorted by falling priority, and sets to NULL
- * each pod whose slices exist or are planned.
+ * each pod whose slices exist or are planned. Places that are NULL already are skipped.
  */
 void partition_plan(struct draft *drafts, size_t n_drafts, struct entry **waiting,
                     size_t n_waiting);

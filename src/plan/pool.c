@@ -247,7 +247,8 @@ static void start_draft(struct planner *planner, struct pool_share *share)
     if (!draft.real)
         return;
     /* Cards that kubelet has yet to report, as after the agent's restart, are on their way too. */
-    draft.expecting |= draft.real->offer.device_ids < cards_healthy_slots(&draft.real->offer.cards);
+    const struct offer *offer = &draft.real->offer;
+    draft.expecting |= offer->served && offer->device_ids < cards_healthy_slots(&offer->cards);
     planner->drafts[planner->n_drafts++] = draft;
 }
 

@@ -174,7 +174,8 @@ static bool may_evict(const struct pod *pod, const struct pod *victim)
 bool preempt_on(const struct ledger *ledger, const struct placing *placing, struct node *node,
                 const struct strings *given, struct preemption *ret)
 {
-    struct trial trial = {.ledger = ledger, .placing = placing, .node = node};
+    /* With victims given there is a trial even of no suspects, and C allows no sums on NULL. */
+    struct trial trial = {ledger, placing, node, .suspects = given ? NEW(suspect) : NULL};
     for (const struct booking *booking = node->bookings; booking; booking = booking->next) {
         const struct entry *entry = booking->entry;
         const struct pod *pod = entry->pod;

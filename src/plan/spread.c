@@ -130,6 +130,9 @@ static bool is_taken_by_another(const struct roster *roster, const char *node)
         if (other.spread || streq(name, roster->demand.name))
             continue;
         json_t *entries = json_at(request, "status", "resources");
+        const char *uid = json_text_at(request, "metadata", "uid");
+        if (!json_object_size(entries) && uid)
+            entries = json_at(roster->spread->written, uid, "resources");
         bool uses = streq(other.target, node);
         json_object_foreach (entries, child, entry)
             uses |= streq(json_text_at(entry, "node_name"), node);

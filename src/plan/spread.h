@@ -15,6 +15,7 @@ struct spread {
     const struct spread_node *nodes;
     size_t n_nodes;
     char *(*make_name)(void); /* for a new child; the caller of it frees the name */
+    const json_t *written;    /* by UID, statuses that the stored requests may not show yet */
 };
 
 /* The request's next `status`. Its `resources` list exactly the children that are to exist. */

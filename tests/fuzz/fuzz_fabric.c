@@ -64,7 +64,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     serve(json_at(input, "node"), request, size % 2);
     const struct spread_node node = {.berth = &(struct berth){.name = (char *)"n"}};
     json_decref(spread_plan(
-        &(struct spread){request, NULL, json_at(input, "children"), &node, 1, make_name}));
+        &(struct spread){request, NULL, json_at(input, "children"), &node, 1, make_name, NULL}));
     demand_check(request, input, &err);
     return 0;
 }

@@ -433,6 +433,12 @@ TEST(the_pool_gives_no_card_for_one_that_kubelet_has_yet_to_report)
     world.ledger.nodes->offer.device_ids = 0;
     assert_int_equal(plan_pool(&world, PODS(WANTS(1, 50)), &served), 0);
     assert_string_equal(served.data, "+");
+
+    /* On a node whose plugin is not kerf's, nothing says that they ever will be. */
+    world.ledger.nodes->offer.served = false;
+    buf_clear(&served);
+    plan_pool(&world, PODS(WANTS(1, 50)), &served);
+    assert_string_equal(served.data, "-");
 }
 
 TEST(the_pool_takes_the_fewest_and_smallest_cards_and_counts_those_on_their_way)

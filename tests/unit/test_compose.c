@@ -69,7 +69,8 @@ static void check_spread(const char *resource, const char *entries, json_t *chil
     }
     AUTO_JSON *ours = request("r", resource, entries);
     AUTO_JSON *all = json_pack("{so}", "other", request("other", GPU "'target_node':'a'", ""));
-    AUTO_JSON *status = spread_plan(&(struct spread){ours, all, children, nodes, 3, make_name});
+    AUTO_JSON *status =
+        spread_plan(&(struct spread){ours, all, children, nodes, 3, make_name, NULL});
     AUTO(buf) text = {0};
     const char *name;
     json_t *entry, *listed = json_at(status, "resources");
@@ -91,6 +92,20 @@ TEST(nodes_are_chosen_by_policy_and_size)
                  "x@b,new@a,new@c,NodeAllocating");
     check_spread(GPU "'size':65", "", NULL, "NodeAllocating");
     check_spread(GPU "'size':0", "", NULL, "Running");
+}
+
+TEST(a_node_is_taken_before_the_watch_shows_that)
+{
+    struct berth berths[] = {{.name = (char *)"a"}, {.name = (char *)"b"}};
+    struct spread_node nodes[] = {{.berth = &berths[0]}, {.berth = &berths[1]}};
+    AUTO_JSON *ours = request("r", GPU "'size':1", "");
+    AUTO_JSON *all = json_pack("{so}", "other", request("other", GPU "'size':1", ""));
+    json_object_set_new(json_at(all, "other", "metadata"), "uid", json_string("u"));
+    AUTO_JSON *written = test_json("{'u':{'resources':{'x':{'node_name':'a'}}}}");
+    AUTO_JSON *status =
+        spread_plan(&(struct spread){ours, all, NULL, nodes, 2, make_name, written});
+    const json_t *child = json_object_iter_value(json_object_iter(json_at(status, "resources")));
+    assert_string_equal(json_text_at(child, "node_name"), "b");
 }
 
 TEST(children_go_in_the_operators_order)
@@ -252,7 +267,7 @@ TEST(a_refusal_after_a_lost_reply_settles_nothing)
 RUN_TESTS(T(a_detach_is_not_over_while_the_block_names_the_system),
           T(a_refusal_after_a_lost_reply_settles_nothing), T(models_match_by_their_words),
           T(the_webhook_refuses_rivals), T(nodes_are_chosen_by_policy_and_size),
-          T(children_go_in_the_operators_order),
+          T(a_node_is_taken_before_the_watch_shows_that), T(children_go_in_the_operators_order),
           T(a_claim_that_makes_no_sense_is_frozen_and_says_why),
           T(a_new_node_object_inherits_the_cards_in_the_status),
           T(providers_and_endpoints_are_checked), T(sunfish_is_sent_what_the_operator_sends),

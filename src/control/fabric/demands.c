@@ -21,7 +21,8 @@ static json_t *plan_status(struct composer *composer, const json_t *request)
                                      wall_ms() < post->recall.stranger_until};
     }
     return spread_plan(&(struct spread){request, composer->requests.objects,
-                                        composer->resources.objects, nodes, count, make_name});
+                                        composer->resources.objects, nodes, count, make_name,
+                                        composer->statuses});
 }
 
 /* The watch will show the change. A repeat before then is harmless, since children have names. */

@@ -187,7 +187,8 @@ static void *start(struct control *control, struct error *err)
     self.statuses = json_object();
     self.post_queue = queue_new("changing the cards of", NODES_AT_ONCE, post_run, &self);
     self.claim_queue = queue_new("serving", OBJECTS_AT_ONCE, claim_run, &self);
-    self.demand_queue = queue_new("serving the request", OBJECTS_AT_ONCE, demand_run, &self);
+    /* One at a time, so that each knows which node the last one chose. */
+    self.demand_queue = queue_new("serving the request", 1, demand_run, &self);
     shelf_start(&self.requests, &control->kube, &(struct kube_query){REQUESTS, NULL, claim_shape},
                 request_changed, &self);
     shelf_start(&self.resources, &control->kube, &(struct kube_query){RESOURCES, NULL, claim_shape},
