@@ -117,6 +117,9 @@ void agent_set_outside(struct agent *agent, const char *uuid, int64_t memory);
 void residents_start(struct agent *agent);
 const struct pod *residents_find(const struct agent *agent, const char *uid);
 
+/* Reads `foreign` anew from kubelet's checkpoint. */
+void residents_find_foreign(struct agent *agent);
+
 /* Starts the plugin that sells shares. */
 void sharing_start(struct agent *agent);
 void rivals_start(struct agent *agent);

@@ -35,7 +35,7 @@ static void drop(struct agent *agent, struct resident *resident)
  * NVIDIA's own plugin names a card "UUID" or "UUID::N", and books nothing. A pod that got one
  * before kerf came may use all of it at any time.
  */
-static void find_foreign_cards(struct agent *agent)
+void residents_find_foreign(struct agent *agent)
 {
     AUTO(admission) admission = {0};
     struct error err;
@@ -69,7 +69,7 @@ static void remove_pod(void *arg, json_t *object)
     const char *uid = json_text_at(object, "metadata", "uid");
     drop(agent, find(agent, uid));
     if (agent->foreign.count)
-        find_foreign_cards(agent);
+        residents_find_foreign(agent);
     if (uid)
         tell_parts(agent, uid, NULL);
 }
@@ -104,7 +104,7 @@ static void listed(void *arg)
         drop(agent, resident);
         tell_parts(agent, uid, NULL);
     }
-    find_foreign_cards(agent);
+    residents_find_foreign(agent);
     tell_parts(agent, NULL, NULL);
 }
 
@@ -127,7 +127,7 @@ void residents_start(struct agent *agent)
     AUTO_FREE char *fields = xprintf("spec.nodeName=%s," LIVE_PODS, agent->options.node);
     struct kube_query query = {"/api/v1/pods", fields, pod_shape};
     agent->pod_watch = watch_start(&agent->kube, &query, &handler, agent);
-    find_foreign_cards(agent);
+    residents_find_foreign(agent);
     agent->tidy = timer_new(tidy, agent);
     timer_set(agent->tidy, TIDY_MS);
 }

@@ -55,6 +55,7 @@ static void look(void *arg)
         rivals->looks = 0;
     if (++rivals->looks <= SETTLE_LOOKS || !checkpoint_has_changed(agent))
         return;
+    residents_find_foreign(agent);
     AUTO(admission) kubelet = {0};
     struct error ignored;
     checkpoint_read(&kubelet, agent->plugin_dir, agent->desk.resource, &ignored);

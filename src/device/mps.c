@@ -215,10 +215,17 @@ int mps_keep(const struct mps_daemon *daemon, bool must_be_idle, struct error *e
     return 0;
 }
 
-int mps_end(const struct mps_daemon *daemon, struct error *err)
+int mps_quit(const struct mps_daemon *daemon, struct error *err)
 {
     if (answers(daemon, err) && ask(daemon, "quit\n", err) < 0)
         return error_wrap(err, "stopping " PROGRAM);
+    return 0;
+}
+
+int mps_end(const struct mps_daemon *daemon, struct error *err)
+{
+    if (mps_quit(daemon, err) < 0)
+        return -1;
     nvmlDevice_t card;
     int result = 0;
     if (nvml_open(daemon->uuid, &card, err) == 0) /* a card that has gone has no mode */

@@ -23,5 +23,8 @@ struct mps_daemon {
  */
 int mps_keep(const struct mps_daemon *daemon, bool must_be_idle, struct error *err);
 
-/* Undoes that, or whatever part of it was done. Fails while the daemon has clients. */
+/* Only stops the daemon, which needs no NVML. Fails while it has clients. */
+int mps_quit(const struct mps_daemon *daemon, struct error *err);
+
+/* Undoes mps_keep(), or whatever part of it was done. Fails while the daemon has clients. */
 int mps_end(const struct mps_daemon *daemon, struct error *err);

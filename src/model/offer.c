@@ -84,7 +84,8 @@ static void read_marks(struct offer *offer, const json_t *annotations)
     strings_split(&idle, json_text_at(annotations, NODE_IDLE));
     for (size_t i = 0; i < offer->cards.count; i++) {
         offer->cards.items[i].cordoned = strings_has(&cordoned, offer->cards.items[i].uuid);
-        offer->cards.items[i].idle = strings_has(&idle, offer->cards.items[i].uuid);
+        offer->cards.items[i].idle =
+            offer->served && strings_has(&idle, offer->cards.items[i].uuid);
     }
     if (!offer->cutting)
         return;

@@ -29,8 +29,8 @@ class CutNode:
     def annotate(self, changes):
         self.cluster.api.patch(self.path, {"metadata": {"annotations": changes}})
 
-    def label(self, mode):
-        self.cluster.api.patch(self.path, {"metadata": {"labels": {LABEL: mode}}})
+    def label(self, value, key=LABEL):
+        self.cluster.api.patch(self.path, {"metadata": {"labels": {key: value}}})
 
     def events(self, reason):
         return self.cluster.events({"metadata": {"name": self.name}}, reason)

@@ -67,10 +67,10 @@ def lone_agent(cluster, make_node, tmp_path):
     command += [f"--{flag}={tmp_path}" for flag in ("kubelet-dir", "state-dir", "host-root")]
 
     @contextmanager
-    def run():
+    def run(until=lambda: cluster.cards("lone")):
         log = tmp_path / "log"
         with running(cluster.api.network(), log, *command, "--node-name=lone") as agent:
-            yield wait_for(lambda: cluster.cards("lone"), "the card")[0]
+            yield wait_for(until, "the agent to publish")[0]
         assert agent.returncode == 0, log.read_text()
 
     return run
@@ -112,3 +112,24 @@ def test_an_agent_reads_numa_from_sysfs_and_reports_a_kubelet_out_of_reach(
             "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/kerf-agent-lone"
         )
         assert not lease["spec"].get("holderIdentity")
+
+
+def test_an_agent_without_the_driver_calls_no_card_released(cluster, lone_agent, tmp_path):
+    """The card was taken over from the operator, so its address is not known."""
+    device = tmp_path / "sys/bus/pci/devices/0000:1a:00.0"
+    device.mkdir(parents=True)
+    (device / "vendor").write_text("0x10de\n")
+    (device / "class").write_text("0x030200\n")
+    card = {"owner": "o", "model": "T4", "uuid": "GPU-1", "leaving": True}
+    change = {"step": "release", "since": 1, "owner": "o", "holder": "h", "byAgent": True}
+    journal = {"kerf.io/fabric": json.dumps({"cards": [card], "change": change})}
+    labels = {"kerf.io/driver-upgrade": "true"}
+    cluster.api.patch(
+        "/api/v1/nodes/lone", {"metadata": {"labels": labels, "annotations": journal}}
+    )
+
+    def reports():
+        return list(filter(None, [annotation(cluster, "lone", "kerf.io/fabric-report")]))
+
+    with lone_agent(until=reports) as report:
+        assert "driver is not ready" in report["error"]

@@ -18,6 +18,7 @@ from e2e.cluster import ROOT
 from e2e.pods import container, name_of, node_of, phase, pod
 from e2e.slices import APPLIED, FAILED, PLAN, CutNode, slice_pod
 
+UPGRADE = "kerf.io/driver-upgrade"
 OUTSIDE = "kerf.io/outside-memory"
 EIGHTY, UNLISTED = (f"GPU-0000000{n}-89ab-cdef-0123-456789abcdef" for n in (1, 2))
 
@@ -166,7 +167,22 @@ def test_mps_slices_add_up_and_outlast_the_agent(cluster, ns, node):
             ns.delete(client)
         ns.wait_log(third, "main", "loop 1: ok")
         assert ns.report(third)[0]["CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"] == "0=1000M"
+
+        # For a driver upgrade the daemons go too, but only after their clients.
+        node.label("true", UPGRADE)
+        wait_for(
+            lambda: "being upgraded" in cluster.log(cluster.agent("node1"), "agent"), "a pause"
+        )
+        assert_undisturbed(ns, third)
+        ns.delete(third)
+        wait_for(
+            lambda: not cluster.on_node("node1", "find", "/run/kerf/mps", "-name", "*.pid"),
+            "the daemons to end",
+        )
+        node.label(None, UPGRADE)
+        ns.wait_log(ns.create(slice_pod("after", "gpu-1gb")), "main", "loop 1: ok")
     finally:
+        node.label(None, UPGRADE)
         node.annotate({"hami.io/device-cordon": None})
     ns.empty()
     node.restore()

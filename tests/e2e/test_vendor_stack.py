@@ -46,6 +46,26 @@ def test_u3_a_second_plugin_is_reported_and_the_resource_taken_back(cluster, ns,
     ns.run(share("after"))
 
 
+def test_u3_a_card_that_the_second_plugin_gave_away_meanwhile_is_closed(cluster, ns):
+    holder = ns.bind(pod("holder", container()), "node1")
+    card = cluster.cards("node1")[0]
+    path = cluster.dir / "node1/kubelet/device-plugins/kubelet_internal_checkpoint"
+
+    def closed():
+        annotations = cluster.api.get("/api/v1/nodes/node1")["metadata"]["annotations"]
+        return card["id"] in annotations.get("kerf.io/outside-memory", "")
+
+    entry = {"PodUID": holder["metadata"]["uid"], "ContainerName": "main", "AllocResp": ""}
+    entry |= {"ResourceName": "nvidia.com/gpu", "DeviceIDs": {"-1": [card["id"]]}}
+    true = path.read_text()
+    path.write_text(json.dumps({"Data": {"PodDeviceEntries": [entry]}}))
+    try:
+        wait_for(closed, "the card to count as taken")
+    finally:
+        path.write_text(true)
+    wait_for(lambda: not closed(), "the card to be open again")
+
+
 def test_u3_with_the_operators_cdi_on_cards_are_named_by_a_spec_that_has_them(cluster, ns):
     """The operator's own spec has no device for a UUID, which is what its runtime would look up."""
     folder = cluster.dir / "node1/cdi"

@@ -153,7 +153,21 @@ TEST(budgets_select_pods_by_their_labels)
     }
 }
 
-RUN_TESTS(T(a_pod_that_missed_the_webhook_is_read_alike_or_is_faulty),
+TEST(a_node_that_went_back_to_hami_lends_nothing)
+{
+    for (int served = 0; served < 2; served++) {
+        AUTO_JSON *node = test_json("{'metadata':{'annotations':{%s'kerf.io/idle-cards':'g',"
+                                    "'hami.io/node-nvidia-register':'g,10,100,100,T4,0,true:'}}}",
+                                    served ? "'kerf.io/agent':'1'," : "");
+        AUTO(offer) offer = {0};
+        struct error err;
+        assert_int_equal(offer_read(&offer, node, test_settings(), &err), 0);
+        assert_int_equal(offer.cards.items[0].idle, served);
+    }
+}
+
+RUN_TESTS(T(a_node_that_went_back_to_hami_lends_nothing),
+          T(a_pod_that_missed_the_webhook_is_read_alike_or_is_faulty),
           T(the_switch_for_the_limiter_can_be_forbidden), T(cards_are_stored_as_hami_stores_them),
           T(a_malformed_card_list_names_its_fault),
           T(all_of_hamis_spellings_of_an_empty_entry_read_alike),

@@ -82,7 +82,9 @@ static void release_next(struct porter *porter)
     for_each_guest (guest, &porter->journal.guests) {
         const struct gpu *gpu = guest->uuid ? gpus_find(&agent->gpus, guest->uuid) : NULL;
         const char *address = gpu ? gpu->facts.address : guest->address;
-        if (!guest->leaving || !guest->uuid || !address ||
+        /* With no driver, a card whose address was never seen may be any of those on the bus. */
+        bool unseen = !agent->gpus.counted && hotplug_count(agent->options.host_root);
+        if (!guest->leaving || !guest->uuid || !(address || unseen) ||
             strings_has(&porter->released, guest->uuid) ||
             (!gpu && porter->journal.change.step == STEP_DETACH))
             continue;
@@ -92,7 +94,8 @@ static void release_next(struct porter *porter)
             return;
         }
         set_string(&porter->releasing, guest->uuid);
-        note_call(porter, gpus_release(&agent->gpus, guest->uuid, address, on_changed, porter));
+        note_call(porter,
+                  address && gpus_release(&agent->gpus, guest->uuid, address, on_changed, porter));
         return;
     }
     report_now(porter, NULL);

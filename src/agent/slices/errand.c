@@ -221,3 +221,21 @@ void errand_stop_mps(const struct slices *slices, const struct stock *stock)
     if (tend_mps(&errand) < 0)
         log_warn("%s: %s", stock->uuid, errand.err.text);
 }
+
+bool errand_quit_daemons(const struct agent_options *options)
+{
+    AUTO(strings) uuids = {0};
+    bool all = true;
+    file_list(mps_dir, &uuids);
+    for (size_t i = 0; i < uuids.count; i++) {
+        AUTO_FREE char *folder = path_join(mps_dir, uuids.items[i]);
+        struct mps_daemon daemon = {uuids.items[i], folder, options->driver_mount,
+                                    options->host_root};
+        struct error err;
+        if (mps_quit(&daemon, &err) < 0) {
+            log_warn("%s: %s", daemon.uuid, err.text);
+            all = false;
+        }
+    }
+    return all;
+}

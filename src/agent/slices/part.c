@@ -2,6 +2,8 @@
 #include "agent/parts.h"
 #include "agent/slices/slices.h"
 #include "base/log.h"
+#include "model/names.h"
+#include "model/offer.h"
 #include "net/loop.h"
 
 static const struct flag flags[] = {
@@ -14,12 +16,29 @@ void slices_wake(struct slices *slices, int64_t delay_ms)
     timer_set_by(slices->pass, delay_ms);
 }
 
+/* MPS daemons hold the driver too. They go once the last pod that may be their client has. */
+static void clear_way_for_upgrade(struct slices *slices)
+{
+    const struct agent *agent = slices->agent;
+    if (slices->daemons_quit || !slices->knows_pods ||
+        !driver_upgrade_label(json_at(agent->node.object, "metadata", "labels")))
+        return;
+    for (const struct resident *resident = agent->residents; resident; resident = resident->hh.next)
+        for (size_t i = 0; i < resident->pod->tallies.count; i++)
+            if (text_starts(resident->pod->tallies.items[i].resource, MPS_PREFIX))
+                return;
+    slices->daemons_quit = errand_quit_daemons(&agent->options);
+    slices_wake(slices, GPU_CHECK_MS);
+}
+
 static void reconcile(void *arg)
 {
     struct slices *slices = arg;
     struct agent *agent = slices->agent;
     if (!agent->plugin && agent->gpus.surveyed) /* the driver has just come */
         slices_wake(slices, 50);
+    if (!agent->plugin)
+        clear_way_for_upgrade(slices);
     if (!agent->plugin || !agent->node.object)
         return;
     modes_follow(slices);

@@ -70,6 +70,7 @@ struct slices {
     struct stock *stocks;
     struct timer *pass;
     bool knows_pods;
+    bool daemons_quit; /* for a driver upgrade */
 
     char *plan_id, *applied_id, *failed_id;
     char *plan_text;
@@ -131,6 +132,7 @@ void errand_change(struct slices *slices, struct stock *stock, uint64_t doomed,
                    const struct layout *wanted);
 void errand_leave(struct slices *slices, struct stock *stock);
 void errand_stop_mps(const struct slices *slices, const struct stock *stock); /* blocks */
+bool errand_quit_daemons(const struct agent_options *options); /* blocks; true if none is left */
 
 /* claims.c. `kubelet` is its checkpoint, for all resources. */
 char *slice_device_id(const struct layout *layout, const struct cut *cut);
