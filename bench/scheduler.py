@@ -7,6 +7,7 @@ TRACE names the folder of the openb trace. `scheduler.py pace` or `replay` runs 
 import csv
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -83,6 +84,14 @@ def pod_object(row: Row, scheduler: str) -> dict[str, Any]:
     }
 
 
+def charts_environment() -> list[str]:
+    """What the chart sets for the kube-scheduler beside kerf."""
+    text = subprocess.check_output(
+        ["helm", "template", ROOT / "deploy/chart", "--kube-version=1.34.0"], text=True
+    )
+    return [f"{name}={value}" for name, value in re.findall(r'name: (GO\w+), value: "(.*?)"', text)]
+
+
 class Bench:
     """A control plane of its own, with the nodes and without kubelets."""
 
@@ -109,10 +118,10 @@ class Bench:
         threading.Thread(target=follow, daemon=True).start()
 
     @contextmanager
-    def scheduler(self, config: str) -> Iterator[int]:
+    def scheduler(self, config: str, *env: str) -> Iterator[int]:
         file = self.folder / "bench-scheduler.yaml"
         file.write_text(config + CLIENT.format(self.folder / "kubeconfig"))
-        command = ["kube-scheduler", f"--config={file}", "--secure-port=0"]
+        command = ["env", *env, "kube-scheduler", f"--config={file}", "--secure-port=0"]
         with running(self.api.network(), self.folder / "bench.log", *command) as process:
             yield process.pid
 
@@ -122,8 +131,9 @@ class Bench:
         config = subprocess.check_output([KERF, "scheduler-config"], text=True)
         command = [KERF, "control", f"--kubeconfig={self.folder}/kubeconfig"]
         with running(self.api.network(), self.folder / "bench.log", *command) as control:
-            wait_for(lambda: self.metric("kerf_leading"), "kerf to read the cluster")
-            with self.scheduler(config) as scheduler:
+            log = self.folder / "bench.log"
+            wait_for(lambda: "the ledger is whole" in log.read_text(), "kerf to read the cluster")
+            with self.scheduler(config, *charts_environment()) as scheduler:
                 yield control.pid, scheduler
 
     def metric(self, name: str) -> float:

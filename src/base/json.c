@@ -107,6 +107,19 @@ static void add_printable(struct buf *text, const unsigned char *bytes, size_t l
     text_make_printable(text->data);
 }
 
+/* Far quicker than jansson's check for UTF-8, which shows on a list of all nodes' names. */
+static bool is_ascii(const unsigned char *bytes, size_t length)
+{
+    uint64_t all = 0, word;
+    for (; length >= sizeof word; bytes += sizeof word, length -= sizeof word) {
+        memcpy(&word, bytes, sizeof word);
+        all |= word;
+    }
+    while (length--)
+        all |= *bytes++;
+    return !(all & UINT64_C(0x8080808080808080));
+}
+
 static int on_string(void *arg, const unsigned char *bytes, size_t length)
 {
     struct json_reader *reader = arg;
@@ -118,7 +131,9 @@ static int on_string(void *arg, const unsigned char *bytes, size_t length)
     }
     if (skipping(arg))
         return finish_value(arg);
-    json_t *value = memchr(bytes, 0, length) ? NULL : json_stringn((const char *)bytes, length);
+    json_t *value = memchr(bytes, 0, length)  ? NULL
+                    : is_ascii(bytes, length) ? json_stringn_nocheck((const char *)bytes, length)
+                                              : json_stringn((const char *)bytes, length);
     if (value)
         return scalar(arg, value);
     AUTO(buf) text = {0};

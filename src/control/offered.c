@@ -57,8 +57,12 @@ struct offered offered_read(struct node_index *index, const struct ledger *ledge
     for (char *name = offered.text, *end; (end = strchr(name, ',')); name = end + 1) {
         *end = 0;
         offered.names[offered.count] = name;
-        offered.nodes[offered.count] = find_slot(index, name, (size_t)(end - name))->node;
-        __builtin_prefetch(offered.nodes[offered.count++]);
+        struct node *node = find_slot(index, name, (size_t)(end - name))->node;
+        offered.nodes[offered.count++] = node;
+        if (node) { /* the first and the last of what is read of each, which may span two lines */
+            __builtin_prefetch(node);
+            __builtin_prefetch(&node->offer.cards.count);
+        }
     }
     return offered;
 }

@@ -83,6 +83,10 @@ spec:
             - --config=/etc/kube-scheduler/config.yaml
             # Spares the pod a role in kube-system. Probes need no authentication.
             - --authentication-skip-lookup
+          {{- if not (dig "limits" "memory" "" (.Values.kubeScheduler.resources | default dict)) }}
+          # Its check of each node leaves garbage for every extended resource that a pod names.
+          env: [{name: GOGC, value: "250"}]
+          {{- end }}
           # No readiness probe: the pod's readiness says whether the webhook can be called.
           livenessProbe:
             {{- if gt (int .Values.control.replicas) 1 }}
