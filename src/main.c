@@ -42,6 +42,12 @@ int main(int argc, char **argv)
     mallopt(M_ARENA_MAX, 1);
     /* Each large buffer would have the fast bins merged again. */
     mallopt(M_MXFAST, 0);
+    for (int at = find_command(argc, argv);
+         at > 1 && !streq(argv[1], "--help") && !streq(argv[1], "-h"); at--) {
+        char *command = argv[at];
+        argv[at] = argv[at - 1];
+        argv[at - 1] = command;
+    }
     const char *name = argc > 1 ? argv[1] : "";
     if (!*name || streq(name, "help") || streq(name, "--help") || streq(name, "-h")) {
         print_help(*name ? stdout : stderr);

@@ -45,8 +45,11 @@ def test_kube_scheduler_has_the_clusters_version_without_a_providers_suffix():
     assert containers[1]["image"].endswith("/kube-scheduler:v1.33.5")
 
 
-def test_the_runtime_class_applies_to_the_agent_and_to_gpu_pods():
-    objects = render("runtimeClassName=nvidia", "settings.nvidia.deviceSplitCount=4")
+@pytest.mark.parametrize(
+    "blank", [[], ["settings.nvidia.runtimeClassName="], ["settings.nvidia.runtimeclassname="]]
+)
+def test_the_runtime_class_applies_to_the_agent_and_to_gpu_pods(blank):
+    objects = render("runtimeClassName=nvidia", "settings.nvidia.deviceSplitCount=4", *blank)
     assert template(objects, "agent")["spec"]["runtimeClassName"] == "nvidia"
     settings = yaml.safe_load(objects["ConfigMap/kerf-settings"]["data"]["settings.yaml"])
     assert settings == {"nvidia": {"runtimeClassName": "nvidia", "deviceSplitCount": 4}}

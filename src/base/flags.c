@@ -50,6 +50,12 @@ int flags_parse(const struct usage *usage, int argc, char **argv, struct error *
         size_t dashes = strspn(word, "-");
         const struct flag *flag =
             dashes == 1 || dashes == 2 ? find(usage->flags, word + dashes, length - dashes) : NULL;
+        const struct flag *letter = dashes == 1 && word[1] ? find(usage->flags, word + 1, 1) : NULL;
+        if (!flag && letter && letter->placeholder && letter->value &&
+            !word[length]) { /* as in -ojson */
+            *letter->value = word + 2;
+            continue;
+        }
         if (!flag)
             return error_set(err, "unknown argument \"%.64s\"; see kerf %s --help", word,
                              usage->command);

@@ -11,6 +11,23 @@ enum { WATCH_MS = 2000, LEASES_EVERY = 5 };
 static struct view view;
 static struct view_options options;
 
+static bool takes_value(const struct flag *flags, const char *word)
+{
+    for (const struct flag *flag = flags; flag->name && *word == '-'; flag++)
+        if (flag->placeholder && streq(word + strspn(word, "-"), flag->name))
+            return true;
+    return false;
+}
+
+int find_command(int argc, char **argv)
+{
+    AUTO_FREE struct flag *flags = view_flags(&options);
+    int at = 1;
+    while (at < argc && *argv[at] == '-')
+        at += 1 + takes_value(flags, argv[at]);
+    return at < argc ? at : 1;
+}
+
 /* Takes the one word that is no flag, if `ret_word` is not NULL, and then the flags. */
 static int begin(struct usage usage, int argc, char **argv, const char **ret_word,
                  struct error *err)
@@ -20,19 +37,26 @@ static int begin(struct usage usage, int argc, char **argv, const char **ret_wor
     flags_add(&flags, common);
     usage.flags = flags;
     int kept = 1;
+    bool is_value = false, names_pod = text_starts(usage.command, "why");
     for (int i = 1; i < argc; i++) {
-        bool is_value = false;
-        for (const struct flag *flag = flags; flag->name && *argv[i - 1] == '-'; flag++)
-            is_value |=
-                flag->placeholder && streq(argv[i - 1] + strspn(argv[i - 1], "-"), flag->name);
-        if (*argv[i] != '-' && !is_value && ret_word && !*ret_word)
-            *ret_word = argv[i];
+        char *word = argv[i];
+        bool plain = *word != '-' && !is_value;
+        is_value = !is_value && takes_value(flags, word);
+        if (plain && ret_word &&
+            (!*ret_word || (names_pod && (streq(*ret_word, "pod") || streq(*ret_word, "pods")))))
+            *ret_word = word;
         else
-            argv[kept++] = streq(argv[i], "-ojson") ? (char *)"-o=json" : argv[i];
+            argv[kept++] = word;
     }
     int result = flags_parse(&usage, kept, argv, err);
     if (result)
         return result;
+    /* For kubectl an empty value is none, which scripts rely on. */
+    for (const struct flag *flag = flags; flag->name; flag++)
+        if (flag->value && streq(*flag->value, ""))
+            *flag->value = NULL;
+    if (text_is_true(options.everywhere))
+        options.namespace = NULL;
     if (options.namespace && !text_is_name(options.namespace))
         return error_set(err, "--namespace: \"%.64s\" is not a name", options.namespace);
     return 0;
@@ -114,7 +138,7 @@ int command_why(int argc, char **argv, struct error *err)
     AUTO_FREE char *given = slash ? xstrndup(word, (size_t)(slash - word)) : NULL;
     if (!text_is_name(name) || (given && !text_is_name(given)))
         return error_set(err, "\"%.64s\" is not POD or NAMESPACE/POD", word);
-    if (view_open(&view, &options, err) < 0 || view_read(&view, err) < 0)
+    if (view_open(&view, &options, err) < 0)
         return -1;
     const char *namespace = given               ? given
                             : options.namespace ? options.namespace
@@ -126,6 +150,9 @@ int command_why(int argc, char **argv, struct error *err)
     AUTO_JSON *pod = view_call(&view, "GET", path.data, NULL, NULL, err);
     if (!pod)
         return error_wrap(err, "in the namespace %.63s", namespace ? namespace : "default");
+    /* A bound pod says itself what it holds, so the right to get it will do. */
+    if (view_read(&view, err) < 0 && !json_at(pod, "spec", "nodeName"))
+        return -1;
     json_t *report = why_report(&view, pod);
     return report ? show(report, why_print, false, err)
                   : error_set(err, "the API server sent no Pod");

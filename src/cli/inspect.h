@@ -6,3 +6,6 @@
 int command_status(int argc, char **argv, struct error *err);
 int command_why(int argc, char **argv, struct error *err);
 int command_doctor(int argc, char **argv, struct error *err);
+
+/* The place of the command's name, behind any of kubectl's flags. */
+int find_command(int argc, char **argv);

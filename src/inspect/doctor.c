@@ -284,9 +284,11 @@ json_t *doctor_report(struct view *view)
         {"plugins", "no other serves the same resource", check_plugins},
     };
     struct exam exam = {view, "control", json_array(), 0};
-    if (!view->home)
-        note(&exam, "problem", "Install the chart, or use an account that may list Deployments",
-             "no Deployment kerf-control was found");
+    if (strings_has(&view->unread, "deployments"))
+        note(&exam, "unknown", NULL,
+             "nothing can be checked without the right to list Deployments");
+    else if (!view->home)
+        note(&exam, "problem", "Install the chart", "no Deployment kerf-control was found");
     for (size_t i = 0; view->home && i < LENGTH(checks); i++) {
         exam.check = checks[i].name;
         exam.before = json_array_size(exam.findings);

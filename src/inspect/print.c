@@ -171,6 +171,13 @@ void why_print(const json_t *report, bool colour, struct buf *out)
         put(page, PLAIN, "%s", json_text_at(step, "text"));
         end_line(page);
     }
+    AUTO(buf) unread = {0};
+    for_each_json (resource, json_at(report, "unread"))
+        buf_join(&unread, ", ", json_string_value(resource));
+    if (unread.length) {
+        put(page, YELLOW, "This may be wrong: you cannot list the cluster's %s", unread.data);
+        end_line(page);
+    }
     if (json_at(report, "scheduler")) {
         put(page, FAINT, "kube-scheduler last said: %s", json_text_at(report, "scheduler"));
         end_line(page);

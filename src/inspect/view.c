@@ -28,6 +28,8 @@ struct flag *view_flags(struct view_options *options)
                   {"o", "FORMAT", NULL, &options->output, NULL},
                   {"namespace", "NAME", "of the pods; also -n", &options->namespace, NULL},
                   {"n", "NAME", NULL, &options->namespace, NULL},
+                  {"all-namespaces", NULL, "as without -n; also -A", &options->everywhere, NULL},
+                  {"A", NULL, NULL, &options->everywhere, NULL},
                   {"kubeconfig", "FILE", "in place of $KUBECONFIG and ~/.kube/config",
                    &choice->kubeconfig, NULL},
                   {"context", "NAME", "as for kubectl, like those below", &choice->context, NULL},
@@ -78,22 +80,26 @@ void view_wait(int64_t ms)
     event_base_dispatch(loop_base());
 }
 
-static void on_list_end(void *done, UNUSED const struct kube_list_end *end)
-{
-    *(bool *)done = true;
-}
-
 struct listing {
-    bool done; /* first, for on_list_end() */
+    bool done;
     struct view *view;
     enum rule_kind kind;
+    const char *what;
 };
 
-/* What the user may not read is left out. */
+static void on_list_end(void *arg, const struct kube_list_end *end)
+{
+    struct listing *listing = arg;
+    listing->done = true;
+    if (!end->reply.ok && !strings_has(&listing->view->unread, listing->what))
+        strings_add(&listing->view->unread, listing->what);
+}
+
+/* What the user may not read is left out, and noted. */
 static void list_if_allowed(struct view *view, struct kube_query query, json_item_fn *item,
                             enum rule_kind kind)
 {
-    struct listing listing = {false, view, kind};
+    struct listing listing = {false, view, kind, strrchr(query.path, '/') + 1};
     kube_list(&view->kube, &query, item, on_list_end, &listing);
     while (!listing.done)
         event_base_loop(loop_base(), EVLOOP_ONCE);
@@ -125,6 +131,8 @@ int view_open(struct view *view, const struct view_options *options, struct erro
         &status, err);
     if (!found && status != 403)
         return error_wrap(err, "%s", view->kube.config.server);
+    if (!found)
+        strings_add(&view->unread, "deployments");
     view->control = json_incref(json_array_get(json_at(found, "items"), 0));
     const char *home = json_text_at(view->control, "metadata", "namespace");
     set_string(&view->home, home && text_is_name(home) ? home : NULL);

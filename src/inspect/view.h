@@ -7,17 +7,18 @@
 
 struct view_options {
     struct kube_choice choice;
-    const char *namespace, *output;
+    const char *namespace, *output, *everywhere;
 };
 
 struct view {
     struct kube kube;
     struct settings settings;
     struct ledger ledger;
-    char *home;      /* kerf's namespace; NULL if no installation was found */
-    json_t *control; /* its Deployment, or NULL */
-    json_t *nodes;   /* by name: the objects, with a `fault` if an annotation is bad */
-    json_t *agents;  /* by node: "NAMESPACE/pods/NAME" of its agent */
+    char *home;            /* kerf's namespace; NULL if no installation was found */
+    json_t *control;       /* its Deployment, or NULL */
+    json_t *nodes;         /* by name: the objects, with a `fault` if an annotation is bad */
+    json_t *agents;        /* by node: "NAMESPACE/pods/NAME" of its agent */
+    struct strings unread; /* the resources that could not be listed */
     struct watch *node_watch, *pod_watch;
 };
 

@@ -225,6 +225,10 @@ static void explain_waiting(struct view *view, struct entry *entry, const json_t
     struct inquiry inquiry = {view, entry, placing_of(&view->ledger, entry, now_ms()),
                               .steps = json_array()};
     json_object_set_new(report, "steps", inquiry.steps);
+    json_t *unread = json_array();
+    for (size_t i = 0; i < view->unread.count; i++)
+        json_array_append_new(unread, json_string(view->unread.items[i]));
+    json_object_set_new(report, "unread", unread);
     find_nodes(&inquiry, json_at(object, "spec"));
     if (inquiry.n_nodes && !try_share(&inquiry)) {
         try_borrow(&inquiry);

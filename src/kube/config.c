@@ -181,8 +181,9 @@ static int read_sources(struct kube_config *config, struct sources sources,
     struct found root = {0}, context = {0}, cluster = {0}, user = {0};
     for (size_t i = 0; i < sources.count && !(i && found_text(root, "current-context")); i++)
         root = (struct found){sources.items[i], yaml_root(sources.items[i].yaml)};
-    if (find_named(sources, "context", choice->context, root, "current-context", &context, err) <
-            0 ||
+    bool has_context = choice->context || !choice->cluster || found_text(root, "current-context");
+    if ((has_context && find_named(sources, "context", choice->context, root, "current-context",
+                                   &context, err) < 0) ||
         find_named(sources, "cluster", choice->cluster, context, "cluster", &cluster, err) < 0 ||
         ((choice->user || found_text(context, "user")) &&
          find_named(sources, "user", choice->user, context, "user", &user, err)))
@@ -280,6 +281,8 @@ int kube_config_load(struct kube_config *config, const struct kube_choice *choic
 {
     AUTO(strings) paths = {0};
     list_files(&paths, choice->kubeconfig, at_terminal);
+    if (at_terminal && !paths.count && !choice->server && !getenv("KUBERNETES_SERVICE_HOST"))
+        return error_set(err, "no kubeconfig: there is none in $KUBECONFIG or at ~/.kube/config");
     if (paths.count ? read_files(config, &paths, choice, err) < 0
         : choice->server
             ? set_server(config, choice->server, NULL) < 0 && error_set(err, "--server: not a URL")

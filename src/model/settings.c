@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "base/log.h"
+#include "model/names.h"
 #include "model/settings_table.h"
 
 /* The sections of HAMi's file that are about other makers' devices. */
@@ -189,6 +190,18 @@ static const char *key_at(const struct reading *reading, const yaml_node_t *map,
     return key;
 }
 
+/* HAMi's other modes are taken, so that one node's entry does not stop all the others. */
+static void pass_over_mode(const struct reading *reading, const yaml_node_t *at)
+{
+    char **mode = &reading->settings->operating_mode;
+    if (!*mode || streq(*mode, "hami-core"))
+        return;
+    if (!reading->quiet)
+        log_warn("%s:%zu: operatingMode: no effect: label the node " NODE_PARTITIONING "=%s",
+                 reading->yaml->name, at->start_mark.line + 1, *mode);
+    set_string(mode, "hami-core");
+}
+
 static int read_map(const struct reading *reading, const yaml_node_t *map, const char *name,
                     const char *prefix)
 {
@@ -213,6 +226,7 @@ static int read_map(const struct reading *reading, const yaml_node_t *map, const
                      row->usual);
         if (row->type != SETTING_MOOT && !yaml_is_null(value) && read_value(reading, row, value))
             return -1;
+        pass_over_mode(reading, at);
     }
     return 0;
 }

@@ -157,6 +157,41 @@ static int64_t closeness(const struct refusal *why)
     return why->whole_node ? why->n_cards : ((why->most_memory + 1) << 8) + reached;
 }
 
+static void add_allowance(struct buf *text, struct load left)
+{
+    buf_printf(text, "its namespace's quota leaves");
+    if (left.memory != UNLIMITED)
+        buf_printf(text, " %" PRId64 " MiB%s", max64(left.memory, 0),
+                   left.cores != UNLIMITED ? " and" : "");
+    if (left.cores != UNLIMITED)
+        buf_printf(text, " %" PRId64 "%%", max64(left.cores, 0));
+}
+
+/* What the node that came closest lacks. */
+static void add_lack(struct buf *text, const struct refusal *why, struct load allowance)
+{
+    const uint8_t *cards = why->cards;
+    bool has_room =
+        why->most_memory >= why->request->memory && why->most_cores >= why->request->cores;
+    if (cards[CARD_TYPE_MISMATCH] + cards[CARD_UUID_MISMATCH] == why->n_cards)
+        buf_printf(text, "no node has a card of the model or UUID that it names");
+    else if (cards[CARD_OVER_QUOTA])
+        add_allowance(text, allowance);
+    else if (cards[CARD_TOO_FEW])
+        buf_printf(text, "the roomiest node has room on only %d", cards[CARD_TOO_FEW]);
+    else if (cards[CARD_OTHER_NUMA])
+        buf_printf(text, "on the roomiest node the cards with room are on different NUMA nodes");
+    else
+        buf_printf(text,
+                   "on the roomiest node a card has at most %" PRId64 " MiB and %" PRId64
+                   "%% free%s",
+                   why->most_memory, why->most_cores,
+                   !has_room               ? ""
+                   : cards[CARD_NO_SLOT]   ? ", but some have all the containers that they may"
+                   : cards[CARD_EXCLUSIVE] ? ", but it wants a card to itself"
+                                           : "");
+}
+
 char *place_shortage(const struct placing *placing, struct node *const *nodes, size_t n_nodes)
 {
     struct refusal best = {0};
@@ -189,14 +224,11 @@ char *place_shortage(const struct placing *placing, struct node *const *nodes, s
                request->memory ? request->memory : request->percent, request->memory ? " MiB" : "%",
                request->cores);
     AUTO_FREE char *reasons = refusal_text(&best);
-    if (best.whole_node)
+    if (best.whole_node) {
         buf_printf(&text, "no node has more than %d", best.n_cards);
-    else if (best.cards[CARD_TYPE_MISMATCH] + best.cards[CARD_UUID_MISMATCH] == best.n_cards)
-        buf_printf(&text, "no node has a card of the model or UUID that it names (%s)", reasons);
-    else
-        buf_printf(&text,
-                   "on the roomiest node a card has at most %" PRId64 " MiB and %" PRId64
-                   "%% free (%s)",
-                   best.most_memory, best.most_cores, reasons);
+    } else {
+        add_lack(&text, &best, placing->allowance);
+        buf_printf(&text, " (%s)", reasons);
+    }
     return buf_take(&text);
 }

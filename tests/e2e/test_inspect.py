@@ -49,7 +49,41 @@ def test_status_and_why_show_who_holds_a_card_and_who_waits_for_it(cluster, ns, 
     ]
     assert "1 not selected" in steps[0]["text"]
     assert "8000 MiB" in steps[1]["text"] and f"{shown['memoryMiB'] - 9000} MiB" in steps[1]["text"]
+    for words in (
+        ["-n", ns.name, "why", "pod", "holder"],
+        ["why", f"-n{ns.name}", "--context=", "pod/holder"],
+    ):
+        assert card in kerf(*words)
+    assert f"{ns.name}/holder" in kerf("status", "-n", "other", "-A")
     assert 'pods "nobody" not found' in kerf("why", "nobody", status=1)
+
+
+def test_a_user_with_few_rights_is_told_what_cannot_be_known(cluster, ns, kerf, create_object):
+    accounts = f"/api/v1/namespaces/{ns.name}/serviceaccounts"
+    create_object(accounts, {"metadata": {"name": "user"}})
+    token = cluster.api.create(f"{accounts}/user/token", {"spec": {}})["status"]["token"]
+    server = yaml.safe_load((cluster.dir / "kubeconfig").read_text())["clusters"][0]["cluster"]
+    flags = f"--server={server['server']}", "--insecure-skip-tls-verify", f"--token={token}"
+
+    def grant(name, verbs, resources):
+        rules = [{"apiGroups": [""], "verbs": verbs, "resources": resources}]
+        create_object(f"{RBAC}/clusterroles", {"metadata": {"name": name}, "rules": rules})
+        subject = {"kind": "ServiceAccount", "name": "user", "namespace": ns.name}
+        binding = {"roleRef": {"kind": "ClusterRole", "name": name}, "subjects": [subject]}
+        create_object(f"{RBAC}/clusterrolebindings", binding | {"metadata": {"name": name}})
+
+    def run(*words, status=0):
+        return kerf(*words, *flags, "-n", ns.name, status=status, KUBECONFIG="", HOME="/nowhere")
+
+    grant("gets", ["get"], ["pods"])
+    ns.wait_refused(ns.create(pod("waiter", container(gpu=1, gpumem=999999))))
+    ns.run(pod("holder", container(gpu=1, gpumem=1234)))
+    assert "1234 MiB" in run("why", "holder")
+    assert "cannot list" in run("why", "waiter", status=1)
+    grant("lists", ["list", "watch"], ["pods", "nodes"])
+    ns.run(pod("meanwhile", container()))  # the API server applies a role a moment later
+    assert "cannot list the cluster's deployments, resourcequotas" in run("why", "waiter")
+    assert [check["result"] for check in json.loads(run("doctor", "-ojson"))] == ["unknown"]
 
 
 def problems_of(kerf):

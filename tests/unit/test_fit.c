@@ -188,6 +188,8 @@ TEST(a_quota_counts_every_card_and_container)
 TEST(a_shortage_is_told_as_wanted_against_free)
 {
     static const char *const cases[][2] = {
+        {ONE(2, 15000, 0), "the roomiest node has room on only 1 ("},
+        {ONE(1, 1000, 90), "; its namespace's quota leaves 85% ("},
         {ONE(4, 1, 0), "container c wants 4 cards with 1 MiB of memory and 0% of compute; no node "
                        "has more than 2"},
         {ONE(1, 16000, 5), "wants 1 card with 16000 MiB of memory and 5% of compute; on the "
@@ -201,6 +203,7 @@ TEST(a_shortage_is_told_as_wanted_against_free)
     for (size_t i = 0; i < LENGTH(cases); i++) {
         struct placing placing =
             placing_of(&ledger, ledger_put_pod(&ledger, test_pod("new", "", cases[i][0])), 0);
+        placing.allowance.cores = 85;
         AUTO_FREE char *text = place_shortage(&placing, nodes, LENGTH(nodes));
         assert_contains(text, cases[i][1]);
     }

@@ -104,6 +104,16 @@ TEST(the_lists_decide_which_xids_are_fatal)
     }
 }
 
-RUN_TESTS(T(a_bad_setting_is_named_by_file_line_and_key),
+TEST(hamis_mig_mode_is_taken_and_changes_nothing)
+{
+    AUTO(settings) settings = {0};
+    struct error err;
+    const char *text = "nodeconfig: [{name: a, operatingmode: mig}, {name: b, operatingmode: mps}]";
+    assert_int_equal(read_text(&settings, text, "a", &err), 0);
+    assert_string_equal(settings.operating_mode, "hami-core");
+}
+
+RUN_TESTS(T(hamis_mig_mode_is_taken_and_changes_nothing),
+          T(a_bad_setting_is_named_by_file_line_and_key),
           T(files_read_alike_however_they_were_saved), T(a_node_gets_only_its_own_entry),
           T(the_lists_decide_which_xids_are_fatal))

@@ -18,11 +18,16 @@ app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
 {{- range $key, $_ := .Values.settings }}
 {{- if eq (lower $key) "nvidia" }}{{ $section = $key }}{{ end }}
 {{- end }}
-{{- $base := dict $section (dict) }}
+{{- $all := mergeOverwrite (dict $section (dict)) (deepCopy .Values.settings) }}
 {{- if and .Values.runtimeClassName (not (include "kerf.setting" (list . "runtimeClassName"))) }}
-{{- $_ := set $base $section (dict "runtimeClassName" .Values.runtimeClassName) }}
+{{- /* HAMi's file has the key, with no value. */}}
+{{- $keys := dict "runtimeClassName" .Values.runtimeClassName }}
+{{- range $key, $value := get $all $section | default dict }}
+{{- if ne (lower $key) "runtimeclassname" }}{{ $_ := set $keys $key $value }}{{ end }}
 {{- end }}
-{{- mergeOverwrite $base (deepCopy .Values.settings) | toYaml }}
+{{- $_ := set $all $section $keys }}
+{{- end }}
+{{- toYaml $all }}
 {{- end }}
 
 {{- define "kerf.podMetadata" -}}
