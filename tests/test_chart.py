@@ -55,6 +55,26 @@ def test_the_runtime_class_applies_to_the_agent_and_to_gpu_pods(blank):
     assert settings == {"nvidia": {"runtimeClassName": "nvidia", "deviceSplitCount": 4}}
 
 
+def test_hamis_files_become_values_as_the_manual_says(tmp_path):
+    (tmp_path / "device-config.yaml").write_text("nvidia:\n  deviceSplitCount: 7\nhygon: {}\n")
+    (tmp_path / "config.json").write_text('{\n  "nodeconfig": [\n    {"name": "a"}\n  ]\n}\n')
+    steps = [line for line in (ROOT / "docs/migrating.md").open() if line.startswith("{ echo")]
+    steps.append(f"helm template {ROOT}/deploy/chart --kube-version 1.34.0")
+    steps.append(" -f hami.yaml -f nodes.yaml -s templates/settings.yaml")
+    text = subprocess.check_output(["sh", "-ec", "".join(steps)], cwd=tmp_path)
+    settings = yaml.safe_load(yaml.safe_load(text)["data"]["settings.yaml"])
+    assert (settings["nvidia"], settings["nodeconfig"]) == (
+        {"deviceSplitCount": 7},
+        [{"name": "a"}],
+    )
+
+
+def test_kube_scheduler_collects_less_garbage_only_with_no_memory_limit():
+    for values, names in ([], ["GOGC"]), (["kubeScheduler.resources.limits.memory=1Gi"], []):
+        scheduler = template(render(*values), "control")["spec"]["containers"][1]
+        assert [variable["name"] for variable in scheduler.get("env", [])] == names
+
+
 def test_large_numbers_in_settings_stay_integers():
     objects = render("settings.nvidia.defaultMemory=2000000")
     assert "defaultMemory: 2000000\n" in objects["ConfigMap/kerf-settings"]["data"]["settings.yaml"]

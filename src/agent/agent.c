@@ -128,11 +128,14 @@ static void write_metrics(void *arg, struct buf *out)
     metric_single(out, "kerf_plugin_clashes_total", "Times that a second device plugin was found.",
                   (double)agent->rivals.clashes);
     metric_family(out, "kerf_card_healthy", "gauge", "1 for a healthy card, else 0.");
-    for (size_t i = 0; i < agent->cards.count; i++)
-        metric_sample(
-            out, "kerf_card_healthy",
-            LABELS("node", agent->options.node, "device_uuid", agent->cards.items[i].uuid),
-            agent->cards.items[i].healthy);
+    for (unsigned i = 0; agent->plugin && i < agent->gpus.count; i++) {
+        const struct gpu *gpu = &agent->gpus.items[i];
+        if (*gpu->facts.uuid && gpus_find(&agent->gpus, gpu->facts.uuid) == gpu &&
+            !inventory_hides(agent, gpu))
+            metric_sample(out, "kerf_card_healthy",
+                          LABELS("node", agent->options.node, "device_uuid", gpu->facts.uuid),
+                          gpu_is_healthy(gpu));
+    }
     usage_metrics(agent, out);
     for_each_agent_part (agent, metrics)
         if (agent->in_charge)

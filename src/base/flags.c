@@ -57,7 +57,8 @@ int flags_parse(const struct usage *usage, int argc, char **argv, struct error *
             continue;
         }
         if (!flag)
-            return error_set(err, "unknown argument \"%.64s\"; see kerf %s --help", word,
+            return error_set(err, "unknown argument \"%.64s\"; see kerf %.*s --help", word,
+                             (int)strspn(usage->command, "abcdefghijklmnopqrstuvwxyz-"),
                              usage->command);
         const char *value = word + length + 1;
         if (!flag->placeholder) {

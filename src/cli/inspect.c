@@ -85,6 +85,21 @@ static int show(json_t *report, void (*print)(const json_t *, bool, struct buf *
                : 0;
 }
 
+/* Meanwhile the picture would be old, and would show every agent as away. */
+static void wait_for_cluster(void)
+{
+    for (bool lost = false;; lost = true, view_wait(WATCH_MS)) {
+        struct error err;
+        AUTO_JSON *node = view_call(&view, "GET", "/api/v1/nodes?limit=1", NULL, NULL, &err);
+        if (node && lost)
+            fputs("kerf status: the cluster answers again\n", stderr);
+        if (node)
+            return;
+        if (!lost)
+            fprintf(stderr, "kerf status: this is out of date: %s; trying again\n", err.text);
+    }
+}
+
 int command_status(int argc, char **argv, struct error *err)
 {
     const char *node = NULL, *watch = NULL;
@@ -104,6 +119,9 @@ int command_status(int argc, char **argv, struct error *err)
         return result ? result : -1;
     if (node && !json_at(view.nodes, node))
         return error_set(err, "there is no node \"%.253s\"", node);
+    if (text_is_true(watch) &&
+        (view_check_watch(&view, "nodes", err) < 0 || view_check_watch(&view, "pods", err) < 0))
+        return -1;
     AUTO_JSON *shown = NULL;
     for (unsigned round = 1;; round++) {
         json_t *report = status_report(&view, options.namespace, node);
@@ -115,8 +133,10 @@ int command_status(int argc, char **argv, struct error *err)
         if (!text_is_true(watch))
             return 0;
         view_wait(WATCH_MS);
-        if (round % LEASES_EVERY == 0)
+        if (round % LEASES_EVERY == 0) {
+            wait_for_cluster();
             view_read_leases(&view);
+        }
     }
 }
 

@@ -22,6 +22,11 @@ static const char *not_ready(void *arg)
     return serving_cert_is_ready(control->serving_cert) ? NULL : "waiting for a certificate";
 }
 
+static bool stands_by(void *control)
+{
+    return !sync_is_leading(control);
+}
+
 static void tick(void *arg)
 {
     struct control *control = arg;
@@ -52,7 +57,7 @@ int control_run(const struct control_options *options, struct error *err)
 {
     static struct control self;
     static struct probes probes = {not_ready, metrics_write, &self,
-                                   .more_metrics = metrics_write_part};
+                                   .more_metrics = metrics_write_part, .stands_by = stands_by};
     struct control *control = &self;
     control->options = *options;
     if (settings_load(&control->settings, &options->config_files, NULL, err) < 0 ||

@@ -79,11 +79,14 @@ static inline char *pod_path(struct subject pod, const char *rest)
     return xprintf("/api/v1/namespaces/%s/pods/%s%s", pod.namespace, pod.name, rest);
 }
 
-/* A re-cut harms nobody, so it is considered before any eviction. `node` may be NULL. */
+/*
+ * A re-cut harms nobody, so it is considered before any eviction, unless a preemption has begun.
+ * `node` may be NULL.
+ */
 static inline bool awaits_recut(const struct entry *entry, const struct node *node)
 {
-    return entry->pod->n_units && !entry->unserved && !entry->pod->is_daemon && node &&
-           node->offer.cutting;
+    return entry->pod->n_units && !entry->unserved && !entry->pod->is_daemon &&
+           !entry->pod->nominated && node && node->offer.cutting;
 }
 
 static inline bool victims_remain(const struct ledger *ledger, const struct entry *entry)

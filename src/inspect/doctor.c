@@ -68,6 +68,49 @@ static void check_control(const struct exam *exam)
              "no kube-scheduler holds the Lease " SCHEDULER_LEASE ", so no GPU pod is placed");
 }
 
+/* Why a container does not start, or NULL. Its last words are in its termination message. */
+static const char *failure_of(const json_t *status)
+{
+    const char *waiting = json_text_at(status, "state", "waiting", "reason"),
+               *said = json_text_at(status, "lastState", "terminated", "message");
+    if (!waiting && json_int_at(status, "state", "terminated", "exitCode"))
+        waiting = "Error";
+    if (!waiting || !(strstr(waiting, "Err") || strstr(waiting, "BackOff")))
+        return NULL;
+    said = said ? said : json_text_at(status, "state", "terminated", "message");
+    return said ? said : waiting;
+}
+
+static void check_pod(void *arg, json_t *pod)
+{
+    const struct exam *exam = arg;
+    const json_t *labels = json_at(pod, "metadata", "labels");
+    const char *name = json_text_at(pod, "metadata", "name");
+    if (!name || !streq(json_text_at(labels, "app.kubernetes.io/name"), "kerf") ||
+        streq(json_text_at(labels, "app.kubernetes.io/component"), "settings-check"))
+        return;
+    for (int init = 0; init < 2; init++) {
+        for_each_json (
+            status, json_at(pod, "status", init ? "initContainerStatuses" : "containerStatuses")) {
+            const char *why = failure_of(status);
+            if (!why || json_array_size(exam->findings) - exam->before >= MOST_NAMED)
+                continue;
+            AUTO_FREE char *copy = xstrdup(why);
+            const char *all = text_trim(copy), *last_line = strrchr(all, '\n');
+            note(exam, "problem", "Read that pod's log. After a bad upgrade, run `helm rollback`",
+                 "%s does not start: %.300s", name, last_line ? last_line + 1 : all);
+        }
+    }
+}
+
+/* While a rollout is stuck the old pods go on serving, so no other check would notice. */
+static void check_pods(const struct exam *exam)
+{
+    AUTO_FREE char *path = xprintf("/api/v1/namespaces/%s/pods", exam->view->home);
+    if (!view_list(exam->view, (struct kube_query){path, NULL, NULL}, check_pod, (void *)exam))
+        note(exam, "unknown", NULL, "kerf's pods could not be listed");
+}
+
 /* A dry run goes through admission as a real pod would. */
 static void check_webhook(const struct exam *exam)
 {
@@ -157,8 +200,8 @@ static bool is_paused(const struct view *view, const struct node *node)
 
 static bool is_stale(const struct view *view, const struct node *node)
 {
-    return has_agent_pod(view, node) && node->offer.served && !is_paused(view, node) &&
-           (node->agent_unready || node->agent_until <= now_ms());
+    return has_agent_pod(view, node) && !is_paused(view, node) &&
+           (node->agent_unready || (node->offer.served && node->agent_until <= now_ms()));
 }
 
 static bool is_outdated(const struct view *view, const struct node *node)
@@ -175,43 +218,67 @@ static bool is_garbled(const struct view *view, const struct node *node)
     return json_at(view->nodes, node->name, "fault");
 }
 
+/* Node feature discovery and the GPU Operator label the nodes that have NVIDIA's cards. */
+static bool has_cards(const struct view *view, const struct node *node)
+{
+    const json_t *labels = json_at(view->nodes, node->name, "metadata", "labels");
+    return streq(json_text_at(labels, "nvidia.com/gpu.present"), "true") ||
+           json_at(labels, "feature.node.kubernetes.io/pci-10de.present") ||
+           json_at(labels, "feature.node.kubernetes.io/pci-0302_10de.present") ||
+           json_at(labels, NODE_PARTITIONING);
+}
+
+static bool is_unserved(const struct view *view, const struct node *node)
+{
+    return (has_cards(view, node) || node->offer.cards.count) && !node->offer.served &&
+           !has_agent_pod(view, node) && !node->offer.device_ids && !node->offer.tallies.count;
+}
+
 static void check_agents(const struct exam *exam)
 {
+    if (!json_object_size(exam->view->agents))
+        note(exam, "problem",
+             "Read the events of the DaemonSet kerf-agent. Its namespace must allow privileged "
+             "pods, "
+             "and agent.nodeSelector must match a node",
+             "no node has an agent");
     note_nodes(exam, is_abandoned, "kerf served it, and has no agent there now",
                "Check agent.nodeSelector and agent.tolerations. If it has left kerf, remove its "
                "annotation " NODE_AGENT);
     note_nodes(
         exam, is_stale,
         "the agent is not ready or has stopped renewing its Lease, so no GPU pod is placed there",
-        "Read that agent's log and the node's events");
+        "Read that agent's log, and its pod's and the node's events");
+    note_nodes(exam, is_unserved,
+               "it has NVIDIA's cards, and neither an agent nor another plugin offers them",
+               "Check agent.nodeSelector and agent.tolerations");
     note_nodes(exam, is_outdated, "the agent's version is not control's",
                "Let the rollout of the DaemonSet kerf-agent finish");
     note_nodes(exam, is_garbled, "an annotation is malformed", "`kerf status` shows which");
 }
 
-/* Node feature discovery and the GPU Operator label the nodes that have NVIDIA's cards. */
 static bool lacks_driver(const struct view *view, const struct node *node)
 {
-    const json_t *labels = json_at(view->nodes, node->name, "metadata", "labels");
-    bool has_cards = streq(json_text_at(labels, "nvidia.com/gpu.present"), "true") ||
-                     json_at(labels, "feature.node.kubernetes.io/pci-10de.present") ||
-                     json_at(labels, "feature.node.kubernetes.io/pci-0302_10de.present") ||
-                     json_at(labels, NODE_PARTITIONING);
-    return has_cards && has_agent_pod(view, node) && !node->offer.served && !is_paused(view, node);
+    return has_cards(view, node) && has_agent_pod(view, node) && !node->agent_unready &&
+           !node->offer.served && !is_paused(view, node);
 }
 
 static void check_driver(const struct exam *exam)
 {
     static const char remedy[] = "Install NVIDIA's driver, and set driverRoot to where it is: "
                                  "/run/nvidia/driver with the GPU Operator";
-    bool any = false;
-    for (const struct node *node = exam->view->ledger.nodes; node; node = node->hh.next)
+    bool any = false, any_ready = false;
+    for (const struct node *node = exam->view->ledger.nodes; node; node = node->hh.next) {
         any |= node->offer.cards.count || node->offer.cutting || node->offer.units.count;
+        any_ready |= has_agent_pod(exam->view, node) && !node->agent_unready;
+    }
     note_nodes(exam, lacks_driver, "it has NVIDIA's cards, and the agent finds no driver", remedy);
     note_nodes(exam, is_paused, "the agent has let go of the driver for an upgrade",
                "Once the new driver is loaded, remove the label " NODE_DRIVER_UPGRADE
                "; the GPU Operator restores its own");
-    if (!any && json_array_size(exam->findings) == exam->before)
+    if (!any_ready)
+        note(exam, "unknown", NULL, "no agent is ready to look for it");
+    else if (!any && json_array_size(exam->findings) == exam->before)
         note(exam, "problem", remedy, "no agent has found a card");
 }
 
@@ -282,6 +349,7 @@ json_t *doctor_report(struct view *view)
         {"driver", "the agents find cards", check_driver},
         {"runtime", "no RuntimeClass is missing", check_runtime},
         {"plugins", "no other serves the same resource", check_plugins},
+        {"pods", "none of kerf's own fails to start", check_pods},
     };
     struct exam exam = {view, "control", json_array(), 0};
     if (strings_has(&view->unread, "deployments"))

@@ -32,14 +32,16 @@ struct flag *view_flags(struct view_options *options)
                   {"A", NULL, NULL, &options->everywhere, NULL},
                   {"kubeconfig", "FILE", "in place of $KUBECONFIG and ~/.kube/config",
                    &choice->kubeconfig, NULL},
-                  {"context", "NAME", "as for kubectl, like those below", &choice->context, NULL},
-                  {"cluster", "NAME", "", &choice->cluster, NULL},
-                  {"user", "NAME", "", &choice->user, NULL},
-                  {"server", "URL", "", &choice->server, NULL},
+                  {"context", "NAME", "the kubeconfig's context to use", &choice->context, NULL},
+                  {"cluster", "NAME", "its cluster to use", &choice->cluster, NULL},
+                  {"user", "NAME", "its user to act as", &choice->user, NULL},
+                  {"server", "URL", "the API server; also -s", &choice->server, NULL},
                   {"s", "URL", NULL, &choice->server, NULL},
-                  {"token", "TOKEN", "", &choice->token, NULL},
-                  {"certificate-authority", "FILE", "", &choice->certificate_authority, NULL},
-                  {"insecure-skip-tls-verify", NULL, "", &choice->insecure, NULL},
+                  {"token", "TOKEN", "a bearer token", &choice->token, NULL},
+                  {"certificate-authority", "FILE", "who signed the server's certificate",
+                   &choice->certificate_authority, NULL},
+                  {"insecure-skip-tls-verify", NULL, "do not check that certificate",
+                   &choice->insecure, NULL},
                   {0}});
     return table;
 }
@@ -81,28 +83,46 @@ void view_wait(int64_t ms)
 }
 
 struct listing {
-    bool done;
-    struct view *view;
-    enum rule_kind kind;
-    const char *what;
+    json_item_fn *item;
+    void *arg;
+    bool done, ok;
 };
+
+static void on_item(void *arg, json_t *object)
+{
+    const struct listing *listing = arg;
+    listing->item(listing->arg, object);
+}
 
 static void on_list_end(void *arg, const struct kube_list_end *end)
 {
     struct listing *listing = arg;
     listing->done = true;
-    if (!end->reply.ok && !strings_has(&listing->view->unread, listing->what))
-        strings_add(&listing->view->unread, listing->what);
+    listing->ok = end->reply.ok;
 }
 
-/* What the user may not read is left out, and noted. */
-static void list_if_allowed(struct view *view, struct kube_query query, json_item_fn *item,
-                            enum rule_kind kind)
+bool view_list(struct view *view, struct kube_query query, json_item_fn *item, void *arg)
 {
-    struct listing listing = {false, view, kind, strrchr(query.path, '/') + 1};
-    kube_list(&view->kube, &query, item, on_list_end, &listing);
+    struct listing listing = {.item = item, .arg = arg};
+    const char *resource = strrchr(query.path, '/') + 1;
+    kube_list(&view->kube, &query, on_item, on_list_end, &listing);
     while (!listing.done)
         event_base_loop(loop_base(), EVLOOP_ONCE);
+    if (!listing.ok && !strings_has(&view->unread, resource))
+        strings_add(&view->unread, resource);
+    return listing.ok;
+}
+
+int view_check_watch(struct view *view, const char *resource, struct error *err)
+{
+    AUTO_JSON *review =
+        view_call(view, "POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
+                  json_pack("{s{s{ss ss}}}", "spec", "resourceAttributes", "verb", "watch",
+                            "resource", resource),
+                  NULL, err);
+    return json_is_false(json_at(review, "status", "allowed"))
+               ? error_set(err, "--watch: you may not watch the cluster's %s", resource)
+               : 0;
 }
 
 static int read_settings(struct view *view, struct error *err)
@@ -211,20 +231,25 @@ static void listed_pods(void *view)
     ledger_sweep_pods(&((struct view *)view)->ledger);
 }
 
+struct rules {
+    struct view *view;
+    enum rule_kind kind;
+};
+
 static void put_rule(void *arg, json_t *object)
 {
-    const struct listing *listing = arg;
+    const struct rules *rules = arg;
     const char *namespace = json_text_at(object, "metadata", "namespace"),
                *name = json_text_at(object, "metadata", "name");
     if (namespace && name)
-        ledger_put_rule(&listing->view->ledger, namespace, listing->kind, name,
-                        rule_read(listing->kind, object, &listing->view->settings));
+        ledger_put_rule(&rules->view->ledger, namespace, rules->kind, name,
+                        rule_read(rules->kind, object, &rules->view->settings));
 }
 
 /* Unlike control, we have not seen it renewed, and must trust the clocks. */
 static void put_lease(void *arg, json_t *object)
 {
-    struct view *view = ((struct listing *)arg)->view;
+    struct view *view = arg;
     struct lease_state lease = lease_read(object);
     int64_t age_ms =
         (time(NULL) - timestamp_parse(json_text_at(object, "spec", "renewTime"))) * 1000;
@@ -236,7 +261,7 @@ static void put_lease(void *arg, json_t *object)
 void view_read_leases(struct view *view)
 {
     AUTO_FREE char *path = lease_collection(view->home ? view->home : "kube-system");
-    list_if_allowed(view, (struct kube_query){path, NULL, NULL}, put_lease, 0);
+    view_list(view, (struct kube_query){path, NULL, NULL}, put_lease, view);
 }
 
 int view_read(struct view *view, struct error *err)
@@ -255,11 +280,10 @@ int view_read(struct view *view, struct error *err)
         &view->kube, &(struct kube_query){"/api/v1/nodes", NULL, view_node_shape}, &nodes, view);
     view->pod_watch = watch_start(
         &view->kube, &(struct kube_query){"/api/v1/pods", LIVE_PODS, pod_shape}, &pods, view);
-    list_if_allowed(view, (struct kube_query){"/api/v1/resourcequotas", NULL, rule_shape}, put_rule,
-                    RULE_QUOTA);
-    list_if_allowed(view,
-                    (struct kube_query){"/apis/policy/v1/poddisruptionbudgets", NULL, rule_shape},
-                    put_rule, RULE_BUDGET);
+    view_list(view, (struct kube_query){"/api/v1/resourcequotas", NULL, rule_shape}, put_rule,
+              &(struct rules){view, RULE_QUOTA});
+    view_list(view, (struct kube_query){"/apis/policy/v1/poddisruptionbudgets", NULL, rule_shape},
+              put_rule, &(struct rules){view, RULE_BUDGET});
     for (int64_t deadline = now_ms() + READ_PATIENCE_MS;
          !watch_is_synced(view->node_watch) || !watch_is_synced(view->pod_watch); view_wait(10))
         if (now_ms() > deadline)

@@ -38,6 +38,12 @@ void view_read_leases(struct view *view);
 json_t *view_call(struct view *view, const char *method, const char *path, json_t *body,
                   int *ret_status, struct error *err);
 
+/* Lends each object to `item`. A list that cannot be had is noted in `unread`. */
+bool view_list(struct view *view, struct kube_query query, json_item_fn *item, void *arg);
+
+/* Fails if the user may not watch these, since a watch would only try again for ever. */
+int view_check_watch(struct view *view, const char *resource, struct error *err);
+
 /* Runs the loop for this long. */
 void view_wait(int64_t ms);
 

@@ -29,9 +29,17 @@ static bool write_metrics(void *arg, size_t part, struct buf *out)
     return true;
 }
 
-static void metrics(void *probes, struct evhttp_request *request)
+static bool write_first_part(void *arg, size_t part, struct buf *out)
 {
-    http_reply_in_parts(request, write_metrics, probes);
+    return !part && write_metrics(arg, part, out);
+}
+
+static void metrics(void *arg, struct evhttp_request *request)
+{
+    const struct probes *probes = arg;
+    bool brief = streq(evhttp_uri_get_query(evhttp_request_get_evhttp_uri(request)), "once=true") &&
+                 probes->stands_by && probes->stands_by(probes->arg);
+    http_reply_in_parts(request, brief ? write_first_part : write_metrics, arg);
 }
 
 int probes_start(struct probes *probes, const char *address, const char *usual, struct error *err)

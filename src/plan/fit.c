@@ -77,7 +77,7 @@ static enum card_refusal check_room(const struct search *search, const struct ca
     if (card_free_memory(card, used) < request_memory(request, card->memory))
         return CARD_NO_MEMORY;
     if (search->borrow)
-        return card->idle || !used.cores ? CARD_FITS : CARD_NO_CORES;
+        return search->offer->served && (card->idle || !used.cores) ? CARD_FITS : CARD_NO_CORES;
     if (card->cores - used.cores < request->cores)
         return CARD_NO_CORES;
     if (card->cores == 100 && request->cores == 100 && used.slots > card->loans)

@@ -95,11 +95,16 @@ static bool asks_for_cards(const json_t *container, const struct settings *setti
     return amounts.value[RESOURCE_COUNT] || asks_for_slices(container);
 }
 
+/* The schedulers that kerf replaces. Nothing else would place a pod that names one. */
+static bool is_replaced(const char *scheduler)
+{
+    return streq(scheduler, "hami-scheduler") || streq(scheduler, "nos-scheduler");
+}
+
 bool review_is_ours(const json_t *spec, const struct settings *settings)
 {
     const char *name = json_text_at(spec, "schedulerName");
-    return !name || !*name || streq(name, settings->scheduler_name) ||
-           streq(name, "hami-scheduler") || streq(name, "nos-scheduler") ||
+    return !name || !*name || streq(name, settings->scheduler_name) || is_replaced(name) ||
            (streq(name, "default-scheduler") && settings->take_default_scheduler);
 }
 
@@ -125,6 +130,8 @@ static int review_units(const json_t *spec, bool has_shares, const struct settin
     const char *node = json_text_at(spec, "nodeName");
     if (result == 0 && books && !(node && *node))
         hand_over(spec, settings, is_nvidia, patch);
+    else if (result == 0 && !has_shares && is_replaced(json_text_at(spec, "schedulerName")))
+        hand_over(spec, settings, false, patch);
     requests_free(units, count);
     return result;
 }

@@ -114,7 +114,8 @@ class Cluster:
             else:
                 defaults = ROOT / "scripts/cluster-values.yaml"
                 chart = ROOT / "deploy/chart"
-                self.helm("upgrade", "kerf", chart, "--values", defaults, "--values", file)
+                # The check of the settings takes seconds, and has a test of its own.
+                self.helm("upgrade", "kerf", chart, "--no-hooks", "-f", defaults, "-f", file)
             self.values = values
         if settle:
             self.settle()
@@ -222,11 +223,11 @@ class Cluster:
             log.seek(start)
             return [json.loads(line) for line in log if line[0] == "{" and line[-1] == "\n"]
 
-    def metrics(self, pod):
+    def metrics(self, pod, query=""):
         ports = pod["spec"]["containers"][0]["ports"]
         port = next(port["containerPort"] for port in ports if port["name"] == "metrics")
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        url = f"http://{pod['status']['podIP']}:{port}/metrics"
+        url = f"http://{pod['status']['podIP']}:{port}/metrics{query}"
         with self.api.network(), direct.open(url, timeout=10) as response:
             return response.read().decode()
 
@@ -300,6 +301,14 @@ class Cluster:
             return subprocess.check_output(command, text=True).strip()
 
         return re.sub(r"\(/usr/bin/kerf\+(0x\w+)\).*", locate, report)
+
+    @contextmanager
+    def expecting_exits(self):
+        """Within the block, kerf's processes may refuse to start."""
+        try:
+            yield
+        finally:
+            self.problems -= {text for text in self.problems if text.endswith("exited with 1")}
 
     def check_kerf_was_sound(self):
         for file in sorted(self.kept_logs.iterdir()):

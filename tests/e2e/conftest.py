@@ -108,7 +108,7 @@ def kerf(cluster):
             done = subprocess.run(
                 [BINARY, *args], env=env, stdout=stdout, stderr=subprocess.PIPE, text=True
             )
-        assert done.returncode == status, f"{done.stdout}{done.stderr}"
+        assert status in (done.returncode, None), f"{done.stdout}{done.stderr}"
         return (done.stdout or "") + done.stderr
 
     return run

@@ -1,5 +1,6 @@
 """Pod manifests for tests, and what can be read from a Pod object."""
 
+import json
 import re
 from collections import Counter, defaultdict, namedtuple
 
@@ -111,3 +112,11 @@ def held(pod):
         elif not has_condition(pod, "Initialized"):
             peak |= lasting + own
     return peak | lasting
+
+
+def checkpoint_whole_card(kubelet_dir, holder, device):
+    """Writes kubelet's checkpoint as it is after NVIDIA's plugin has served the pod."""
+    entry = {"PodUID": holder["metadata"]["uid"], "ContainerName": "main", "AllocResp": ""}
+    entry |= {"ResourceName": "nvidia.com/gpu", "DeviceIDs": {"-1": [device]}}
+    checkpoint = kubelet_dir / "device-plugins/kubelet_internal_checkpoint"
+    checkpoint.write_text(json.dumps({"Data": {"PodDeviceEntries": [entry]}}))

@@ -128,6 +128,12 @@ class TestTwoReplicas:
         a = cluster.leader()
         [b] = [one for one in cluster.kerf_pods("control") if name_of(one) != name_of(a)]
         manifests = [pod(f"p{i}", EIGHTH, annotations=A100) for i in range(20)]
+        for replica, query, has_cards in (
+            (a, "?once=true", True),
+            (b, "?once=true", False),
+            (b, "", True),
+        ):
+            assert ("hami_gpu_shared_count{" in cluster.metrics(replica, query)) == has_cards
 
         def hand_over(to):
             cluster.api.patch(SCHEDULER_LEASE, {"spec": {"holderIdentity": ""}})

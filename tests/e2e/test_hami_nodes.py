@@ -45,3 +45,7 @@ def test_pods_are_bound_one_at_a_time_under_hamis_lock(cluster, ns, make_node):
     ns.wait_bound([p2])
     assert lock().endswith(f"Z,{ns.name},p2")
     assert not cluster.events(p2, "BindingFailed")
+
+
+def test_a_pod_with_no_gpu_that_names_hamis_scheduler_is_placed(ns):
+    ns.wait_bound([ns.create(pod("plain", container(), schedulerName="hami-scheduler"))])

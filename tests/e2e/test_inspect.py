@@ -6,11 +6,12 @@ import os
 import pty
 from contextlib import contextmanager
 
+import pytest
 import yaml
 
 from e2e.api import wait_for
-from e2e.cluster import WEBHOOKS
-from e2e.pods import container, node_of, pod
+from e2e.cluster import ROOT, WEBHOOKS
+from e2e.pods import container, name_of, node_of, pod
 from e2e.slices import LABEL, CutNode, slice_pod
 
 RBAC = "/apis/rbac.authorization.k8s.io/v1"
@@ -58,6 +59,7 @@ def test_status_and_why_show_who_holds_a_card_and_who_waits_for_it(cluster, ns, 
     assert 'pods "nobody" not found' in kerf("why", "nobody", status=1)
 
 
+@pytest.mark.lacks_rights
 def test_a_user_with_few_rights_is_told_what_cannot_be_known(cluster, ns, kerf, create_object):
     accounts = f"/api/v1/namespaces/{ns.name}/serviceaccounts"
     create_object(accounts, {"metadata": {"name": "user"}})
@@ -80,9 +82,10 @@ def test_a_user_with_few_rights_is_told_what_cannot_be_known(cluster, ns, kerf, 
     ns.run(pod("holder", container(gpu=1, gpumem=1234)))
     assert "1234 MiB" in run("why", "holder")
     assert "cannot list" in run("why", "waiter", status=1)
-    grant("lists", ["list", "watch"], ["pods", "nodes"])
+    grant("lists", ["list"], ["pods", "nodes"])
     ns.run(pod("meanwhile", container()))  # the API server applies a role a moment later
     assert "cannot list the cluster's deployments, resourcequotas" in run("why", "waiter")
+    assert "may not watch" in run("status", "--watch", status=1)
     assert [check["result"] for check in json.loads(run("doctor", "-ojson"))] == ["unknown"]
 
 
@@ -107,6 +110,32 @@ def test_doctor_names_each_problem_with_a_remedy(cluster, ns, kerf, make_node):
     problems = problems_of(kerf)
     assert problems.keys() == {"agents", "plugins"}
     assert problems["agents"].startswith("deserted:") and problems["plugins"].startswith("node1:")
+
+    cluster.api.patch(
+        "/api/v1/nodes/deserted", {"metadata": {"annotations": {"kerf.io/agent": None}}}
+    )
+    cluster.api.patch(
+        "/api/v1/nodes/deserted/status", {"status": {"allocatable": {"nvidia.com/gpu": "0"}}}
+    )
+    assert "neither an agent nor another plugin" in problems_of(kerf)["agents"]
+
+
+def test_a_bad_setting_ends_an_upgrade_and_doctor_sees_one_that_is_stuck(cluster, kerf):
+    settings = "/api/v1/namespaces/kerf/configmaps/kerf-settings"
+    upgrade = "upgrade", "kerf", ROOT / "deploy/chart", "--reuse-values"
+    before = cluster.api.get(settings)
+    with cluster.expecting_exits():
+        with pytest.raises(AssertionError, match="deviceSplitCont: unknown setting"):
+            cluster.helm(*upgrade, "--set=settings.nvidia.deviceSplitCont=3")
+        assert cluster.api.get(settings) == before
+        kerf("doctor")
+        try:
+            cluster.helm(*upgrade, "--set=control.extraArgs={--misspelt}")
+            wait_for(lambda: "--misspelt" in kerf("doctor", status=None), "its last words")
+        finally:
+            cluster.values = {}
+            cluster.configure()
+    assert not cluster.kerf_pods("settings-check")
 
 
 @contextmanager
@@ -143,6 +172,11 @@ def test_doctor_finds_a_missing_right_runtime_and_driver_and_a_webhook_out_of_re
     cluster.api.patch("/api/v1/nodes/bare", {"metadata": blank})
     wait_for(lambda: "bare" in map(node_of, cluster.kerf_pods("agent")), "a pod")
     try:
+        assert problems_of(kerf).keys() == {"agents"}, "one that is not ready has found nothing"
+        ready = {"status": {"conditions": [{"type": "Ready", "status": "True"}]}}
+        cluster.api.patch(
+            f"/api/v1/namespaces/kerf/pods/{name_of(cluster.agent('bare'))}/status", ready
+        )
         with (
             changed(cluster, f"{RBAC}/clusterroles/kerf-control", "rules", without_eviction),
             changed(cluster, WEBHOOKS, "webhooks", elsewhere),

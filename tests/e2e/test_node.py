@@ -8,7 +8,7 @@ import pytest
 
 from e2e.api import wait_for
 from e2e.cluster import ROOT
-from e2e.pods import booking, container, name_of, pod
+from e2e.pods import booking, checkpoint_whole_card, container, name_of, pod
 from e2e.standalone import running
 
 
@@ -81,10 +81,7 @@ def test_a_card_from_nvidias_plugin_is_not_shared_until_its_pod_ends(
 ):
     with lone_agent() as card:
         old = ns.bind(pod("old", container(gpu=1)), "lone")
-    entry = {"PodUID": old["metadata"]["uid"], "ContainerName": "main", "AllocResp": ""}
-    entry |= {"ResourceName": "nvidia.com/gpu", "DeviceIDs": {"-1": [f"{card['id']}::3"]}}
-    checkpoint = tmp_path / "device-plugins/kubelet_internal_checkpoint"
-    checkpoint.write_text(json.dumps({"Data": {"PodDeviceEntries": [entry]}}))
+    checkpoint_whole_card(tmp_path, old, f"{card['id']}::3")
 
     def taken():
         return annotation(cluster, "lone", "kerf.io/outside-memory")
@@ -114,7 +111,7 @@ def test_an_agent_reads_numa_from_sysfs_and_reports_a_kubelet_out_of_reach(
         assert not lease["spec"].get("holderIdentity")
 
 
-def test_an_agent_without_the_driver_calls_no_card_released(cluster, lone_agent, tmp_path):
+def test_an_agent_without_the_driver_calls_no_card_released(cluster, ns, lone_agent, tmp_path):
     """The card was taken over from the operator, so its address is not known."""
     device = tmp_path / "sys/bus/pci/devices/0000:1a:00.0"
     device.mkdir(parents=True)
@@ -128,8 +125,13 @@ def test_an_agent_without_the_driver_calls_no_card_released(cluster, lone_agent,
         "/api/v1/nodes/lone", {"metadata": {"labels": labels, "annotations": journal}}
     )
 
+    holder = ns.bind(pod("holder", container(gpu=1)), "lone")
+    checkpoint_whole_card(tmp_path, holder, "GPU-2")
+
     def reports():
         return list(filter(None, [annotation(cluster, "lone", "kerf.io/fabric-report")]))
 
     with lone_agent(until=reports) as report:
         assert "driver is not ready" in report["error"]
+        assert [card["uuid"] for card in report["cards"] if card.get("foreign")] == ["GPU-2"]
+    ns.delete(holder, force=True)

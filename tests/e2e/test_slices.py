@@ -77,6 +77,8 @@ def test_a_card_is_recut_beside_a_busy_slice(cluster, ns, node):
     wait_for(lambda: node.annotations().get(status + "3g.20gb-free") == "1", "its slice to be free")
     assert node.annotations()[status + "1g.5gb-used"] == "1"
     assert 'profile="1g.5gb",state="used"} 1\n' in cluster.metrics(cluster.agent("node1"))
+    health = f'kerf_card_healthy{{node="node1",device_uuid="{node.right}"}} 1\n'
+    assert health in cluster.metrics(cluster.agent("node1"))
 
     def refused(cuts, why):
         assert node.apply(node.right, cuts) == FAILED

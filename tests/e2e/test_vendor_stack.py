@@ -10,7 +10,7 @@ import pytest
 
 from e2e.api import wait_for
 from e2e.grpc import other_plugin
-from e2e.pods import booking, container, node_of, pod
+from e2e.pods import booking, checkpoint_whole_card, container, node_of, pod
 
 NODE = {"metadata": {"name": "node1"}}
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/kerf/leases/kerf-agent-node1"
@@ -55,10 +55,8 @@ def test_u3_a_card_that_the_second_plugin_gave_away_meanwhile_is_closed(cluster,
         annotations = cluster.api.get("/api/v1/nodes/node1")["metadata"]["annotations"]
         return card["id"] in annotations.get("kerf.io/outside-memory", "")
 
-    entry = {"PodUID": holder["metadata"]["uid"], "ContainerName": "main", "AllocResp": ""}
-    entry |= {"ResourceName": "nvidia.com/gpu", "DeviceIDs": {"-1": [card["id"]]}}
     true = path.read_text()
-    path.write_text(json.dumps({"Data": {"PodDeviceEntries": [entry]}}))
+    checkpoint_whole_card(cluster.dir / "node1/kubelet", holder, card["id"])
     try:
         wait_for(closed, "the card to count as taken")
     finally:

@@ -74,6 +74,7 @@ TEST(no_pod_slips_past_placement)
     expect(NULL, NULL, "'hami.io/vgpu-node':'n','x':'y'", GPU,
            "remove /metadata/annotations/hami.io~1vgpu-node null; " TAKEN);
     expect(NULL, NULL, "", GPU ",'schedulerName':'hami-scheduler'", TAKEN);
+    expect(NULL, NULL, "", "'containers':[{'name':'c'}],'schedulerName':'hami-scheduler'", TAKEN);
     expect(NULL, NULL, "", GPU ",'schedulerName':'volcano'", "");
     expect("forceOverwriteDefaultScheduler", "false", "",
            GPU ",'schedulerName':'default-scheduler'", "");

@@ -83,6 +83,19 @@ TEST(the_scheduler_may_preempt_for_a_pod_that_its_own_checks_hold_back)
     assert_non_null(json_at(world->answer, "NodeNameToMetaVictims", "a"));
 }
 
+TEST(a_preemption_of_slices_that_an_earlier_process_began_is_carried_on)
+{
+    struct ledger *ledger = new_world();
+    put_taken_a30("a");
+    schedule("a,", WHOLE_A30);
+    json_object_set_new(json_at(world->call, "Pod"), "status",
+                        test_json("{'nominatedNodeName':'a'}"));
+    ledger_remove_pod(ledger, "p");
+    call_filter();
+    pass_seconds(1);
+    assert_int_equal(world->evictions, 1);
+}
+
 TEST(a_victim_whose_eviction_was_refused_is_tried_again_after_a_minute)
 {
     struct ledger *ledger = new_world();
@@ -144,5 +157,6 @@ RUN_TESTS(T(a_pod_whose_room_is_lost_after_the_eviction_goes_elsewhere),
           T(only_a_plan_in_flight_on_a_node_of_use_puts_a_preemption_off),
           T(the_scheduler_may_preempt_for_a_pod_that_its_own_checks_hold_back),
           T(a_victim_whose_eviction_was_refused_is_tried_again_after_a_minute),
+          T(a_preemption_of_slices_that_an_earlier_process_began_is_carried_on),
           T(a_pod_that_the_scheduler_does_not_bring_is_woken_once_even_through_an_outage),
           T(many_pods_are_looked_at_in_steps_and_each_node_once))

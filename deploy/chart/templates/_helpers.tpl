@@ -111,7 +111,8 @@ securityContext:
 {{- $given := include "kerf.setting" (list $ (print "resource" $key "Name")) }}
 {{- $names = append $names ($given | default (print "nvidia.com/" $usual)) }}
 {{- end -}}
-((object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
+(object.spec.?schedulerName.orValue("") in ["hami-scheduler", "nos-scheduler"] ||
+  (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
   {{ toJson $names }}.exists(name,
     name in c.?resources.?limits.orValue({}) || name in c.?resources.?requests.orValue({})))
 {{- range include "kerf.features" (list . "pods") | fromYamlArray }} ||

@@ -15,7 +15,10 @@ spec:
     matchLabels: {app.kubernetes.io/name: kerf}
   podMetricsEndpoints:
     # The labels namespace, pod and container are the workload's, and must not be replaced.
-    - {port: metrics, honorLabels: true}
+    - port: metrics
+      honorLabels: true
+      # Only the leading replica reports cards and bookings, since HAMi's dashboards add them up.
+      params: {once: ["true"]}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule

@@ -175,6 +175,12 @@ static void annotate(void *arg, json_t *annotations)
     /* With no driver, the node's own cards would later pass for new ones. */
     if (!agent->gpus.counted && hotplug_count(agent->options.host_root))
         report_add(&report, (struct seen){(char *)"", (char *)"", (char *)"", false});
+    /* Nor would control learn which of them it must clear of another plugin's pods. */
+    enum step step = porter->journal.change.step;
+    if (!agent->gpus.counted && step >= STEP_DRAIN && step <= STEP_RELEASE)
+        for (size_t i = 0; i < agent->foreign.count; i++)
+            report_add(&report,
+                       (struct seen){agent->foreign.items[i], (char *)"", (char *)"", true});
     AUTO_FREE char *text = report_encode(&report);
     json_object_set_new(annotations, NODE_REPORT, json_string(text));
 }

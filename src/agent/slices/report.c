@@ -90,7 +90,7 @@ void report_metrics(void *state, struct buf *out)
             const struct cut *first = layout->cuts;
             while (!streq(first->profile, cut->profile) || first->used != cut->used)
                 first++;
-            if (first == cut)
+            if (first == cut && (cut->used || stock_is_healthy(slices, stock)))
                 metric_sample(out, "kerf_slices",
                               LABELS("node", slices->agent->options.node, "device_uuid",
                                      stock->uuid, "profile", cut->profile, "state",
