@@ -107,6 +107,8 @@ class Soak:
         with ThreadPoolExecutor() as pool:
             jobs = pool.submit(self.churn), pool.submit(self.disturb)
             while not all(job.done() for job in jobs):
+                if broken := [job for job in jobs if job.done() and job.exception()]:
+                    self.cluster.problems.add(f"the soak itself broke: {broken[0].exception()}")
                 self.look()
                 time.sleep(1)
             for job in jobs:

@@ -1,5 +1,6 @@
 """What the soak does to the cluster. A fault that finds no target yields a false value."""
 
+import itertools
 import signal
 import time
 
@@ -15,6 +16,7 @@ class Faults:
 
     def __init__(self, cluster, rng):
         self.cluster, self.rng, self.spared_half = cluster, rng, 0
+        self.nodes = itertools.cycle(reversed(cluster.nodes))
         self.kinds = [
             self.kill_control,
             self.kill_scheduler,
@@ -46,13 +48,13 @@ class Faults:
         return self.kill_one("agent", "agent")
 
     def kill_kubelet(self):
-        node = self.rng.choice(self.cluster.nodes)
+        node = next(self.nodes)
         self.cluster.kill_daemon(f"{node}/kubelet")
         return node
 
     def kill_api_server(self):
         self.cluster.kill_daemon("apiserver")
-        return True
+        return "apiserver"
 
     def cut_watches(self):
         """Resets every pod's connections to the API server, and counts them."""
