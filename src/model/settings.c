@@ -248,7 +248,8 @@ static int read_nodes(struct reading reading, const yaml_node_t *list, struct se
         const char *name = text_trim(text);
         if (!text_is_name(name))
             return refuse(&reading, given ? given : entry, "nodeconfig",
-                          "an entry needs the node's name");
+                          *name ? "a node's name is up to 253 ASCII letters, digits, . and -"
+                                : "an entry needs the node's name");
         reading.quiet = !node || strcasecmp(name, node) != 0;
         reading.settings = reading.quiet ? scratch : settings;
         if (read_map(&reading, entry, "nodeconfig", "") < 0)

@@ -34,7 +34,7 @@ TEST(a_bad_setting_is_named_by_file_line_and_key)
         {"nodeconfig:\n- devicesplitcount: 2", "f:2: nodeconfig: an entry needs the node's name"},
         {"nodeconfig:\n- name: n\n  filterdevices:\n    index: [x]",
          "f:4: filterDevices.index: \"x\" is not an index"},
-        {"nodeconfig:\n- name: a b", "f:2: nodeconfig: an entry needs the node's name"},
+        {"nodeconfig:\n- name: a b", "f:2: nodeconfig: a node's name is up to 253 ASCII letters"},
         {"nvidia:\n\tdefaultCores: 1", "f:2: a tab; YAML is indented with spaces"},
         {"nvidia: {}\n---\nnvidia: {}", "f:3: a second document"},
         {"nvidia:\n  a: 'open", "f:2: "},
