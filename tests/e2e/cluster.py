@@ -346,9 +346,12 @@ class Cluster:
 
     def observe_bookings(self):
         total = Counter()
-        for pod in self.watch.select():
-            if pod["spec"]["schedulerName"] == "kerf-scheduler":
-                total.update(held(pod))
+        pods = [p for p in self.watch.select() if p["spec"]["schedulerName"] == "kerf-scheduler"]
+        for pod in pods:
+            total.update(held(pod))
         for key, amount in total.items():
             if amount > self.capacity.get(key, amount):
-                self.problems.add(f"{key} is overbooked: {amount} of {self.capacity[key]}")
+                holders = [(name_of(p), held(p)[key], statuses_of(p)) for p in pods if held(p)[key]]
+                self.problems.add(
+                    f"{key} is overbooked: {amount} of {self.capacity[key]}, by {holders}"
+                )

@@ -103,13 +103,16 @@ def held(pod):
     if has_ended(pod):
         return Counter()
     shares, lasting, peak = booking(pod), Counter(), Counter()
+    # The condition Initialized comes later: it also waits for the sidecars to start.
+    ends = {status["name"]: status["state"].get("terminated", {}) for status in statuses_of(pod)}
+    succeeded = {name for name, end in ends.items() if end.get("exitCode") == 0}
     for spec in containers_of(pod):
         own = Counter()
         for uuid, mib, cores in shares[spec["name"]]:
             own.update({(uuid, "devmem"): mib, (uuid, "devcore"): cores, (uuid, "count"): 1})
         if spec in pod["spec"]["containers"] or spec.get("restartPolicy") == "Always":
             lasting += own
-        elif not has_condition(pod, "Initialized"):
+        elif spec["name"] not in succeeded:
             peak |= lasting + own
     return peak | lasting
 

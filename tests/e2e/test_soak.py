@@ -18,7 +18,7 @@ import pytest
 from e2e.api import ApiError, wait_for
 from e2e.intel import remove_resources
 from e2e.namespace import Namespace
-from e2e.pods import ALLOCATED, container, name_of, phase, pod
+from e2e.pods import ALLOCATED, container, held, name_of, phase, pod, sidecar
 from e2e.soak.checks import LONGEST_HOLD, Grants, Leaks, Memory, annotation, is_running, levels
 from e2e.soak.faults import Faults
 from e2e.soak.workload import KINDS, residents, soak_cluster
@@ -200,6 +200,19 @@ def test_a_leak_is_told_from_a_hold():
     assert leaks.check("r", booked, [], 200) == 3000 and not problems
     leaks.check("r", booked, [], 201 + LONGEST_HOLD)
     assert problems == {"r has leaked a booking of GPU-a"}
+
+
+def test_an_init_container_counts_until_it_has_succeeded():
+    booked = {ALLOCATED: "a,NVIDIA,9000,0:;a,NVIDIA,1000,0:;a,NVIDIA,2000,0:;"}
+    one = pod("p", container(), init=[container("first"), sidecar("beside")], annotations=booked)
+    for state, mib in (
+        ({"running": {}}, 9000),
+        ({"terminated": {"exitCode": 1}}, 9000),
+        ({"terminated": {"exitCode": 0}}, 3000),
+    ):
+        statuses = [{"name": "first", "state": state}, {"name": "beside", "state": {"waiting": {}}}]
+        one["status"] = {"phase": "Pending", "initContainerStatuses": statuses}
+        assert held(one)["a", "devmem"] == mib
 
 
 def test_growth_is_told_from_warming_up():
