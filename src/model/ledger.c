@@ -293,7 +293,8 @@ struct entry *ledger_put_pod(struct ledger *ledger, struct pod *pod)
     if (!entry) {
         entry = NEW(entry);
         mix_see(&ledger->mix, pod);
-    } else if (entry->pod->node && !pod->node) { /* only a restored backup unbinds a pod */
+    } else if ((entry->pod->node && !pod->node) || !streq(entry->pod->namespace, pod->namespace)) {
+        /* Only a restored backup unbinds a pod, and only a false caller moves one's namespace. */
         ledger_release(ledger, entry, NULL);
     }
     set_pod(ledger, entry, pod);
