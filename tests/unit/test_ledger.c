@@ -63,6 +63,18 @@ TEST(a_hold_expires_or_becomes_the_booking)
     assert_true(ledger_node(&ledger, "n")->gained > gains);
 }
 
+TEST(a_uid_that_comes_in_another_namespace_leaves_no_charge_behind)
+{
+    AUTO(ledger) ledger = {0};
+    test_node(&ledger, "n", CARD);
+    hold(&ledger, "p", FOREVER);
+    assert_int_equal(HASH_COUNT(ledger.spaces), 1);
+    struct pod *twin = test_pod("p", "", "'containers':[" SHARE("c", 1, 1000, 0) "]");
+    set_string(&twin->namespace, "other");
+    ledger_release(&ledger, ledger_meet_pod(&ledger, twin, FOREVER), NULL);
+    assert_int_equal(HASH_COUNT(ledger.spaces), 0);
+}
+
 TEST(a_list_drops_what_it_does_not_show_and_keeps_holds)
 {
     AUTO(ledger) ledger = {0};
@@ -251,5 +263,6 @@ TEST(the_ledger_always_equals_one_rebuilt_and_is_never_overbooked)
 
 RUN_TESTS(T(an_init_container_is_let_go_once_it_has_succeeded),
           T(a_hold_expires_or_becomes_the_booking),
+          T(a_uid_that_comes_in_another_namespace_leaves_no_charge_behind),
           T(a_list_drops_what_it_does_not_show_and_keeps_holds),
           T(the_ledger_always_equals_one_rebuilt_and_is_never_overbooked))
