@@ -141,12 +141,16 @@ def test_a_bad_setting_ends_an_upgrade_and_doctor_sees_one_that_is_stuck(cluster
 @contextmanager
 def changed(cluster, path, key, change):
     """An object's top-level field is as `change` makes it, until the block ends."""
-    before = cluster.api.get(path)[key]
-    cluster.api.patch(path, {key: change(copy.deepcopy(before))})
+    before = cluster.api.get(path)
+    owners = {"managedFields": before["metadata"]["managedFields"]}
+    cluster.api.patch(path, {key: change(copy.deepcopy(before[key]))})
     try:
         yield
     finally:
-        cluster.api.patch(path, {key: before})
+        cluster.api.patch(path, {key: before[key]})
+        # Helm refuses to change a field that another has written last.
+        after = cluster.api.patch(path, {"metadata": owners})
+        assert owners.items() <= after["metadata"].items()
 
 
 def test_doctor_finds_a_missing_right_runtime_and_driver_and_a_webhook_out_of_reach(
