@@ -24,6 +24,7 @@ from e2e.intel import (  # noqa: E402
 from e2e.standalone import cpu_seconds, mebibytes  # noqa: E402
 
 TARGET_MIB = 12
+START_SECONDS = 2  # A plugin gives back its start-up pages a second after its first scan.
 IDLE_SECONDS = 20  # Four scans.
 SPECS: dict[str, dict[str, object]] = {
     "dsa": {"sharedDevNum": 10},
@@ -41,6 +42,7 @@ def measure(cluster: Cluster, specs: dict[str, dict[str, object]]) -> None:
         lambda: {key.split("/")[0] for key in offered(cluster, "node1")} == specs.keys(), "devices"
     )
     pids = {kind: cluster.pid(plugin_pod(cluster, kind), f"intel-{kind}-plugin") for kind in specs}
+    time.sleep(START_SECONDS)
     before = {kind: cpu_seconds(pid) for kind, pid in pids.items()}
     most = dict.fromkeys(pids, 0.0)
     for _ in range(IDLE_SECONDS * 2):
