@@ -52,11 +52,11 @@ static bool birth_end(struct birth *birth, CUcontext context)
 {
     struct card *card = birth->card;
     observer_identify(card, birth->census, context);
-    footprint_end_change();
-    if (!context) {
+    if (!context)
         footprint_refund_overhead(card, birth->expected);
+    footprint_end_change();
+    if (!context)
         return true;
-    }
     footprint_measure(card);
     uint64_t taken = excess(footprint_overhead(card), birth->overhead_before);
     card->usage->context_bytes = taken;

@@ -16,7 +16,11 @@ static struct {
     pthread_mutex_t lock;     /* Guards the overhead. */
     _Atomic uint64_t changes; /* Those finished in the high half, those under way in the low. */
     _Atomic uint64_t due[N_CARDS], doubt[N_CARDS];
+    _Atomic uint32_t unsure; /* A bit for each card whose last measurement was not exact. */
+    _Atomic(struct card *) cards[N_CARDS];
 } footprint;
+
+_Static_assert(N_CARDS <= 32, "each card needs a bit in `unsure`");
 
 void footprint_after_fork(void)
 {
@@ -30,7 +34,10 @@ void footprint_begin_change(void)
 
 void footprint_end_change(void)
 {
-    footprint.changes += ONE_FINISHED - 1;
+    if ((footprint.changes += ONE_FINISHED - 1) % ONE_FINISHED > 0)
+        return;
+    for (uint32_t unsure = footprint.unsure; unsure; unsure &= unsure - 1)
+        footprint_measure(footprint.cards[__builtin_ctz(unsure)]);
 }
 
 uint64_t footprint_overhead(const struct card *card)
@@ -61,23 +68,46 @@ static uint64_t visible_buffers(const struct card *card)
     return excess(card->usage->bytes[budget_slot()], footprint_overhead(card) + card->managed);
 }
 
+/* Needs the lock. False if the buffers changed meanwhile. */
+static bool ask_nvml(struct card *card)
+{
+    uint64_t changes = footprint.changes, before = visible_buffers(card), held;
+    if (card->index == UNLISTED || !card->uuid[0] || !observer_memory(card, &held))
+        return true;
+    pool_settle_all(); /* Another thread's wait may have let the driver shrink one meanwhile. */
+    uint64_t after = visible_buffers(card),
+             overhead = least(excess(held, before), excess(held, after));
+    /* A change can make the figure too low or too high. A higher one is taken all the same, or a
+     * process whose threads never rest would never pay for its code.
+     */
+    bool exact = before == after && changes == footprint.changes && changes % ONE_FINISHED == 0;
+    if (exact || overhead > footprint_overhead(card))
+        set_overhead(card, overhead);
+    return exact;
+}
+
+static bool measure_once(struct card *card)
+{
+    pool_settle_all();
+    LOCK(&footprint.lock);
+    bool sure = ask_nvml(card);
+    footprint.cards[card->index] = card;
+    if (sure)
+        footprint.unsure &= ~(1U << card->index);
+    else
+        footprint.unsure |= 1U << card->index;
+    return sure;
+}
+
 void footprint_measure(struct card *card)
 {
     footprint.due[card->index] = os_clock(CLOCK_MONOTONIC_COARSE) + MEASURE_EVERY;
     footprint.doubt[card->index] = 0;
-    pool_settle_all();
-
-    LOCK(&footprint.lock);
-    uint64_t changes = footprint.changes, before = visible_buffers(card), held;
-    if (card->index == UNLISTED || !card->uuid[0] || !observer_memory(card, &held))
-        return;
-    pool_settle_all(); /* Another thread's wait may have let the driver shrink one meanwhile. */
-    uint64_t after = visible_buffers(card),
-             overhead = least(excess(held, before), excess(held, after));
-    /* During a change, buffers are charged that do not exist, so the figure may be too low. */
-    bool exact = before == after && changes == footprint.changes && changes % ONE_FINISHED == 0;
-    if (exact || overhead > footprint_overhead(card))
-        set_overhead(card, overhead);
+    /* If a change is under way, its end measures again. If not, none may ever come. The loop is
+     * short, since a thread that disturbs it comes here next, and waits for the lock.
+     */
+    while (!measure_once(card) && footprint.changes % ONE_FINISHED == 0)
+        continue;
 }
 
 void footprint_measure_if_due(struct card *card)
@@ -102,7 +132,7 @@ static void reclaim(struct card *card)
     footprint_measure(card);
 }
 
-bool footprint_try_charge(struct card *card, uint64_t bytes)
+static bool try_charge(struct card *card, uint64_t bytes)
 {
     footprint_begin_change();
     bool charged = bytes == 0 || budget_charge(card->usage, bytes, card->limit);
@@ -122,10 +152,10 @@ static bool refuse(const struct card *card, uint64_t bytes)
 bool footprint_charge(struct card *card, uint64_t bytes)
 {
     footprint_measure_if_due(card);
-    if (footprint_try_charge(card, bytes))
+    if (try_charge(card, bytes))
         return true;
     reclaim(card);
-    return footprint_try_charge(card, bytes) || refuse(card, bytes);
+    return try_charge(card, bytes) || refuse(card, bytes);
 }
 
 static bool fits(const struct card *card, uint64_t bytes)

@@ -3,7 +3,8 @@
  * Buffers are charged before they are made. The rest (contexts, code, stacks, padding) has no size
  * that can be known beforehand. It is the overhead: what NVML says the process holds, less its
  * buffers. It is measured when a context comes or goes, on a memory query, before a refusal, and
- * otherwise a few times a second while the process allocates.
+ * otherwise a few times a second while the process allocates. No other process can correct it, so a
+ * measurement that another thread disturbed is repeated as soon as no change is under way.
  */
 #pragma once
 
@@ -13,9 +14,6 @@
  * held and outside any change.
  */
 bool footprint_charge(struct card *card, uint64_t bytes);
-
-/* Charges `bytes` only if they fit as things stand. It takes no lock. */
-bool footprint_try_charge(struct card *card, uint64_t bytes);
 
 /* True if `bytes` more would fit, on the terms of footprint_charge. */
 bool footprint_fits(struct card *card, uint64_t bytes);
@@ -36,7 +34,7 @@ void footprint_add_overhead(struct card *card, uint64_t bytes);
 void footprint_refund_overhead(struct card *card, uint64_t bytes);
 
 /* Brackets the time in which a charge and the driver's books disagree. A charge that succeeds has
- * begun such a change.
+ * begun such a change. The end may measure, so call it without the lock of pools or of mappings.
  */
 void footprint_begin_change(void);
 void footprint_end_change(void);

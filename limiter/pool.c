@@ -280,16 +280,18 @@ static uint64_t draw_begin(struct pool *pool, uint64_t bytes)
     footprint_measure_if_due(pool->card);
     for (unsigned attempt = 0; attempt < ADVANCE_ATTEMPTS; attempt++) {
         uint64_t advance;
+        footprint_begin_change();
         {
             LOCK(&pools.lock);
             advance = round_up(excess(sum(pool->handed_out, bytes), pool->charged), GROWTH_STEP);
-            if (footprint_try_charge(pool->card, advance)) {
+            if (advance == 0 || budget_charge(pool->card->usage, advance, pool->card->limit)) {
                 set_charged(pool, pool->charged + advance);
                 pool->handed_out += bytes;
                 pool->drawing++;
                 return pool->charged;
             }
         }
+        footprint_end_change();
         if (!footprint_fits(pool->card, advance))
             break;
     }
@@ -299,12 +301,14 @@ static uint64_t draw_begin(struct pool *pool, uint64_t bytes)
 /* Returns the pool's charge. */
 static uint64_t draw_end(struct pool *pool, uint64_t unused)
 {
-    LOCK(&pools.lock);
+    pthread_mutex_lock(&pools.lock);
     pool->handed_out -= unused;
     pool->drawing--;
     settle(pool);
+    uint64_t charged = pool->charged;
+    pthread_mutex_unlock(&pools.lock);
     footprint_end_change();
-    return pool->charged;
+    return charged;
 }
 
 static CUresult draw(struct order order)

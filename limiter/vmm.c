@@ -58,11 +58,12 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
     *physical = (struct physical){.card = card, .bytes = bytes, .references = 1};
 
     CUresult result = REAL(cuMemCreate)(handle, bytes, prop, flags);
-    LOCK(&lock);
+    pthread_mutex_lock(&lock);
     if (!result)
         hold(physical, BLOCK_PHYSICAL, *handle, 0);
     let_go(physical);
-    footprint_end_change(); // NOLINT(clang-analyzer-unix.Malloc): the table of blocks owns it
+    pthread_mutex_unlock(&lock); // NOLINT(clang-analyzer-unix.Malloc): the table of blocks owns it
+    footprint_end_change();
     return result;
 }
 
@@ -74,11 +75,12 @@ CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
         return REAL(cuMemRelease)(handle);
     footprint_begin_change();
     CUresult result = REAL(cuMemRelease)(handle);
-    LOCK(&lock);
+    pthread_mutex_lock(&lock);
     if (result)
         blocks_put(&block);
     else
         let_go(block.physical);
+    pthread_mutex_unlock(&lock);
     footprint_end_change();
     return result;
 }
@@ -101,12 +103,13 @@ CUresult cuMemUnmap(CUdeviceptr pointer, size_t bytes)
 {
     footprint_begin_change();
     CUresult result = REAL(cuMemUnmap)(pointer, bytes);
-    LOCK(&lock);
+    pthread_mutex_lock(&lock);
     struct block mapping;
     for (uint64_t done = 0;
          !result && done < bytes && blocks_take(BLOCK_MAPPING, pointer + done, &mapping);
          done += mapping.bytes)
         let_go(mapping.physical);
+    pthread_mutex_unlock(&lock);
     footprint_end_change();
     return result;
 }

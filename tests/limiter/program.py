@@ -368,7 +368,11 @@ class Program:
             self.call("cuCtxSetCurrent", context)
             getattr(self, method)(*args)
 
-        threading.Thread(target=work, daemon=True).start()
+        self.background = threading.Thread(target=work, daemon=True)
+        self.background.start()
+
+    def wait_for_background(self):
+        self.background.join()
 
     def fork(self):
         """The child takes over the conversation. Returns its PID."""

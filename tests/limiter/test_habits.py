@@ -10,21 +10,27 @@ from limiter.program import MIB, OUT_OF_MEMORY
 PRELUDE = """#include <dlfcn.h>
     #include <unistd.h>
     #include "nvidia/cuda.h"
+    #include "nvidia/nvml.h"
     #define SIM(name) ((__typeof__(&name))dlsym(RTLD_NEXT, #name))
 """
 
 
 @pytest.fixture
-def start_with(machine, tmp_path):
-    """Starts a program, limited to 4096 MiB, on a driver that the source overrides in part."""
+def container(machine):
+    return machine.container(4096)
 
-    def start(source):
-        inner = tmp_path / "libsimu.so.1"
-        simulator = (BUILD / "sim/libcuda.so.1").read_bytes()
-        inner.write_bytes(simulator.replace(b"libcuda.so.1", inner.name.encode()))
+
+@pytest.fixture
+def start_with(container, tmp_path):
+    """Starts a program in the container, on a library that the source overrides in part."""
+
+    def start(source, library="libcuda.so.1"):
+        inner = tmp_path / library.replace("lib", "sim")
+        simulator = (BUILD / "sim" / library).read_bytes()
+        inner.write_bytes(simulator.replace(library.encode(), inner.name.encode()))
         flags = ["-shared", "-fPIC", "-Wl,-Bsymbolic,--no-as-needed", "-xnone", inner]
-        compile_c(tmp_path / "libcuda.so.1", PRELUDE + source, *flags)
-        return machine.container(4096).start(LD_LIBRARY_PATH=f"{tmp_path}:{BUILD}/sim")
+        compile_c(tmp_path / library, PRELUDE + source, *flags)
+        return container.start(LD_LIBRARY_PATH=f"{tmp_path}:{BUILD}/sim")
 
     return start
 
@@ -64,6 +70,63 @@ def test_a_call_that_waits_for_the_card_holds_no_other_thread_up(
     assert program.has_answer(10)
     program.answer()
     assert program.view()[0] >= CONTEXT + 1024
+
+
+def test_a_buffer_that_comes_and_goes_while_nvml_answers_leaves_no_charge(
+    machine, container, start_with
+):
+    source = """static int armed;
+        int nvmlArm(void) { return armed++; }
+        nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t card, unsigned *count,
+                                                             nvmlProcessInfo_t *processes) {
+            CUdeviceptr pointer = 0;
+            if (armed && armed--)
+                cuMemAlloc_v2(&pointer, 34 << 20);
+            int result = SIM(nvmlDeviceGetComputeRunningProcesses_v3)(card, count, processes);
+            if (pointer)
+                cuMemFree_v2(pointer);
+            return result;
+        }"""
+    program, other = start_with(source, "libnvidia-ml.so.1"), container.start()
+    program.call("nvmlArm")
+    program.view()
+    assert machine.books("list")[0]["peak"] == (2 * CONTEXT + 34) * MIB
+    assert other.view()[0] == machine.used() == 2 * CONTEXT
+
+
+@pytest.mark.parametrize(
+    "kind, call, parameters, arguments",
+    [
+        ("plain", "cuMemAlloc_v2", "CUdeviceptr *a, size_t b", "a, b"),
+        ("plain", "cuMemFree_v2", "CUdeviceptr a", "a"),
+        ("virtual", "cuMemUnmap", "CUdeviceptr a, size_t b", "a, b"),
+        ("virtual", "cuMemRelease", "CUmemGenericAllocationHandle a", "a"),
+        ("ordered", "cuMemAllocAsync", "CUdeviceptr *a, size_t b, CUstream c", "a, 2 * b, c"),
+    ],
+    ids=["alloc", "free", "unmap", "release", "pool-takes-more"],
+)
+def test_a_measurement_that_a_slow_call_spoils_is_made_again_when_it_returns(
+    machine, container, start_with, kind, call, parameters, arguments
+):
+    program = start_with(f"""static _Atomic int waiting;
+        int is_waiting(int *answer) {{ *answer = waiting; return 0; }}
+        int go_on(void) {{ return waiting = 0; }}
+        CUresult {call}({parameters}) {{
+            CUresult result = SIM({call})({arguments});
+            for (waiting = 1; waiting;)
+                usleep(1000);
+            return result;
+        }}""")
+    other, module = container.start(), program.load_module(GIB)
+    assert program.view()[0] == 2 * CONTEXT + 1024
+    program.in_background("cycle", kind, GIB, 1)
+    while not program.make("is_waiting"):
+        time.sleep(0.01)
+    program.call("cuModuleUnload", module)
+    program.view()
+    program.call("go_on")
+    program.wait_for_background()
+    assert other.view()[0] == machine.used() == 2 * CONTEXT
 
 
 @pytest.mark.parametrize("times, granted", [(1, True), (99, False)])
