@@ -13,11 +13,11 @@
 #define ONE_FINISHED ((uint64_t)1 << 32)
 
 static struct {
-    pthread_mutex_t lock;     /* Guards the overhead. */
+    pthread_mutex_t lock;     /* Guards the overhead and `cards`. */
     _Atomic uint64_t changes; /* Those finished in the high half, those under way in the low. */
     _Atomic uint64_t due[N_CARDS], doubt[N_CARDS];
     _Atomic uint32_t unsure; /* A bit for each card whose last measurement was not exact. */
-    _Atomic(struct card *) cards[N_CARDS];
+    struct card *cards[N_CARDS];
 } footprint;
 
 _Static_assert(N_CARDS <= 32, "each card needs a bit in `unsure`");
@@ -25,19 +25,6 @@ _Static_assert(N_CARDS <= 32, "each card needs a bit in `unsure`");
 void footprint_after_fork(void)
 {
     memset(&footprint, 0, sizeof footprint);
-}
-
-void footprint_begin_change(void)
-{
-    footprint.changes++;
-}
-
-void footprint_end_change(void)
-{
-    if ((footprint.changes += ONE_FINISHED - 1) % ONE_FINISHED > 0)
-        return;
-    for (uint32_t unsure = footprint.unsure; unsure; unsure &= unsure - 1)
-        footprint_measure(footprint.cards[__builtin_ctz(unsure)]);
 }
 
 uint64_t footprint_overhead(const struct card *card)
@@ -71,6 +58,7 @@ static uint64_t visible_buffers(const struct card *card)
 /* Needs the lock. False if the buffers changed meanwhile. */
 static bool ask_nvml(struct card *card)
 {
+    pool_settle_all();
     uint64_t changes = footprint.changes, before = visible_buffers(card), held;
     if (card->index == UNLISTED || !card->uuid[0] || !observer_memory(card, &held))
         return true;
@@ -86,28 +74,41 @@ static bool ask_nvml(struct card *card)
     return exact;
 }
 
-static bool measure_once(struct card *card)
+/* Needs the lock. While a change is under way, its end will measure again. Otherwise nothing may,
+ * so this does. The loop is short: a thread that disturbs it then waits for the lock.
+ */
+static void measure_until_sure(struct card *card)
 {
-    pool_settle_all();
-    LOCK(&footprint.lock);
-    bool sure = ask_nvml(card);
     footprint.cards[card->index] = card;
-    if (sure)
-        footprint.unsure &= ~(1U << card->index);
-    else
+    while (!ask_nvml(card)) {
         footprint.unsure |= 1U << card->index;
-    return sure;
+        if (footprint.changes % ONE_FINISHED > 0)
+            return;
+    }
+    footprint.unsure &= ~(1U << card->index);
 }
 
 void footprint_measure(struct card *card)
 {
     footprint.due[card->index] = os_clock(CLOCK_MONOTONIC_COARSE) + MEASURE_EVERY;
     footprint.doubt[card->index] = 0;
-    /* If a change is under way, its end measures again. If not, none may ever come. The loop is
-     * short, since a thread that disturbs it comes here next, and waits for the lock.
-     */
-    while (!measure_once(card) && footprint.changes % ONE_FINISHED == 0)
-        continue;
+    LOCK(&footprint.lock);
+    measure_until_sure(card);
+}
+
+void footprint_begin_change(void)
+{
+    footprint.changes++;
+}
+
+void footprint_end_change(void)
+{
+    if ((footprint.changes += ONE_FINISHED - 1) % ONE_FINISHED > 0 || !footprint.unsure)
+        return;
+    /* Look again under the lock, or two threads would spoil each other's measurements for ever. */
+    LOCK(&footprint.lock);
+    for (uint32_t unsure = footprint.unsure; unsure; unsure &= unsure - 1)
+        measure_until_sure(footprint.cards[__builtin_ctz(unsure)]);
 }
 
 void footprint_measure_if_due(struct card *card)

@@ -94,6 +94,26 @@ def test_a_buffer_that_comes_and_goes_while_nvml_answers_leaves_no_charge(
     assert other.view()[0] == machine.used() == 2 * CONTEXT
 
 
+@pytest.mark.parametrize("threads", [2, 8])
+def test_threads_that_disturb_each_others_measurements_do_not_keep_nvml_busy(start_with, threads):
+    source = """static _Atomic int asked;
+        int nvmlAsked(int *answer) { *answer = asked; return 0; }
+        nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t card, unsigned *count,
+                                                             nvmlProcessInfo_t *processes) {
+            asked++;
+            usleep(2000);
+            return SIM(nvmlDeviceGetComputeRunningProcesses_v3)(card, count, processes);
+        }"""
+    program, start = start_with(source, "libnvidia-ml.so.1"), time.monotonic()
+    before = program.make("nvmlAsked")
+    for _ in range(threads):
+        program.in_background("cycle", "plain", 2 * MIB, 10**9)
+    time.sleep(1.5)
+    asked = program.make("nvmlAsked") - before
+    # Four measurements are due a second, and each thread may repeat one. NVML could answer 500.
+    assert 4 <= asked <= (time.monotonic() - start) * 4 * (threads + 4)
+
+
 @pytest.mark.parametrize(
     "kind, call, parameters, arguments",
     [
