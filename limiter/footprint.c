@@ -75,7 +75,7 @@ static bool ask_nvml(struct card *card)
 }
 
 /* Needs the lock. While a change is under way, its end will measure again. Otherwise nothing may,
- * so this does. The loop is short: a thread that disturbs it then waits for the lock.
+ * so this does. The loop is short, since new changes wait for it.
  */
 static void measure_until_sure(struct card *card)
 {
@@ -98,14 +98,19 @@ void footprint_measure(struct card *card)
 
 void footprint_begin_change(void)
 {
+    /* Wait for a repeat, or threads could take turns to spoil each other's for ever. */
+    bool wait = footprint.unsure;
+    if (wait)
+        pthread_mutex_lock(&footprint.lock);
     footprint.changes++;
+    if (wait)
+        pthread_mutex_unlock(&footprint.lock);
 }
 
 void footprint_end_change(void)
 {
     if ((footprint.changes += ONE_FINISHED - 1) % ONE_FINISHED > 0 || !footprint.unsure)
         return;
-    /* Look again under the lock, or two threads would spoil each other's measurements for ever. */
     LOCK(&footprint.lock);
     for (uint32_t unsure = footprint.unsure; unsure; unsure &= unsure - 1)
         measure_until_sure(footprint.cards[__builtin_ctz(unsure)]);

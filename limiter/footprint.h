@@ -34,7 +34,7 @@ void footprint_add_overhead(struct card *card, uint64_t bytes);
 void footprint_refund_overhead(struct card *card, uint64_t bytes);
 
 /* Brackets the time in which a charge and the driver's books disagree. A charge that succeeds has
- * begun such a change. The end may measure, so call it without the lock of pools or of mappings.
+ * begun such a change. Both may wait for a measurement, so hold no lock of pools or of mappings.
  */
 void footprint_begin_change(void);
 void footprint_end_change(void);

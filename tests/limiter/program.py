@@ -225,6 +225,14 @@ class Program:
             self.free(self.alloc(kind, size))
         self.sync()
 
+    def potter(self, pause):
+        """Allocates and frees for ever, with a pause after each call."""
+        while True:
+            number = self.alloc("plain", 2 * MIB)
+            time.sleep(pause)
+            self.free(number)
+            time.sleep(pause)
+
     def fill(self, size, kind="plain"):
         """Allocates until refused, and returns how many times it was not."""
         before = len(self.blocks)

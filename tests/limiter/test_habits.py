@@ -22,14 +22,20 @@ def container(machine):
 
 @pytest.fixture
 def start_with(container, tmp_path):
-    """Starts a program in the container, on a library that the source overrides in part."""
+    """Starts a program in the container, on libraries that the sources override in part."""
 
-    def start(source, library="libcuda.so.1"):
+    def override(library, source):
         inner = tmp_path / library.replace("lib", "sim")
         simulator = (BUILD / "sim" / library).read_bytes()
         inner.write_bytes(simulator.replace(library.encode(), inner.name.encode()))
         flags = ["-shared", "-fPIC", "-Wl,-Bsymbolic,--no-as-needed", "-xnone", inner]
         compile_c(tmp_path / library, PRELUDE + source, *flags)
+
+    def start(cuda=None, nvml=None):
+        if cuda:
+            override("libcuda.so.1", cuda)
+        if nvml:
+            override("libnvidia-ml.so.1", nvml)
         return container.start(LD_LIBRARY_PATH=f"{tmp_path}:{BUILD}/sim")
 
     return start
@@ -87,7 +93,7 @@ def test_a_buffer_that_comes_and_goes_while_nvml_answers_leaves_no_charge(
                 cuMemFree_v2(pointer);
             return result;
         }"""
-    program, other = start_with(source, "libnvidia-ml.so.1"), container.start()
+    program, other = start_with(nvml=source), container.start()
     program.call("nvmlArm")
     program.view()
     assert machine.books("list")[0]["peak"] == (2 * CONTEXT + 34) * MIB
@@ -95,19 +101,33 @@ def test_a_buffer_that_comes_and_goes_while_nvml_answers_leaves_no_charge(
 
 
 @pytest.mark.parametrize("threads", [2, 8])
-def test_threads_that_disturb_each_others_measurements_do_not_keep_nvml_busy(start_with, threads):
-    source = """static _Atomic int asked;
+@pytest.mark.parametrize("queued", [False, True], ids=["beside-nvml", "behind-nvml"])
+def test_threads_that_disturb_each_others_measurements_do_not_keep_nvml_busy(
+    start_with, threads, queued
+):
+    cuda = """_Atomic int answering;
+        static void queue(void) { do usleep(200); while (answering); usleep(200); }
+        CUresult cuMemAlloc_v2(CUdeviceptr *a, size_t b) {
+            queue();
+            return SIM(cuMemAlloc_v2)(a, b);
+        }
+        CUresult cuMemFree_v2(CUdeviceptr a) { queue(); return SIM(cuMemFree_v2)(a); }"""
+    nvml = """static _Atomic int asked, unheard;
         int nvmlAsked(int *answer) { *answer = asked; return 0; }
         nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t card, unsigned *count,
                                                              nvmlProcessInfo_t *processes) {
+            void *cuda = dlopen("libcuda.so.1", RTLD_NOW);
+            _Atomic int *answering = dlsym(cuda, "answering") ?: &unheard;
             asked++;
+            *answering = 1;
             usleep(2000);
+            *answering = 0;
             return SIM(nvmlDeviceGetComputeRunningProcesses_v3)(card, count, processes);
         }"""
-    program, start = start_with(source, "libnvidia-ml.so.1"), time.monotonic()
+    program, start = start_with(cuda if queued else None, nvml), time.monotonic()
     before = program.make("nvmlAsked")
     for _ in range(threads):
-        program.in_background("cycle", "plain", 2 * MIB, 10**9)
+        program.in_background("potter", 0.001 if queued else 0)
     time.sleep(1.5)
     asked = program.make("nvmlAsked") - before
     # Four measurements are due a second, and each thread may repeat one. NVML could answer 500.
