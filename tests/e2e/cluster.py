@@ -282,6 +282,32 @@ class Cluster:
         """Signal `apiserver` or `nodeN/kubelet`. The cluster restarts one that dies."""
         self.script("exec", "kill", f"-{how}", int((self.dir / f"{name}.pid").read_text()))
 
+    def restart_kubelet(self, node):
+        """Kill kubelet, and keep pods from its successor until that has the agent's devices.
+
+        Kubelet does not wait for plugins, so on a starved machine it may admit pods first and
+        fail them. Returns the seconds from its new socket to its record of the devices.
+        """
+        folder = self.dir / node / "kubelet/device-plugins"
+        route = "unreachable", f"127.0.1.{node.removeprefix('node')}", "table", "local"
+
+        def written(name):
+            return (folder / name).stat().st_mtime
+
+        def registered():
+            with suppress(FileNotFoundError):
+                return old < written("kubelet.sock") <= written("kubelet_internal_checkpoint")
+
+        old = written("kubelet.sock")
+        self.kill_daemon(f"{node}/kubelet", "STOP")
+        self.script("exec", "ip", "route", "add", *route)
+        try:
+            self.kill_daemon(f"{node}/kubelet")
+            wait_for(registered, "the agent to register with the new kubelet", period=0.01)
+            return written("kubelet_internal_checkpoint") - written("kubelet.sock")
+        finally:
+            self.script("exec", "ip", "route", "del", *route)
+
     @contextmanager
     def kubelet_down(self, node):
         """Kubelet sees nothing of the block, and then starts afresh."""
@@ -289,7 +315,7 @@ class Cluster:
         try:
             yield
         finally:
-            self.kill_daemon(f"{node}/kubelet")
+            self.restart_kubelet(node)
 
     # Checks
 

@@ -2,6 +2,7 @@
 
 import random
 import signal
+import statistics
 import time
 
 import pytest
@@ -160,8 +161,14 @@ def test_the_agent_killed_between_two_containers(cluster, ns):
 def test_kubelet_killed_in_a_burst(cluster, ns):
     pods = ns.create_all(varied("p", 12, containers=2, on=NODE, restartPolicy="Always"))
     wait_served(cluster, pods, 3)
-    cluster.kill_daemon(f"{NODE}/kubelet")
+    cluster.restart_kubelet(NODE)
     ns.wait_granted(pods)
+
+
+def test_the_agent_registers_with_a_new_kubelet_at_once(cluster, ns):
+    delays = [cluster.restart_kubelet(NODE) for _ in range(3)]
+    assert statistics.median(delays) < 0.25
+    more_pods_get_their_own_grants(ns, 1)
 
 
 def test_pods_bound_while_kubelet_is_down(cluster, ns):
@@ -192,9 +199,12 @@ def test_pods_bound_while_kubelet_is_down_beside_running_finished_and_failed_one
 def test_an_agent_that_registers_late_costs_only_the_pods_that_were_waiting(cluster, ns):
     running = ns.run(*varied("running", 2, on=NODE))
     send = cluster.signaller(cluster.agent(NODE), "agent")
-    with cluster.kubelet_down(NODE):
+    cluster.kill_daemon(f"{NODE}/kubelet", "STOP")
+    try:
         waiting = ns.wait_bound(ns.create_all(varied("p", 4, on=NODE)))
         send(signal.SIGSTOP)
+    finally:
+        cluster.kill_daemon(f"{NODE}/kubelet")
     try:
         ns.wait_failed(waiting)
     finally:
