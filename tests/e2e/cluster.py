@@ -6,13 +6,14 @@ import re
 import signal
 import subprocess
 import tempfile
+import time
 import urllib.request
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from e2e.api import Api, wait_for
-from e2e.pods import has_condition, held, name_of, node_of, phase, statuses_of
+from e2e.pods import has_condition, held, name_of, node_of, phase, statuses_of, was_cut_short
 from e2e.watch import PodWatch
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -44,6 +45,7 @@ class Cluster:
         self.problems = set()  # What went wrong in the background; the fixtures report it.
         self.reported = set()
         self.killed = set()  # Ids of the containers that a test has sent a signal.
+        self.kubelet_kills = defaultdict(list)  # Times, by node.
 
     def __enter__(self):
         self.start()
@@ -280,6 +282,8 @@ class Cluster:
 
     def kill_daemon(self, name, how="KILL"):
         """Signal `apiserver` or `nodeN/kubelet`. The cluster restarts one that dies."""
+        if name.endswith("/kubelet") and how == "KILL":
+            self.kubelet_kills[name.removesuffix("/kubelet")].append(time.time())
         self.script("exec", "kill", f"-{how}", int((self.dir / f"{name}.pid").read_text()))
 
     def restart_kubelet(self, node):
@@ -367,7 +371,8 @@ class Cluster:
                 ours = (
                     identity and identity not in self.killed and status["name"] != "kube-scheduler"
                 )
-                if ours and end["exitCode"] != 0:
+                kills = self.kubelet_kills[node_of(pod)]
+                if ours and end["exitCode"] != 0 and not was_cut_short(end, kills):
                     self.problems.add(f"{name_of(pod)} exited with {end['exitCode']}")
 
     def observe_bookings(self):

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter, defaultdict, namedtuple
+from datetime import datetime
 
 ALLOCATED = "hami.io/vgpu-devices-allocated"
 # Prints what the container was given. Its last line marks the report as complete.
@@ -86,6 +87,15 @@ def containers_of(pod):
 def statuses_of(pod):
     status = pod["status"]
     return status.get("initContainerStatuses", []) + status.get("containerStatuses", [])
+
+
+def was_cut_short(end, kubelet_kills):
+    """Whether a container ended so because kubelet was killed, at one of these times, while it
+    started it. containerd then cancels the start."""
+    if end.get("reason") != "StartError":
+        return False
+    ended = datetime.fromisoformat(end["finishedAt"]).timestamp()  # in whole seconds
+    return any(-1 <= ended - when <= 15 for when in kubelet_kills)
 
 
 def booking(pod):

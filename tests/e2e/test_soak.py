@@ -7,9 +7,8 @@ import http.client
 import itertools
 import os
 import random
-import re
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -18,8 +17,9 @@ import pytest
 from e2e.api import ApiError, wait_for
 from e2e.intel import remove_resources
 from e2e.namespace import Namespace
-from e2e.pods import ALLOCATED, container, held, name_of, phase, pod, sidecar
+from e2e.pods import ALLOCATED, container, held, name_of, node_of, phase, pod, sidecar
 from e2e.soak.checks import LONGEST_HOLD, Grants, Leaks, Memory, annotation, is_running, levels
+from e2e.soak.failures import SHOWN_WITHIN, Failures
 from e2e.soak.faults import Faults
 from e2e.soak.workload import KINDS, residents, soak_cluster
 
@@ -45,7 +45,8 @@ class Soak:
         self.cluster, self.ns = cluster, Namespace(cluster, "soak")
         self.grants, self.leaks = Grants(self.ns), Leaks(cluster.problems)
         self.memory, self.rng = Memory(cluster), random.Random(f"pods {SEED}")
-        self.made, self.faults, self.failed, self.loans = Counter(), Counter(), {}, set()
+        self.made, self.faults, self.loans = Counter(), Counter(), set()
+        self.failures = Failures(cluster.problems, cluster.kubelet_kills)
         self.numbers = itertools.count()
         self.home = Namespace(cluster, "residents")
         self.residents = self.home.wait_admitted(self.home.create_all(residents()))
@@ -72,11 +73,13 @@ class Soak:
             for one in self.ns.pods():
                 end, force = doomed[name_of(one)]
                 if end <= now and "deletionTimestamp" not in one["metadata"]:
+                    if force:
+                        self.failures.forced_deletions[node_of(one)].append(time.time())
                     with suppress(*AWAY):
                         self.ns.delete(one, force)
 
     def disturb(self):
-        faults = Faults(self.cluster, random.Random(f"faults {SEED}"))
+        faults = Faults(self.cluster, random.Random(f"faults {SEED}"), self.failures.agent_kills)
         for now, fault in zip(
             self.ticks(FAULT_EVERY), deck(faults.rng, faults.kinds), strict=False
         ):
@@ -92,7 +95,8 @@ class Soak:
         self.memory.sample()
         for one in self.ns.pods():
             if phase(one) == "Failed" and "deletionTimestamp" not in one["metadata"]:
-                self.failed[name_of(one)] = one["status"].get("message", "a container failed")
+                with suppress(FileNotFoundError):  # its logs go when it is deleted
+                    self.failures.check(one, time.time(), self.cluster.log)
             if annotation(one, "kerf.io/loan"):
                 self.loans.add(name_of(one))
         found = []
@@ -136,7 +140,8 @@ class Soak:
         def all_ran():
             """Each makes room when it has been checked. One that was evicted first comes again."""
             self.look()
-            assert not self.cluster.problems and not left.keys() & self.failed.keys(), self.failed
+            failed = self.failures.causes
+            assert not self.cluster.problems and not left.keys() & failed.keys(), failed
             for name, one in list(left.items()):
                 if name in self.grants.exclusive:
                     self.cluster.api.accepts("DELETE", self.ns.pod_path(left.pop(name)))
@@ -162,8 +167,8 @@ class Soak:
         print(f"{self.faults.total()} faults: {dict(self.faults)}")
         print(f"{self.made.total()} pods made; {ran.total()} ran and were checked: {dict(ran)}")
         print(f"{len(self.loans)} loans; {len(fabric.history)} cards attached or detached")
-        causes = Counter(re.sub(r"\S*\d\S*", "_", why) for why in self.failed.values())
-        print(f"{len(self.failed)} failed: {dict(causes)}")
+        causes = Counter(self.failures.causes.values())
+        print(f"{causes.total()} failed: {dict(causes)}")
         print("\n".join(self.memory.judge()) or "memory: no process lived long enough to be judged")
 
 
@@ -200,6 +205,39 @@ def test_a_leak_is_told_from_a_hold():
     assert leaks.check("r", booked, [], 200) == 3000 and not problems
     leaks.check("r", booked, [], 201 + LONGEST_HOLD)
     assert problems == {"r has leaked a booking of GPU-a"}
+
+
+def ended(reason, code):
+    end = {"reason": reason, "exitCode": code, "finishedAt": "1970-01-01T00:01:40Z"}
+    return {"containerStatuses": [{"name": "main", "state": {"terminated": end}}]}
+
+
+def refused(message):
+    return {"reason": "UnexpectedAdmissionError", "message": message}
+
+
+@pytest.mark.parametrize(
+    ("status", "record", "node", "when", "excused"),
+    [
+        (ended("StartError", 128), "kubelet_kills", "node1", 97, True),
+        (ended("StartError", 128), "kubelet_kills", "node1", 70, False),
+        (ended("StartError", 128), "kubelet_kills", "node2", 97, False),
+        (ended("StartError", 128), "agent_kills", "node1", 97, False),
+        (ended("Error", 1), "kubelet_kills", "node1", 97, False),
+        (refused("no healthy devices"), "agent_kills", "node1", 97, True),
+        (refused("no healthy devices"), "agent_kills", "node1", 99 - SHOWN_WITHIN, False),
+        (refused("no healthy devices"), "forced_deletions", "node1", 97, False),
+        (refused("requested number of devices unavailable"), "forced_deletions", "node1", 97, True),
+    ],
+)
+def test_a_failed_pod_is_a_violation_unless_a_fault_explains_it(
+    status, record, node, when, excused
+):
+    failures = Failures(set(), defaultdict(list))
+    getattr(failures, record)[node].append(when)
+    one = pod("p", container(), nodeName="node1") | {"status": status}
+    failures.check(one, 100, lambda *_: "")
+    assert bool(failures.problems) != excused
 
 
 def test_an_init_container_counts_until_it_has_succeeded():

@@ -4,7 +4,7 @@ import itertools
 import signal
 import time
 
-from e2e.pods import name_of, statuses_of
+from e2e.pods import name_of, node_of, statuses_of
 
 
 def runs(one, container):
@@ -14,8 +14,9 @@ def runs(one, container):
 class Faults:
     """Half of kerf's processes are spared at a time, so that their memory has a history."""
 
-    def __init__(self, cluster, rng):
+    def __init__(self, cluster, rng, agent_kills):
         self.cluster, self.rng, self.spared_half = cluster, rng, 0
+        self.agent_kills = agent_kills
         self.nodes = itertools.cycle(reversed(cluster.nodes))
         self.kinds = [
             self.kill_control,
@@ -35,6 +36,8 @@ class Faults:
     def kill(self, one, container):
         if not one or not runs(one, container):
             return None
+        if container == "agent":
+            self.agent_kills[node_of(one)].append(time.time())
         self.cluster.kill(one, container)
         return name_of(one)
 
