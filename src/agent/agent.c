@@ -150,7 +150,8 @@ static bool pods_await_admission(const struct agent *agent)
     checkpoint_read(&admission, agent->plugin_dir, agent->settings.resources[RESOURCE_COUNT],
                     &ignored);
     for (const struct resident *resident = agent->residents; resident; resident = resident->hh.next)
-        if (resident->pod->grants.count && admit_next(&admission, resident->pod))
+        if (resident->pod->grants.count && !resident->pod->admitted &&
+            admit_next(&admission, resident->pod))
             return true;
     return false;
 }

@@ -151,6 +151,7 @@ struct pod *pod_read(const json_t *object, const struct settings *settings)
     pod->is_agent = streq(json_text_at(labels, "app.kubernetes.io/name"), "kerf") &&
                     streq(json_text_at(labels, "app.kubernetes.io/component"), "agent");
     pod->pending = streq(json_text_at(object, "status", "phase"), "Pending");
+    pod->admitted = json_text_at(object, "status", "startTime");
     pod->leaving = json_text_at(object, "metadata", "deletionTimestamp");
     pod->classes = classes_read(object);
     for_each_json (owner, json_at(object, "metadata", "ownerReferences"))

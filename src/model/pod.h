@@ -32,6 +32,7 @@ struct pod {
     bool is_daemon;     /* a DaemonSet or its Node owns it */
     bool started;       /* its ordinary init containers have all succeeded */
     bool pending;       /* its phase */
+    bool admitted;      /* kubelet has taken it on, and given it a startTime */
     bool ready;         /* the condition Ready */
     bool unschedulable; /* a scheduler has tried it and failed */
     bool leaving;       /* it is being deleted */

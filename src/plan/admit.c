@@ -62,14 +62,15 @@ const struct request *admit_next(const struct admission *admission, const struct
     return NULL;
 }
 
-size_t admit_find(const struct admission *admission, const size_t *counts, size_t n_counts,
-                  struct caller *ret)
+static size_t find(const struct admission *admission, bool admitted, const size_t *counts,
+                   size_t n_counts, struct caller *ret)
 {
     size_t found = 0;
     for (size_t p = 0; p < admission->n_pods; p++) {
         const struct pod *pod = admission->pods[p];
         const struct request *next = admit_next(admission, pod);
-        bool matches = next && strings_has(&admission->known, pod->uid) &&
+        bool matches = next && pod->admitted == admitted &&
+                       strings_has(&admission->known, pod->uid) &&
                        n_counts <= (size_t)(pod->requests + pod->n_requests - next);
         for (size_t i = 0; matches && i < n_counts; i++)
             matches = (size_t)next[i].count == counts[i];
@@ -79,6 +80,13 @@ size_t admit_find(const struct admission *admission, const size_t *counts, size_
         }
     }
     return found;
+}
+
+size_t admit_find(const struct admission *admission, const size_t *counts, size_t n_counts,
+                  struct caller *ret)
+{
+    size_t found = find(admission, false, counts, n_counts, ret);
+    return found ? found : find(admission, true, counts, n_counts, ret);
 }
 
 int admit_check(const struct admission *admission, const struct pod *pod, const struct cards *cards,
@@ -98,7 +106,7 @@ int admit_check(const struct admission *admission, const struct pod *pod, const 
         struct load sum = {0};
         for (size_t p = 0; p < admission->n_pods; p++) {
             const struct pod *other = admission->pods[p];
-            if (other == pod || is_served(admission, other->uid, NULL))
+            if (other == pod || other->admitted || is_served(admission, other->uid, NULL))
                 load_add(&sum, grants_load(&other->grants, uuid, other->started));
         }
         if (sum.memory > card->memory || sum.cores > card->cores || sum.slots > card->slots)

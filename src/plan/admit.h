@@ -42,7 +42,11 @@ struct caller {
     const struct request *request;
 };
 
-/* Counts the pods whose next containers ask for `counts` cards. `ret` is good if there is one. */
+/*
+ * Counts the pods whose next containers ask for `counts` cards. `ret` is good if there is one.
+ * A pod that was admitted before, and that the checkpoint has lost, counts only if no new one does:
+ * kubelet may ask about it as it restarts, and otherwise never does.
+ */
 size_t admit_find(const struct admission *admission, const size_t *counts, size_t n_counts,
                   struct caller *ret);
 

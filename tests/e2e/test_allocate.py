@@ -211,3 +211,21 @@ def test_an_agent_that_registers_late_costs_only_the_pods_that_were_waiting(clus
         send(signal.SIGCONT)
     more_pods_get_their_own_grants(ns)
     check_never_restarted(ns, running)
+
+
+def test_beside_running_pods_that_kubelets_checkpoint_has_lost(cluster, ns):
+    running = ns.run(*varied("old", 2, on=NODE))
+    with cluster.kubelet_down(NODE):
+        (cluster.dir / NODE / "kubelet/device-plugins/kubelet_internal_checkpoint").unlink()
+    more_pods_get_their_own_grants(ns)
+    check_never_restarted(ns, running)
+
+
+def test_beside_pods_deleted_while_kubelet_is_down(cluster, ns):
+    running = ns.run(*varied("old", 2, on=NODE))
+    with cluster.kubelet_down(NODE):
+        unseen = ns.wait_bound(ns.create_all(varied("unseen", 3, on=NODE)))
+        for one in running + unseen:
+            ns.delete(one)
+        later = ns.wait_bound(ns.create_all(varied("later", 3, on=NODE)))
+    ns.wait_granted(later)

@@ -226,6 +226,7 @@ def refused(message):
         (ended("Error", 1), "kubelet_kills", "node1", 97, False),
         (refused("no healthy devices"), "agent_kills", "node1", 97, True),
         (refused("no healthy devices"), "agent_kills", "node1", 99 - SHOWN_WITHIN, False),
+        (refused("desc = kerf: 2 live pods"), "kubelet_kills", "node1", 97, False),
         (refused("no healthy devices"), "forced_deletions", "node1", 97, False),
         (refused("requested number of devices unavailable"), "forced_deletions", "node1", 97, True),
     ],

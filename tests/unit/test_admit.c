@@ -45,6 +45,23 @@ TEST(the_caller_is_the_one_known_pod_that_is_not_served)
     assert_string_equal(caller.request->container, "d");
 }
 
+TEST(a_lost_pod_yields_to_a_new_one_and_keeps_its_room)
+{
+    AUTO(admission) admission = {0};
+    AUTO(cards) cards = {0};
+    struct caller caller;
+    struct error err;
+    add(&admission, "lost", "a,NVIDIA,600,0:;", SHARE("c", 1, 600, 0))->admitted = true;
+    assert_int_equal(admit_find(&admission, one, 1, &caller), 1);
+    assert_string_equal(caller.pod->uid, "lost");
+    add(&admission, "new", "a,NVIDIA,401,0:;", SHARE("c", 1, 401, 0));
+    assert_int_equal(admit_find(&admission, one, 1, &caller), 1);
+    assert_string_equal(caller.pod->uid, "new");
+    assert_int_equal(cards_decode(&cards, "a,9,1000,100,T4,0,true:", &err), 0);
+    assert_int_equal(admit_check(&admission, caller.pod, &cards, &err), -1);
+    assert_contains(err.text, "1001 of 1000 MiB");
+}
+
 TEST(one_call_can_carry_two_containers)
 {
     AUTO(admission) admission = {0};
@@ -165,6 +182,7 @@ TEST(the_checkpoint_gives_ids_and_stamps)
 }
 
 RUN_TESTS(T(the_caller_is_the_one_known_pod_that_is_not_served),
+          T(a_lost_pod_yields_to_a_new_one_and_keeps_its_room),
           T(one_call_can_carry_two_containers), T(the_agent_refuses_what_would_overfill_a_card),
           T(a_container_with_anothers_answer_does_not_start),
           T(kubelet_is_steered_to_free_ids_of_the_booked_cards),

@@ -196,7 +196,7 @@ bool claims_await_admission(const struct slices *slices)
     for (const struct resident *resident = slices->agent->residents; resident;
          resident = resident->hh.next) {
         const struct pod *pod = resident->pod;
-        for (size_t i = 0; pod->grants.count && i < pod->n_units; i++)
+        for (size_t i = 0; pod->grants.count && !pod->admitted && i < pod->n_units; i++)
             if (resource_profile(pod->units[i].resource) &&
                 !is_served(&kubelet, pod, &pod->units[i]))
                 return true;

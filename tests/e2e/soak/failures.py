@@ -29,6 +29,8 @@ class Failures:
         def lately(record):
             return any(now - when <= SHOWN_WITHIN for when in record[node])
 
+        if "desc = kerf:" in status.get("message", ""):
+            return None  # the agent was there, and said no
         if any(was_cut_short(end, self.kubelet_kills[node]) for end in failed_ends(one).values()):
             return "kubelet was killed while it started a container"
         if not re.match("UnexpectedAdmissionError|OutOf", status.get("reason", "")):
