@@ -21,6 +21,7 @@ struct lookup {
     struct timer *timer;
     int64_t deadline, ambiguous_since;
     int failures;
+    unsigned overlaps; /* kubelet's count before this one began */
     lookup_fn *done;
     void *arg;
 };
@@ -32,6 +33,7 @@ static const struct json_shape uid_shape[] = {SHAPE("metadata", KEEP("uid")), {0
 
 static void finish(struct lookup *lookup, const struct caller *caller, struct error *why)
 {
+    lookup->kubelet->open--;
     lookup->done(lookup->arg, &lookup->admission, caller, why);
     admission_done(&lookup->admission);
     timer_free(lookup->timer);
@@ -89,6 +91,13 @@ static void on_live_pods(void *arg, const struct kube_list_end *end)
         timer_set(lookup->timer, 50);
         return;
     }
+    /*
+     * A new pod that still waits is being admitted, so it has a call open. Kubelet also calls when
+     * it restarts a container that its checkpoint has lost, but that would be a second call.
+     */
+    if (found > 1 && lookup->overlaps == lookup->kubelet->overlaps &&
+        admit_find_new(&lookup->admission, lookup->counts, lookup->n_counts, &caller) == 1)
+        found = 1;
     if (found != 1)
         error_write(&why, "%zu live pods on this node wait for %zu of %s; expected one", found,
                     lookup->counts[0], lookup->resource);
@@ -231,8 +240,10 @@ void lookup_caller(struct kubelet *kubelet, const char *resource, const size_t *
                               .n_counts = n_counts,
                               .timer = timer_new(attempt, lookup),
                               .deadline = now_ms() + patience_ms,
+                              .overlaps = kubelet->overlaps,
                               .done = done,
                               .arg = arg};
+    kubelet->overlaps += kubelet->open++ > 0;
     memcpy(lookup->counts, counts, n_counts * sizeof *counts);
     timer_set(lookup->timer, 0);
 }

@@ -19,6 +19,7 @@ struct kubelet {
     struct error trouble; /* why its pods cannot be read; empty while they can */
     struct timer *check;
     int failures;
+    unsigned open, overlaps;   /* lookups under way, and how many began beside another */
     uint64_t granted, refused; /* containers served, and calls refused */
 };
 

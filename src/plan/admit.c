@@ -62,14 +62,14 @@ const struct request *admit_next(const struct admission *admission, const struct
     return NULL;
 }
 
-static size_t find(const struct admission *admission, bool admitted, const size_t *counts,
+static size_t find(const struct admission *admission, bool only_new, const size_t *counts,
                    size_t n_counts, struct caller *ret)
 {
     size_t found = 0;
     for (size_t p = 0; p < admission->n_pods; p++) {
         const struct pod *pod = admission->pods[p];
         const struct request *next = admit_next(admission, pod);
-        bool matches = next && pod->admitted == admitted &&
+        bool matches = next && !(only_new && pod->admitted) &&
                        strings_has(&admission->known, pod->uid) &&
                        n_counts <= (size_t)(pod->requests + pod->n_requests - next);
         for (size_t i = 0; matches && i < n_counts; i++)
@@ -85,8 +85,13 @@ static size_t find(const struct admission *admission, bool admitted, const size_
 size_t admit_find(const struct admission *admission, const size_t *counts, size_t n_counts,
                   struct caller *ret)
 {
-    size_t found = find(admission, false, counts, n_counts, ret);
-    return found ? found : find(admission, true, counts, n_counts, ret);
+    return find(admission, false, counts, n_counts, ret);
+}
+
+size_t admit_find_new(const struct admission *admission, const size_t *counts, size_t n_counts,
+                      struct caller *ret)
+{
+    return find(admission, true, counts, n_counts, ret);
 }
 
 int admit_check(const struct admission *admission, const struct pod *pod, const struct cards *cards,

@@ -42,15 +42,15 @@ struct caller {
     const struct request *request;
 };
 
-/*
- * Counts the pods whose next containers ask for `counts` cards. `ret` is good if there is one.
- * A pod that was admitted before, and that the checkpoint has lost, counts only if no new one does:
- * kubelet may ask about it as it restarts, and otherwise never does.
- */
+/* Counts the pods whose next containers ask for `counts` cards. `ret` is good if there is one. */
 size_t admit_find(const struct admission *admission, const size_t *counts, size_t n_counts,
                   struct caller *ret);
 
-/* The last guard: the pod must have a booking, which must fit beside the pods already served. */
+/* The same without pods that were admitted before, which match if the checkpoint has lost them. */
+size_t admit_find_new(const struct admission *admission, const size_t *counts, size_t n_counts,
+                      struct caller *ret);
+
+/* The last guard: the pod must have a booking, which must fit beside those admitted before. */
 int admit_check(const struct admission *admission, const struct pod *pod, const struct cards *cards,
                 struct error *err);
 

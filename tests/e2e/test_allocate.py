@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from e2e import grpc
 from e2e.api import wait_for
 from e2e.pods import container, has_ended, phase, pod, sidecar, statuses_of, varied
 
@@ -217,8 +218,19 @@ def test_beside_running_pods_that_kubelets_checkpoint_has_lost(cluster, ns):
     running = ns.run(*varied("old", 2, on=NODE))
     with cluster.kubelet_down(NODE):
         (cluster.dir / NODE / "kubelet/device-plugins/kubelet_internal_checkpoint").unlink()
-    more_pods_get_their_own_grants(ns)
+    more_pods_get_their_own_grants(ns, 1)
     check_never_restarted(ns, running)
+
+    # With a second call, either might be about a lost pod. The agent must not guess.
+    doubtful = ns.create(pod("doubtful", container(gpu=1, gpumem=2001), on=NODE))
+
+    def call_and_look():
+        socket = cluster.dir / NODE / "kubelet/device-plugins/nvidia-gpu.sock"
+        grpc.call(socket, "DevicePlugin/Allocate", grpc.field(1, grpc.field(1, b"x") * 7))
+        return phase(ns.latest(doubtful)) != "Pending"
+
+    wait_for(call_and_look, "the pod to start or fail", period=0.5)
+    assert "3 live pods" in ns.latest(doubtful)["status"].get("message", "")
 
 
 def test_beside_pods_deleted_while_kubelet_is_down(cluster, ns):

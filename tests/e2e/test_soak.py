@@ -94,6 +94,7 @@ class Soak:
         self.grants.check()
         self.memory.sample()
         for one in self.ns.pods():
+            self.failures.check_waiting(one)
             if phase(one) == "Failed" and "deletionTimestamp" not in one["metadata"]:
                 with suppress(FileNotFoundError):  # its logs go when it is deleted
                     self.failures.check(one, time.time(), self.cluster.log)
@@ -227,6 +228,7 @@ def refused(message):
         (refused("no healthy devices"), "agent_kills", "node1", 97, True),
         (refused("no healthy devices"), "agent_kills", "node1", 99 - SHOWN_WITHIN, False),
         (refused("desc = kerf: 2 live pods"), "kubelet_kills", "node1", 97, False),
+        (refused("sysctl forbidden"), "agent_kills", "node1", 97, False),
         (refused("no healthy devices"), "forced_deletions", "node1", 97, False),
         (refused("requested number of devices unavailable"), "forced_deletions", "node1", 97, True),
     ],
@@ -239,6 +241,15 @@ def test_a_failed_pod_is_a_violation_unless_a_fault_explains_it(
     one = pod("p", container(), nodeName="node1") | {"status": status}
     failures.check(one, 100, lambda *_: "")
     assert bool(failures.problems) != excused
+
+
+def test_a_container_that_the_agent_keeps_from_starting_is_a_violation():
+    failures = Failures(set(), {})
+    for message in "code = Unavailable", "desc = kerf: it was given the grant of another":
+        assert not failures.problems
+        status = {"containerStatuses": [{"state": {"waiting": {"message": message}}}]}
+        failures.check_waiting(pod("p") | {"status": status})
+    assert failures.problems
 
 
 def test_an_init_container_counts_until_it_has_succeeded():

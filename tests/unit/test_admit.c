@@ -53,9 +53,10 @@ TEST(a_lost_pod_yields_to_a_new_one_and_keeps_its_room)
     struct error err;
     add(&admission, "lost", "a,NVIDIA,600,0:;", SHARE("c", 1, 600, 0))->admitted = true;
     assert_int_equal(admit_find(&admission, one, 1, &caller), 1);
-    assert_string_equal(caller.pod->uid, "lost");
+    assert_int_equal(admit_find_new(&admission, one, 1, &caller), 0);
     add(&admission, "new", "a,NVIDIA,401,0:;", SHARE("c", 1, 401, 0));
-    assert_int_equal(admit_find(&admission, one, 1, &caller), 1);
+    assert_int_equal(admit_find(&admission, one, 1, &caller), 2);
+    assert_int_equal(admit_find_new(&admission, one, 1, &caller), 1);
     assert_string_equal(caller.pod->uid, "new");
     assert_int_equal(cards_decode(&cards, "a,9,1000,100,T4,0,true:", &err), 0);
     assert_int_equal(admit_check(&admission, caller.pod, &cards, &err), -1);

@@ -7,7 +7,12 @@ from e2e.pods import name_of, node_of, statuses_of, was_cut_short
 
 # A pod that kubelet refused may show this much later, if the API server is killed next.
 SHOWN_WITHIN = 40
-SHORTAGE = r"requested number of devices unavailable|didn't have enough resource"
+SHORTAGE = r"number of devices unavailable|didn't have enough resource: \S*(nvidia|intel)\.com/"
+PLUGIN_AWAY = (
+    r"no healthy devices|unregistered device|unknown Device Plugin|not found in cache"
+    r"|code = (Unavailable|Canceled)"
+)
+AGENT_REFUSED = "desc = kerf:"
 
 
 def failed_ends(one):
@@ -24,22 +29,28 @@ class Failures:
         self.causes = {}  # by the name of each failed pod
 
     def excuse(self, one, now):
-        node, status = node_of(one), one["status"]
+        node, message = node_of(one), one["status"].get("message", "")
 
         def lately(record):
             return any(now - when <= SHOWN_WITHIN for when in record[node])
 
-        if "desc = kerf:" in status.get("message", ""):
-            return None  # the agent was there, and said no
+        if AGENT_REFUSED in message:
+            return None
+        if re.search(SHORTAGE, message) and lately(self.forced_deletions):
+            return "refused for want of a device after a forced deletion"
+        killed = lately(self.agent_kills) or lately(self.kubelet_kills)
+        if killed and re.search(f"{PLUGIN_AWAY}|{SHORTAGE}", message):
+            return "refused after the agent or kubelet was killed"
         if any(was_cut_short(end, self.kubelet_kills[node]) for end in failed_ends(one).values()):
             return "kubelet was killed while it started a container"
-        if not re.match("UnexpectedAdmissionError|OutOf", status.get("reason", "")):
-            return None
-        if re.search(SHORTAGE, status["message"]) and lately(self.forced_deletions):
-            return "refused for want of a device after a forced deletion"
-        if lately(self.agent_kills) or lately(self.kubelet_kills):
-            return "refused after the agent or kubelet was killed"
         return None
+
+    def check_waiting(self, one):
+        """The agent's guard before a container starts leaves the pod pending."""
+        for status in statuses_of(one):
+            message = status["state"].get("waiting", {}).get("message", "")
+            if AGENT_REFUSED in message:
+                self.problems.add(f"{name_of(one)} may not start: {message}")
 
     def check(self, one, now, log):
         """`log(pod, container)` gives what a container printed."""
