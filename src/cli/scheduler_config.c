@@ -15,7 +15,7 @@ static void add_line(struct buf *out, const char *start, const char *text)
 }
 
 static void write_config(struct buf *out, const struct settings *settings, const char *namespace,
-                         const char *kubeconfig, const char *extender)
+                         const char *kubeconfig, const char *extender, bool replicated)
 {
     AUTO_FREE char *url = xprintf("http://%s", extender);
     buf_printf(out, "apiVersion: kubescheduler.config.k8s.io/v1\n"
@@ -28,6 +28,10 @@ static void write_config(struct buf *out, const struct settings *settings, const
              "  resourceName: " SCHEDULER_LEASE "\n"
              "  resourceNamespace: ",
              namespace);
+    if (replicated)
+        buf_printf(
+            out, "  # A standby must take a released Lease before its last holder has restarted.\n"
+                 "  retryPeriod: 500ms\n");
     buf_printf(out,
                "# Only kerf knows which nodes have room on a card, so it must be offered all.\n"
                "percentageOfNodesToScore: 100\n"
@@ -70,13 +74,14 @@ static void write_config(struct buf *out, const struct settings *settings, const
 int command_scheduler_config(int argc, char **argv, struct error *err)
 {
     const char *namespace = NULL, *extender = EXTENDER_ADDRESS;
-    const char *kubeconfig = NULL, *output = NULL;
+    const char *kubeconfig = NULL, *output = NULL, *replicated = NULL;
     AUTO(strings) files = {0};
     const struct flag flags[] = {
         {"kubeconfig", "FILE", "for a kube-scheduler outside a pod", &kubeconfig, NULL},
         FLAG_NAMESPACE(&namespace),
         FLAG_CONFIG(&files),
         {"extender-listen", "ADDRESS", "as given to kerf control", &extender, NULL},
+        {"replicated", NULL, "hand the lead on quickly between replicas", &replicated, NULL},
         {"output", "FILE", "write it here instead", &output, NULL},
         {0},
     };
@@ -94,7 +99,7 @@ int command_scheduler_config(int argc, char **argv, struct error *err)
     if (require_name("namespace", namespace, err) < 0 ||
         settings_load(&settings, &files, NULL, err) < 0)
         return -1;
-    write_config(&out, &settings, namespace, kubeconfig, extender);
+    write_config(&out, &settings, namespace, kubeconfig, extender, streq(replicated, "true"));
     if (output)
         return file_replace(output, out.data, out.length, 0644, err);
     if (fputs(out.data, stdout) < 0 || fflush(stdout) != 0)

@@ -8,6 +8,8 @@ import time
 from base64 import b64decode, b64encode, urlsafe_b64decode
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from datetime import datetime, timedelta
+from itertools import pairwise
 
 import pytest
 
@@ -158,6 +160,16 @@ class TestTwoReplicas:
         wait_for(lambda: len(bound(ns)) >= 16, "both cards to fill")
         ns.wait_granted(bound(ns))
         assert len(bound(ns)) == 16
+
+    def test_the_lease_is_tried_more_often_than_a_scheduler_can_restart(self, cluster):
+        """Or one beside a hung control wins it back. Renewing and trying have one period."""
+        times = set()
+
+        def renewed_often():
+            times.add(datetime.fromisoformat(cluster.api.get(SCHEDULER_LEASE)["spec"]["renewTime"]))
+            return any(b - a < timedelta(seconds=1) for a, b in pairwise(sorted(times)))
+
+        wait_for(renewed_often, "two renewals within a second", period=0.1)
 
     @pytest.mark.parametrize("lost", ["control", "kube-scheduler"])
     def test_pods_are_placed_while_a_container_of_the_leader_stays_down(self, cluster, ns, lost):

@@ -42,6 +42,9 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --config=/etc/kerf/settings.yaml
             - --output=/etc/kube-scheduler/config.yaml
+            {{- if gt (int .Values.control.replicas) 1 }}
+            - --replicated
+            {{- end }}
           env: {{ toJson .Values.control.extraEnv }}
           {{- include "kerf.unprivileged" . | nindent 10 }}
           {{- include "kerf.container" $control | nindent 10 }}
