@@ -5,6 +5,8 @@
 #define MODULES(ROW)       \
     ROW(nvidia_module)     \
     ROW(quota_module)      \
+    ROW(budget_module)     \
+    ROW(gang_module)       \
     ROW(loan_module)       \
     ROW(colocation_module) \
     ROW(partition_module)  \
@@ -16,7 +18,7 @@
 /*
  * The chart passes these words to --without, so they stay valid when a module's row is taken out.
  */
-const char released_features[] = "slices, lending, fabric, intel";
+const char released_features[] = "slices, lending, fabric, intel, budgets, gangs";
 
 #define DECLARE(name) extern const struct module name;
 #define ADDRESS(name) &(name),

@@ -5,13 +5,19 @@
 #include "core/names.h"
 #include "core/pdb.h"
 
-size_t ledger_sources(const struct ledger_source *ret[MAX_LEDGER_SOURCES])
+size_t ledger_sources(const struct ledger *ledger,
+                      const struct ledger_source *ret[MAX_LEDGER_SOURCES])
 {
     size_t count = 0;
-    for_each_ledger_hook (source)
-        ret[count++] = hooks->source;
+    for_each_ledger_hook (sources) {
+        if (module_is_off(hook_module, &ledger->without))
+            continue;
+        for (const struct ledger_source *source = hooks->sources; source->path; source++) {
+            assert(count + 1 < MAX_LEDGER_SOURCES);
+            ret[count++] = source;
+        }
+    }
     ret[count++] = &pdb_source;
-    assert(count <= MAX_LEDGER_SOURCES);
     return count;
 }
 

@@ -3,10 +3,14 @@
 
 #include "core/hooks.h"
 
-enum { MAX_LEDGER_SOURCES = MAX_MODULES + 1 };
+enum { MAX_LEDGER_SOURCES = 32 };
 
-/* Lists the kinds besides Nodes, Pods and Leases that a ledger needs, and returns their number. */
-size_t ledger_sources(const struct ledger_source *ret[MAX_LEDGER_SOURCES]);
+/*
+ * Lists the kinds besides Nodes, Pods and Leases that a ledger needs, and returns their number.
+ * Those of a feature that is switched off are left out.
+ */
+size_t ledger_sources(const struct ledger *ledger,
+                      const struct ledger_source *ret[MAX_LEDGER_SOURCES]);
 
 /* Puts a Node, or with NULL drops it. After a failure the ledger has what is safe to use of it. */
 int ledger_read_node(struct ledger *ledger, const char *name, const json_t *object,

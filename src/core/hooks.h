@@ -24,7 +24,7 @@ struct ledger_hooks {
     /* The annotations that a bind writes, and that a new pod must not bring. Ends with NULL. */
     const char *const *allocation_keys;
 
-    const struct ledger_source *source;
+    const struct ledger_source *sources; /* ends with a zeroed row */
 
     /* Whether kube-scheduler leaves it to kerf to count this resource. */
     bool (*is_scalar)(const char *resource, const struct settings *settings);
@@ -35,6 +35,10 @@ struct ledger_hooks {
 
     /* Called last in pod_read(). The module's own state goes into pod->states. */
     void (*read_pod)(struct pod *pod, const json_t *object);
+
+    /* The ledger has taken a new version of a pod; or it has released the pod, and will free it. */
+    void (*pod_put)(struct ledger *ledger, struct pod_info *info);
+    void (*pod_removed)(struct ledger *ledger, struct pod_info *info);
 
     /* Called before the module's kinds read their devices, and after those of earlier modules. */
     int (*read_node)(struct node_resources *resources, const json_t *node, struct error *err);

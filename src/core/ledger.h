@@ -46,8 +46,12 @@ struct pod_info {
     struct device_amounts shares; /* the sum over its cards, if it has shares */
 
     enum pod_state state;
-    bool no_provisioner; /* the last batch of waiting pods found nobody to make room for it */
-    bool evicted;        /* it is another pod's victim, and has been told to go */
+    bool no_provisioner;  /* the last batch of waiting pods found nobody to make room for it */
+    bool evicted;         /* it is another pod's victim, and has been told to go */
+    int32_t n_preemptors; /* how many pods have it among their victims */
+
+    struct pod_group *group; /* core/pod_group.h; may be NULL */
+    struct states states;    /* the modules' own, which outlast each version of the pod */
 
     /* While it waits */
     uint64_t tried_at; /* the ledger's generation when no node had room for it */
@@ -200,9 +204,12 @@ void ledger_mark_unschedulable(struct ledger *ledger, struct pod_info *info,
 /* Notes whether a bound pod has been told to go. */
 void ledger_set_evicted(struct ledger *ledger, struct pod_info *info, bool evicted);
 
+/* Replaces the pod's victims. Takes the contents of `victims`, which may be NULL for none. */
+void ledger_set_victims(struct ledger *ledger, struct pod_info *info, struct strings *victims);
+
 static inline bool pod_goes_anyway(const struct pod_info *info)
 {
-    return info->pod->leaving || info->evicted;
+    return info->pod->leaving || info->evicted || info->n_preemptors;
 }
 
 /* Whether some waiting pod might evict this one. */

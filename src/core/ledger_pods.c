@@ -36,6 +36,30 @@ void ledger_set_evicted(struct ledger *ledger, struct pod_info *info, bool evict
         ledger_recount(ledger, info->allocations->node);
 }
 
+/* Counts one more preemptor for each of the pod's victims, or with a `sign` of -1 one less. */
+static void count_preemptor(struct ledger *ledger, const struct pod_info *info, int sign)
+{
+    for (size_t i = 0; i < info->victims.count; i++) {
+        struct pod_info *victim = ledger_pod(ledger, info->victims.items[i]);
+        if (!victim)
+            continue;
+        victim->n_preemptors = (int32_t)max64(victim->n_preemptors + sign, 0);
+        if (victim->allocations)
+            ledger_recount(ledger, victim->allocations->node);
+    }
+}
+
+void ledger_set_victims(struct ledger *ledger, struct pod_info *info, struct strings *victims)
+{
+    count_preemptor(ledger, info, -1);
+    strings_done(&info->victims);
+    if (!victims)
+        return;
+    info->victims = *victims;
+    *victims = (struct strings){0};
+    count_preemptor(ledger, info, 1);
+}
+
 struct allocation *pod_allocation_on(const struct pod_info *info, const struct node *node)
 {
     struct allocation *allocation = info->allocations;
@@ -93,7 +117,7 @@ static void note_allocations_dropped(struct ledger *ledger, struct pod_info *inf
 {
     ledger_update_shares(ledger, info);
     if (!info->allocations || info->pod->node)
-        strings_done(&info->victims);
+        ledger_set_victims(ledger, info, NULL);
 }
 
 void ledger_drop_allocation(struct ledger *ledger, struct allocation *allocation)
@@ -199,6 +223,8 @@ struct pod_info *ledger_put_pod(struct ledger *ledger, struct pod *pod)
     } else {
         pod_state_apply(&info->state, POD_SEEN_UNBOUND);
     }
+    for_each_ledger_hook (pod_put)
+        hooks->pod_put(ledger, info);
     return info;
 }
 
@@ -224,7 +250,10 @@ static void remove_pod_info(struct ledger *ledger, struct pod_info *info)
         workload_profile_end(&ledger->workload, info->pod);
     ledger_unreserve(ledger, info->reservation);
     ledger_release(ledger, info, NULL);
+    for_each_ledger_hook (pod_removed)
+        hooks->pod_removed(ledger, info);
     set_pod(ledger, info, NULL);
+    states_done(&info->states);
     free(info->allowed);
     free(info);
 }

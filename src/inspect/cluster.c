@@ -101,7 +101,7 @@ static void on_list_end(void *arg, const struct kube_list_end *end)
 {
     struct awaited_list *listing = arg;
     listing->done = true;
-    listing->ok = end->reply.ok;
+    listing->ok = end->reply.ok || end->reply.status == 404; /* a kind with no CRD is empty */
 }
 
 bool cluster_list(struct cluster *cluster, struct kube_query query, json_item_fn *item, void *arg)
@@ -239,7 +239,7 @@ static void put_from_source(void *arg, json_t *object)
 static void read_sources(struct cluster *cluster)
 {
     const struct ledger_source *sources[MAX_LEDGER_SOURCES];
-    size_t count = ledger_sources(sources);
+    size_t count = ledger_sources(&cluster->ledger, sources);
     for (size_t i = 0; i < count; i++)
         cluster_list(cluster, (struct kube_query){sources[i]->path, NULL, sources[i]->mask},
                      put_from_source, &(struct source_listing){cluster, sources[i]});

@@ -11,6 +11,18 @@ struct doctor_check {
     void (*run)(const struct check *check); /* NULL if it only shows the agents' troubles */
 };
 
+/* A list in `kerf status`. As text it is a table, which is left out if it has no rows. */
+struct status_table {
+    const char *key; /* in the JSON */
+
+    /* A list of objects. `namespace` is NULL for all. The caller owns it. */
+    json_t *(*rows)(struct cluster *cluster, const char *namespace);
+
+    /* The headings, as a comma list; and the cells of one row, in the same order. */
+    const char *headings;
+    void (*cells)(const json_t *row, struct strings *out);
+};
+
 struct inspect_hooks {
     /* Gives the module's plugin the state that control would, before `kerf why` runs a cycle. */
     void (*prepare_cycle)(struct cluster *cluster);
@@ -24,5 +36,13 @@ struct inspect_hooks {
     /* Adds to a node's part of `kerf status`, which has the list `cards`. */
     void (*report_node)(struct report_scope scope, json_t *report);
 
+    const struct status_table *table;
     const struct doctor_check *check;
 };
+
+/* Visits the modules' tables. */
+#define for_each_status_table(each)                                             \
+    for_each_module (each##_module)                                             \
+        for (const struct status_table *(each) =                                \
+                 each##_module->inspect ? each##_module->inspect->table : NULL; \
+             (each); (each) = NULL)

@@ -17,9 +17,20 @@ bool cycle_is_without(const struct cycle *cycle, const struct module *module)
 
 struct cycle cycle_begin(struct ledger *ledger, struct pod_info *info, int64_t now)
 {
+    return cycle_begin_member(ledger, info, NULL, 0, now);
+}
+
+struct cycle cycle_begin_member(struct ledger *ledger, struct pod_info *info,
+                                struct pod_info *const *rest, size_t n_rest, int64_t now)
+{
     assert(!info->pod->node);
     ledger_count_eligible(ledger);
-    struct cycle cycle = {.ledger = ledger, .info = info, .pod = info->pod, .now = now};
+    struct cycle cycle = {.ledger = ledger,
+                          .info = info,
+                          .pod = info->pod,
+                          .now = now,
+                          .rest = rest,
+                          .n_rest = n_rest};
     cycle.terms.limit = NO_LIMIT;
     for_each_plugin (pre_filter)
         if (!cycle_is_without(&cycle, plugin_module))
@@ -104,9 +115,7 @@ struct decision sched_run(struct snapshot *snapshot, const struct cycle *cycle, 
     if (!decision.node || cycle->goal == CYCLE_PROBE)
         return decision;
     snapshot_add(snapshot, cycle->info, decision.node, &decision.allocated);
-    strings_done(&cycle->info->victims);
-    cycle->info->victims = decision.victims;
-    decision.victims = (struct strings){0};
+    ledger_set_victims(cycle->ledger, cycle->info, &decision.victims);
     return decision;
 }
 

@@ -54,6 +54,10 @@ struct cycle {
     size_t n_nodes;
     enum cycle_goal goal;
     struct effort *effort; /* NULL for no limit */
+
+    /* The other members of its group that are to be bound with it, and have no place yet. */
+    struct pod_info *const *rest;
+    size_t n_rest;
 };
 
 /* A zeroed struct says that nothing helps. */
@@ -81,6 +85,10 @@ struct trace {
 
 /* Runs pre_filter for an unbound pod. The pod's own assumed allocations count against devices. */
 struct cycle cycle_begin(struct ledger *ledger, struct pod_info *info, int64_t now);
+
+/* The same for a member of a group, whose `rest` pre_filter may read. */
+struct cycle cycle_begin_member(struct ledger *ledger, struct pod_info *info,
+                                struct pod_info *const *rest, size_t n_rest, int64_t now);
 
 /*
  * Runs filter and post_filter. Unless the goal is CYCLE_PROBE, a pod that gets a node is added to

@@ -148,7 +148,7 @@ static void bind_with_devices(struct extender_call *call, struct pod_info *info,
     if (is_taken_over(call, assumed))
         return;
     assumed->expires = FOREVER;
-    strings_done(&info->victims);
+    ledger_set_victims(&call->control->ledger, info, NULL);
     send_binding(call, annotations_for(assumed), info->pod->version);
 }
 

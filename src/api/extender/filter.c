@@ -177,7 +177,7 @@ static struct allocation *keep_assumed(struct ledger *ledger, struct pod_info *i
     if (!is_kept)
         assumed = NULL;
     ledger_release(ledger, info, assumed);
-    strings_done(&info->victims);
+    ledger_set_victims(ledger, info, NULL);
     return assumed;
 }
 

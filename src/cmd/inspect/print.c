@@ -158,6 +158,26 @@ static void put_node(struct text_page page, const json_t *node)
         put_card(page, card);
 }
 
+static void put_table(struct text_page page, const struct status_table *table, const json_t *rows)
+{
+    AUTO(strings) cells = {0};
+    strings_split(&cells, table->headings);
+    size_t n_columns = cells.count;
+    for_each_json (row, rows)
+        table->cells(row, &cells);
+    AUTO_FREE int *widths = xcalloc(n_columns, sizeof *widths);
+    for (size_t i = 0; i < cells.count; i++)
+        widths[i % n_columns] = (int)max64(widths[i % n_columns], (int64_t)strlen(cells.items[i]));
+    end_line(page);
+    for (size_t i = 0; i < cells.count; i++) {
+        bool is_last = (i + 1) % n_columns == 0;
+        put(page, i < n_columns ? FAINT : PLAIN, "%-*s", is_last ? 0 : widths[i % n_columns] + 2,
+            cells.items[i]);
+        if (is_last)
+            end_line(page);
+    }
+}
+
 void status_print(const json_t *report, bool colour, struct buf *out)
 {
     struct text_page page = {out, colour};
@@ -179,6 +199,9 @@ void status_print(const json_t *report, bool colour, struct buf *out)
         put(page, YELLOW, "and %zu more", json_array_size(waiting) - MOST_WAITING);
         end_line(page);
     }
+    for_each_status_table (table)
+        if (json_array_size(json_at(report, table->key)))
+            put_table(page, table, json_at(report, table->key));
 }
 
 void why_print(const json_t *report, bool colour, struct buf *out)

@@ -143,5 +143,8 @@ json_t *status_report(struct cluster *cluster, const char *namespace, const char
             json_array_append_new(
                 waiting, json_pack("{ss ss}", "namespace", pod->namespace, "pod", pod->name));
     }
-    return json_pack("{so so}", "nodes", list, "waiting", waiting);
+    json_t *report = json_pack("{so so}", "nodes", list, "waiting", waiting);
+    for_each_status_table (table)
+        json_object_set_new(report, table->key, table->rows(cluster, namespace));
+    return report;
 }

@@ -158,7 +158,8 @@ static const struct field_mask quota_mask[] = {
 };
 
 const struct ledger_hooks quota_ledger_hooks = {
-    .source = &(const struct ledger_source){"/api/v1/resourcequotas", quota_mask, put_quota},
+    .sources =
+        (const struct ledger_source[]){{"/api/v1/resourcequotas", quota_mask, put_quota}, {0}},
     .shares_changed = shares_changed,
 };
 

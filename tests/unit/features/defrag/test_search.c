@@ -158,9 +158,9 @@ TEST(a_replacement_keeps_off_room_that_is_held_for_another_pod)
 static void put_quota(struct ledger *ledger, int mib)
 {
     AUTO_JSON *quota = test_json("{'spec':{'hard':{'limits.nvidia.com/gpumem':'%d'}}}", mib);
-    for_each_ledger_hook (source)
-        if (strstr(hooks->source->path, "resourcequotas"))
-            hooks->source->put(ledger, "ns", "q", quota, test_settings());
+    for_each_ledger_hook (sources)
+        if (strstr(hooks->sources->path, "resourcequotas"))
+            hooks->sources->put(ledger, "ns", "q", quota, test_settings());
 }
 
 TEST(a_move_neither_needs_quota_nor_frees_any)

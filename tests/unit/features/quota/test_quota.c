@@ -9,7 +9,7 @@
 static void put_quota(struct ledger *ledger, const char *name, const char *hard)
 {
     AUTO_JSON *object = test_json(QUOTA("%s", ""), hard);
-    quota_ledger_hooks.source->put(ledger, "ns", name, object, test_settings());
+    quota_ledger_hooks.sources->put(ledger, "ns", name, object, test_settings());
 }
 
 /* Checks the allocation that the pod gets on node "n", or the reason why it gets none. */

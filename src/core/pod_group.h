@@ -1,0 +1,36 @@
+/*
+ * Groups: pods that are bound all together or not at all. The manual calls them gangs.
+ *
+ * A module reads which pods belong together, owns the group, and keeps its fields up to date.
+ * Shared code only treats the members differently: it does not try them one by one while the group
+ * is not met, and does not evict or move one as if it were alone.
+ */
+#pragma once
+
+#include "core/ledger.h"
+
+struct pod_group {
+    struct pod_info **members; /* bound or not, in no order */
+    size_t n_members;
+
+    /* How many must run: the minimum, less the members that have succeeded. It can be 0. */
+    size_t n_needed;
+
+    bool is_met;         /* it has been bound, so further members and replacements go alone */
+    bool may_evict;      /* all its members have a place, so their victims can be told to go */
+    bool awaits_devices; /* provisioners are to serve the members that have no allocation */
+};
+
+/* Whether the pod can be bound only together with others. */
+static inline bool pod_awaits_group(const struct pod_info *info)
+{
+    return info->group && !info->group->is_met && !info->pod->node;
+}
+
+static inline bool pods_are_grouped(const struct pod_info *a, const struct pod_info *b)
+{
+    return a->group && a->group == b->group;
+}
+
+/* The bound members that are not going anyway, and that no open snapshot has removed. */
+size_t group_count_staying(const struct pod_group *group);

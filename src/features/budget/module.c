@@ -1,0 +1,3 @@
+#include "core/module.h"
+
+const struct module budget_module = {.name = "budget", .feature = "budgets"};

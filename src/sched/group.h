@@ -1,0 +1,32 @@
+/*
+ * The cycle for a group (core/pod_group.h): its members go through sched_run() one after another in
+ * one snapshot, so each sees the room and the victims of those before it.
+ *
+ * kube-scheduler sees one pod at a time, so CPU and memory are checked here too. A member may use
+ * the nodes that ledger_mark_unschedulable() noted for it, or any node if it has none noted.
+ */
+#pragma once
+
+#include "core/pod_group.h"
+#include "sched/cycle.h"
+
+struct group_cycle {
+    struct pod_info **members; /* unbound, and with no allocation. They are sorted in place */
+    size_t n_members;
+    size_t n_needed;      /* of these */
+    enum cycle_goal goal; /* CYCLE_SCHEDULE or CYCLE_PLACE */
+    int64_t now;
+};
+
+struct group_decision {
+    /* DECISION_PREEMPT if any member has victims. DECISION_PROVISION if some need new devices. */
+    enum decision_type type;
+    size_t n_fitting;
+    struct pod_info *unfit; /* the first member that found no room, or NULL */
+};
+
+/*
+ * Adds members to the snapshot until `n_needed` have a place. Unless the decision is
+ * DECISION_UNSCHEDULABLE, the caller may commit it.
+ */
+struct group_decision sched_run_group(struct snapshot *snapshot, const struct group_cycle *group);
