@@ -1,6 +1,7 @@
 """Chart values that the throwaway cluster cannot show."""
 
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -10,7 +11,8 @@ import yaml
 
 ROOT = Path(__file__).resolve().parent.parent
 pytestmark = pytest.mark.skipif(not shutil.which("helm"), reason="helm is not installed")
-NO_FEATURES = [f"{name}.enabled=false" for name in ("slices", "lending", "fabric", "intel")]
+FEATURES = "slices", "lending", "fabric", "intel", "budgets", "gangs"
+NO_FEATURES = [f"{name}.enabled=false" for name in FEATURES]
 
 
 def helm_template(*options):
@@ -77,7 +79,7 @@ def test_control_may_write_only_the_crds_that_it_is_to_install():
         rules = render(*values)["ClusterRole/kerf-control"]["rules"]
         return [rule for rule in rules if "customresourcedefinitions" in rule["resources"]]
 
-    create, update = rules("lending.enabled=false", "intel.enabled=false")
+    create, update = rules(*NO_FEATURES, "fabric.enabled=true")
     assert create["verbs"] == ["create"] and update["verbs"] == ["get", "update"]
     assert update["resourceNames"] == ["composabilityrequests.cro.hpsys.ibm.ie.com"]
     assert rules("crds.install=false") == rules(*NO_FEATURES) == []
@@ -173,6 +175,38 @@ def test_control_moves_pods_by_itself_only_if_it_is_switched_on():
 def test_booking_protection_can_be_switched_off():
     removed = render().keys() - render("protectBookings.enabled=false").keys()
     assert removed == {
-        "ValidatingAdmissionPolicy/kerf-bookings",
-        "ValidatingAdmissionPolicyBinding/kerf-bookings",
+        f"ValidatingAdmissionPolicy{part}/kerf-{name}"
+        for part in ("", "Binding")
+        for name in ("bookings", "gangs")
     }
+
+
+@pytest.mark.parametrize("feature, word", [("budgets", "elasticquota"), ("gangs", "group")])
+def test_budgets_and_gangs_are_on_where_the_value_is_missing_and_leave_nothing_when_off(
+    feature, word
+):
+    on, off = render(), render(f"{feature}.enabled=false")
+    assert render(f"{feature}=null") == on
+    for objects, is_on in (on, True), (off, False):
+        control, scheduler = template(objects, "control")["spec"]["containers"]
+        assert (f"--without={feature}" not in control["args"]) == is_on
+        retries_soon = "--pod-max-in-unschedulable-pods-duration=5s" in scheduler["command"]
+        assert retries_soon == (is_on or feature != "gangs")
+        names = re.findall(r"elasticquota|pod-?group|schedulingGroup", json.dumps(objects))
+        assert any(word in name.lower() for name in names) == is_on
+
+
+@pytest.mark.parametrize("names", ["{a,volcano}", "a\\, volcano"])
+def test_volcanos_spelling_is_read_only_if_kerf_serves_its_name(names):
+    crd, mark = "CustomResourceDefinition/podgroups.scheduling.volcano.sh", "k8s.io/group-name"
+    for value, is_served in (names, True), ("{not-volcano}", False):
+        objects = render(f"settings.nvidia.otherschedulernames={value}")
+        assert (crd in objects) == is_served
+        for name in "MutatingWebhookConfiguration/kerf", "ValidatingAdmissionPolicy/kerf-gangs":
+            assert (mark in json.dumps(objects[name])) == is_served
+
+
+def test_kerf_cannot_be_made_to_stand_in_for_the_scheduler_that_places_it():
+    value = "--set=settings.nvidia.otherSchedulerNames={default-scheduler}"
+    refused = helm_template("--kube-version=1.34.3", value)
+    assert refused.returncode and "otherSchedulerNames" in refused.stderr

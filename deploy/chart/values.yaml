@@ -40,6 +40,14 @@ lending:
   # Who measures nodes and limits batch pods: kerf, koordlet, or auto (koordlet where one runs).
   nodeAgent: auto
 
+# Teams' guarantees and ceilings, from ElasticQuota objects.
+budgets:
+  enabled: true
+
+# Pods that are bound all together or not at all.
+gangs:
+  enabled: true
+
 # Moves pods that have the annotation kerf.io/movable, to let a waiting pod in.
 defrag:
   # Whether control does so by itself. `kerf defrag --apply` works either way.
@@ -96,7 +104,7 @@ openshift: false
 # The ResourceQuota that GKE wants for critical pods. Always on if the cluster's version has "-gke".
 criticalPodsQuota: false
 
-# Refuses any pod that is created with a booking, and any edit of one.
+# Refuses any pod that is created with a booking, any edit of one, and any edit of a bound pod's gang.
 protectBookings:
   enabled: true
   # Users who may write bookings, such as HAMi's scheduler while both run.

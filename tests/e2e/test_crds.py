@@ -24,8 +24,8 @@ POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies"
 PROFILE = "config.koordinator.sh", "ClusterColocationProfile"
 METRIC = "slo.koordinator.sh", "NodeMetric"
 DEVICE = "scheduling.koordinator.sh", "Device"
-# Intel's kinds are installed in the same way, and would only add time.
-SMALL = "--set=intel.enabled=false"
+# The other features' kinds are installed in the same way, and would only add time.
+SMALL = "--set=intel.enabled=false,budgets.enabled=false,gangs.enabled=false"
 
 
 def crd_name(kind):
@@ -207,6 +207,8 @@ def test_a_release_that_listed_its_crds_loses_none(plane, tmp_path):
     # Times in Kubernetes are whole seconds, and nobody replaces a CRD within that of its install.
     time.sleep(1)
     plane.give_to_upstream(PROFILE, "replace")
+    # No revision lists this one, so the upgrade must not name it.
+    plane.give_to_upstream(("nos.nebuly.com", "ElasticQuota"), "create")
 
     keep = f"kubectl annotate crd {crd_name(PROFILE)} helm.sh/resource-policy=keep"
     with pytest.raises(AssertionError, match=keep):

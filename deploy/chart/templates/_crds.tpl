@@ -9,8 +9,8 @@ Each feature's template "kerf.NAME.crds" takes (list $ FABRIC_GENERATION), and g
 {{/* The CRDs of the enabled features, as JSON, by name. */}}
 {{- define "kerf.crds" -}}
 {{- $crds := dict }}
-{{- range $feature := list "lending" "fabric" "intel" }}
-{{- if (index $.Values $feature).enabled }}
+{{- range $feature := list "lending" "fabric" "intel" "budgets" "gangs" }}
+{{- if include "kerf.isOn" (list $ $feature) }}
 {{- range include (print "kerf." $feature ".crds") (list $ $.Values.fabric.generation) | fromYamlArray }}
 {{- $_ := set $crds .metadata.name . }}
 {{- end }}
@@ -19,7 +19,7 @@ Each feature's template "kerf.NAME.crds" takes (list $ FABRIC_GENERATION), and g
 {{- toJson $crds }}
 {{- end }}
 
-{{/* The feature of each CRD that any values can give, as JSON, by the CRD's name. */}}
+{{/* The feature of each CRD that the first released chart could list, as JSON, by the CRD's name. */}}
 {{- define "kerf.crdFeatures" -}}
 {{- $features := dict }}
 {{- range $feature := list "lending" "fabric" "intel" }}
@@ -34,5 +34,5 @@ Each feature's template "kerf.NAME.crds" takes (list $ FABRIC_GENERATION), and g
 {{/* Not empty if control's pod is to create CRDs. */}}
 {{- define "kerf.installsCRDs" -}}
 {{- $wanted := dig "install" true (.Values.crds | default dict) }}
-{{- if and $wanted (or .Values.lending.enabled .Values.fabric.enabled .Values.intel.enabled) }}true{{ end }}
+{{- if and $wanted (include "kerf.crds" . | fromJson) }}true{{ end }}
 {{- end }}

@@ -108,6 +108,15 @@ securityContext:
 {{- end }}
 {{- end }}
 
+{{/* The setting otherSchedulerNames, as a JSON list. It may be given as a list or with commas. */}}
+{{- define "kerf.otherSchedulerNames" -}}
+{{- $names := regexFindAll "[^][,[:space:]]+" (include "kerf.setting" (list . "otherSchedulerNames")) -1 }}
+{{- if has "default-scheduler" $names }}
+{{- fail "otherSchedulerNames: default-scheduler is Kubernetes' own, and places kerf's pods. Leave it out" }}
+{{- end }}
+{{- toJson ($names | default list) }}
+{{- end }}
+
 {{/* The names of the resources of a share, as a JSON list. */}}
 {{- define "kerf.resourceNames" -}}
 {{- $names := list }}
@@ -120,7 +129,7 @@ securityContext:
 
 {{/* A CEL expression: does the pod ask for anything that kerf must see to? */}}
 {{- define "kerf.asksForGPU" -}}
-(object.spec.?schedulerName.orValue("") in ["hami-scheduler", "nos-scheduler"] ||
+(object.spec.?schedulerName.orValue("") in {{ include "kerf.otherSchedulerNames" . | fromJsonArray | concat (list "hami-scheduler" "nos-scheduler") | toJson }} ||
   (has(object.spec.resourceClaims) && object.spec.?schedulerName.orValue("") == "kerf-scheduler") ||
   (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
   {{ include "kerf.resourceNames" . }}.exists(name,
@@ -143,12 +152,13 @@ securityContext:
 {{/*
 Takes (list $ SLOT), and gives the list items that the enabled features have for that slot. Each
 feature answers in the template "kerf.NAME" of its own file. The slots are COMPONENT.ClusterRole,
-.Role, .args, .env, .volumes and .mounts; mutating and validating, for webhooks; and pods, for CEL
-expressions that send a new pod to the webhook that must not be missed.
+.Role, .args, .env, .volumes and .mounts; kube-scheduler.flags; view and edit, for tenants' rules;
+mutating and validating, for webhooks; and pods, for CEL expressions that send a new pod to the
+webhook that must not be missed.
 */}}
 {{- define "kerf.features" -}}
-{{- range $name := list "slices" "lending" "fabric" "intel" }}
-{{- if (index (first $).Values $name).enabled }}
+{{- range $name := list "slices" "lending" "fabric" "intel" "budgets" "gangs" }}
+{{- if include "kerf.isOn" (list (first $) $name) }}
 {{- with include (print "kerf." $name) $ | trim }}
 {{ . }}
 {{- end }}
@@ -164,6 +174,11 @@ value is missing. So each template that reads a newer value supplies its default
 */}}
 {{- define "kerf.webhookPort" -}}
 {{ .Values.webhook.port | default 9443 | int }}
+{{- end }}
+
+{{/* Takes (list $ FEATURE). Not empty if the feature is enabled, as each is by default. */}}
+{{- define "kerf.isOn" -}}
+{{- if dig "enabled" true (index (first .).Values (last .) | default dict) }}true{{ end }}
 {{- end }}
 
 {{/* The securityContext of a pod that needs no privilege. OpenShift assigns the user itself. */}}

@@ -112,6 +112,9 @@ spec:
             - --config=/etc/kube-scheduler/config.yaml
             # Spares the pod a role in kube-system. Probes need no authentication.
             - --authentication-skip-lookup
+            {{- with include "kerf.features" (list $ "kube-scheduler.flags") | trim }}
+            {{- . | nindent 12 }}
+            {{- end }}
           {{- if not (dig "limits" "memory" "" (.Values.kubeScheduler.resources | default dict)) }}
           # Its check of each node leaves garbage for every extended resource that a pod names.
           env: [{name: GOGC, value: "250"}]

@@ -35,7 +35,7 @@ spec:
     - name: by-control
       expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:kerf-control'
   validations:
-    - expression: {{ print "object.metadata.name in " (include "kerf.crdFeatures" . | fromJson | keys | sortAlpha | toJson) | quote }}
+    - expression: {{ print "object.metadata.name in " (keys $crds (include "kerf.crdFeatures" . | fromJson) | uniq | sortAlpha | toJson) | quote }}
       message: kerf may create only the CRDs of its own features
       reason: Forbidden
 ---

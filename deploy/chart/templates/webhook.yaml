@@ -32,6 +32,18 @@ clientConfig:
   service: {name: kerf-control, namespace: {{ (first .).Release.Namespace }}, path: {{ last . }} }
 {{- end -}}
 
+{{- /* Takes (list $ GROUPS_AND_RESOURCES). Warns of what kerf would ignore in such an object. */}}
+{{- define "kerf.specWebhook" -}}
+{{ include "kerf.optionalWebhook" (list (first .) "/validate") }}
+rules:
+  - { {{- last . }}, apiVersions: ["*"], operations: [CREATE, UPDATE], scope: "*"}
+matchConditions:
+  - name: is-new-or-changed
+    expression: >-
+      oldObject == null || object.?spec != oldObject.?spec ||
+      object.metadata.?labels != oldObject.metadata.?labels
+{{- end -}}
+
 # kerf control fills this in, and sets each caBundle below.
 apiVersion: v1
 kind: Secret
