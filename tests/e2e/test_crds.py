@@ -24,8 +24,8 @@ POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies"
 PROFILE = "config.koordinator.sh", "ClusterColocationProfile"
 METRIC = "slo.koordinator.sh", "NodeMetric"
 DEVICE = "scheduling.koordinator.sh", "Device"
-# The other features' kinds are installed in the same way, and would only add time.
-SMALL = "--set=intel.enabled=false,budgets.enabled=false,gangs.enabled=false"
+# Intel's kinds are installed in the same way, and would only add time.
+SMALL = "--set=intel.enabled=false"
 
 
 def crd_name(kind):
@@ -152,7 +152,7 @@ def test_helm_leaves_alone_what_was_there_and_what_was_replaced(plane):
     plane.give_to_upstream(METRIC, "create")
     plane.upgrade(CHART, "--take-ownership")
     plane.run_init_container()
-    assert len(plane.api.items(CRDS)) == 4
+    assert len(plane.api.items(CRDS)) == 10
     plane.check_unharmed()
     plane.wait_for_policies()
     plane.give_to_upstream(PROFILE, "replace")

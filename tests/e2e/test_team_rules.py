@@ -41,11 +41,7 @@ KINDS = {
 @pytest.fixture(scope="module")
 def plane(can_run_clusters):
     with ControlPlane() as plane:
-        plane.upgrade(
-            CHART,
-            "--set=budgets.enabled=true,gangs.enabled=true,lending.enabled=false",
-            "--set=settings.nvidia.otherSchedulerNames={volcano}",
-        )
+        plane.upgrade(CHART, "--set=settings.nvidia.otherSchedulerNames={volcano}")
         plane.wait_for_policies()
         plane.run_init_container()
         yield plane
