@@ -16,7 +16,7 @@ FILES = ROOT / "deploy/chart/files"
 def expressions():
     [group] = yaml.safe_load((FILES / "alerts.yaml").read_text())["groups"]
     panels = json.loads((FILES / "dashboard.json").read_text())["panels"]
-    targets = [target for panel in panels for target in panel["targets"]]
+    targets = [target for panel in panels for target in panel.get("targets", [])]
     return [one["expr"] for one in group["rules"] + targets]
 
 

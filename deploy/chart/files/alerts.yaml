@@ -100,3 +100,25 @@ groups:
         annotations:
           summary: Pods have been waiting for cards for an hour
           description: Run `kerf why POD`.
+      - alert: KerfGuaranteeUnmet
+        expr: >-
+          max by (team) (kerf_team_waiting_pods) > 0
+          and on (team) min by (team) (kerf_team_guaranteed - kerf_team_booked) > 0
+          and on () max(kerf_team_borrowed) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Team {{ $labels.team }} has waiting pods and less than its guarantee, while others borrow"
+          description: Run `kerf why POD`. A pod that is larger than the rest of the guarantee takes nothing back.
+      - alert: KerfGangGivenUp
+        expr: sum(increase(kerf_gang_releases_total[30m])) > 5
+        labels: {severity: warning}
+        annotations:
+          summary: Gangs keep getting their cards and then failing to assemble
+          description: Each such try delays the other gangs. `kerf status` names the gang, and `kerf why POD` the cause.
+      - alert: KerfGangWaiting
+        expr: max(kerf_gang_longest_wait_seconds) > 3600
+        labels: {severity: info}
+        annotations:
+          summary: A gang has been waiting for an hour
+          description: "`kerf status` names it. Run `kerf why` on one of its pods."
