@@ -119,14 +119,29 @@ static void write_config(struct buf *out, const struct settings *settings,
     buf_printf(out, "profiles:\n");
     write_profile(out, settings, settings->scheduler_name, false);
     write_profile(out, settings, dra_profile, true);
+    AUTO(strings) written = {0};
+    strings_add(&written, settings->scheduler_name);
+    strings_add(&written, dra_profile);
+    for (size_t i = 0; i < settings->other_schedulers.count; i++) {
+        const char *name = settings->other_schedulers.items[i];
+        if (!strings_has(&written, name))
+            write_profile(out, settings, name, false);
+        strings_add(&written, name);
+    }
     add_line(out, "extenders:\n- urlPrefix: ", url);
     buf_printf(out, "  filterVerb: filter\n"
                     "  prioritizeVerb: prioritize\n"
                     "  preemptVerb: preempt\n"
-                    "  bindVerb: bind\n"
                     "  weight: 1\n"
                     "  nodeCacheCapable: true\n"
                     "  httpTimeout: 45s\n");
+    add_line(out,
+             "# The bind of a gang's member is not answered until the whole gang has room.\n"
+             "- urlPrefix: ",
+             url);
+    buf_printf(out, "  bindVerb: bind\n"
+                    "  nodeCacheCapable: true\n"
+                    "  httpTimeout: 10m\n");
 }
 
 /* Reads the 34 of "1.34", "v1.34.3" or "v1.34.1-eks-3025e55". */

@@ -18,3 +18,11 @@ int control_start_modules(struct control *control, struct error *err)
     }
     return 0;
 }
+
+bool control_sees_group(const struct control *control, const json_t *pod)
+{
+    for_each_control_hook (control, names_group)
+        if (hooks->names_group(state, pod))
+            return true;
+    return false;
+}

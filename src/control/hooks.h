@@ -11,6 +11,7 @@
 #include "control/pod_admission.h"
 #include "control/warnings.h"
 
+struct cycle;
 struct extender_call; /* api/extender/extender.h */
 
 /* One admission request. Its pointers are borrowed. */
@@ -45,6 +46,9 @@ struct control_hooks {
     int (*mutate)(void *state, struct admission_request *admission, struct error *err);
     int (*validate)(void *state, struct admission_request *admission, struct error *err);
 
+    /* Whether a new Pod is to be bound with others, so that it needs kerf even with no device. */
+    bool (*names_group)(const void *state, const json_t *pod);
+
     /*
      * Makes room for pods that wait, which come most urgent first. It takes the pods that it has
      * made or is making room for, by setting their places to NULL. The module's plugin must have a
@@ -64,6 +68,14 @@ struct control_hooks {
      * answer if kube-scheduler allows that node. Returns true if the pod must wait for now.
      */
     bool (*pre_filter)(void *state, struct pod_info *info);
+
+    /*
+     * The next two stand in for the cycle while a pod awaits its group (core/pod_group.h). The
+     * first returns the node on which the pod is assumed, or NULL and a reason that lasts. The
+     * second takes its bind call over, and will serve it again or refuse it.
+     */
+    struct node *(*filter_member)(void *state, const struct cycle *cycle, const char **ret_reason);
+    void (*permit)(void *state, struct extender_call *call, struct pod_info *info);
 
     /* Returns true if it has taken the bind over, and will serve it again or refuse it. */
     bool (*pre_bind)(void *state, struct extender_call *call, const struct allocation *assumed);
@@ -93,6 +105,9 @@ struct control_hooks {
 
 /* Starts the modules that options.without does not name. */
 int control_start_modules(struct control *control, struct error *err);
+
+/* Whether any running module's `names_group` says so. */
+bool control_sees_group(const struct control *control, const json_t *pod);
 
 /* Visits the running modules that have this hook, as `hooks` and `state`. */
 #define for_each_control_hook(running, hook)                                                       \

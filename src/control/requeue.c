@@ -1,6 +1,7 @@
 /* Has waiting pods scheduled again, by changing them. sched/queue.h says which are worth it. */
 #include "control/control.h"
 #include "core/names.h"
+#include "core/pod_group.h"
 #include "kube/queue.h"
 #include "net/loop.h"
 #include "sched/queue.h"
@@ -32,6 +33,8 @@ void requeue_from_batch(struct control *control, struct pod_info **waiting, size
     for (size_t i = 0; i < count; i++) {
         struct pod_info *info = waiting[i];
         /* A provisioner must see such a pod even if it has room, or it might remake that room. */
+        if (pod_awaits_group(info))
+            continue;
         if (info->allowed &&
             (pod_wants_devices_on_demand(info->pod) || !queue_may_have_room(&scan, info)))
             continue;
@@ -142,9 +145,10 @@ static void continue_scan(void *arg)
             timer_set(control->scan, 0);
             return;
         }
-        /* kube-scheduler cannot see that devices were made, so there is no retry to wait for. */
+        /* kube-scheduler cannot see that devices were made. Room that is assumed stands idle. */
+        bool is_urgent = pod_wants_devices_on_demand(info->pod) || info->victims.count;
         if (has_room)
-            requeue_after(control, info, pod_wants_devices_on_demand(info->pod) ? 0 : GRACE_MS);
+            requeue_after(control, info, is_urgent ? 0 : GRACE_MS);
         scan.effort.steps_left--;
     }
     if (ledger->unbound)

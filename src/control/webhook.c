@@ -26,12 +26,23 @@ static const struct field_mask admission_mask[] = {
 typedef int decide_fn(struct control *control, struct admission_request *admission, json_t *patch,
                       struct error *err);
 
+/* A member with no device would otherwise be left to the default scheduler. */
+static void take_member(const struct control *control, json_t *pod)
+{
+    json_t *spec = json_at(pod, "spec");
+    if (!*text_or(json_text_at(spec, "nodeName"), "") &&
+        admission_is_ours(spec, &control->settings) && control_sees_group(control, pod))
+        json_object_set_new(spec, "schedulerName", json_string(control->settings.scheduler_name));
+}
+
 static int mutate_by_modules(struct control *control, struct admission_request *admission,
                              struct error *err)
 {
     for_each_control_hook (control, mutate)
         if (hooks->mutate(state, admission, err) < 0)
             return -1;
+    if (streq(admission->kind, "Pod"))
+        take_member(control, admission->object);
     return 0;
 }
 

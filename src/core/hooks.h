@@ -34,7 +34,7 @@ struct ledger_hooks {
                             const json_t *annotations, struct error *err);
 
     /* Called last in pod_read(). The module's own state goes into pod->states. */
-    void (*read_pod)(struct pod *pod, const json_t *object);
+    void (*read_pod)(struct pod *pod, const json_t *object, const struct settings *settings);
 
     /* The ledger has taken a new version of a pod; or it has released the pod, and will free it. */
     void (*pod_put)(struct ledger *ledger, struct pod_info *info);

@@ -25,26 +25,30 @@ __attribute__((constructor)) static void complete_annotation_mask(void)
     }
 }
 
+#define REQUIRED "requiredDuringSchedulingIgnoredDuringExecution"
 #define PREFERRED "preferredDuringSchedulingIgnoredDuringExecution"
 
 #define CONTAINER KEEP("name"), KEEP("resources"), KEEP("restartPolicy"), KEEP("restartPolicyRules")
-#define POD(...)                                                                                 \
-    KEEP_IN("metadata", KEEP("name"), KEEP("namespace"), KEEP("uid"), KEEP("resourceVersion"),   \
-            KEEP("labels"), KEEP("creationTimestamp"), KEEP("deletionTimestamp"),                \
-            {.key = "annotations", .inside = annotation_mask},                                   \
-            KEEP_IN("ownerReferences", KEEP("kind"), KEEP("name"))),                             \
-        KEEP_IN("spec", KEEP("nodeName"), KEEP("resources"), KEEP("overhead"), KEEP("priority"), \
-                KEEP("preemptionPolicy"), KEEP("restartPolicy"), KEEP("schedulerName"),          \
-                KEEP("schedulingGates"), KEEP_IN("resourceClaims", KEEP("name")),                \
-                KEEP_IN("affinity", KEEP_IN("*", KEEP_IN(PREFERRED, KEEP("weight")))),           \
-                KEEP_IN("topologySpreadConstraints", KEEP("whenUnsatisfiable")),                 \
-                KEEP_IN("initContainers", __VA_ARGS__), KEEP_IN("containers", __VA_ARGS__)),     \
-        KEEP_IN("status", KEEP("nominatedNodeName"), KEEP("phase"), KEEP("qosClass"),            \
-                KEEP("startTime"), KEEP("reason"), KEEP("message"),                              \
-                KEEP_IN("containerStatuses", KEEP("name"), KEEP("containerID")),                 \
-                KEEP_IN("conditions", KEEP("type"), KEEP("status")),                             \
-                KEEP_IN("initContainerStatuses", KEEP("name"), KEEP("containerID"),              \
-                        KEEP_IN("state", KEEP_IN("terminated", KEEP("exitCode")))))
+#define POD(...)                                                                                  \
+    KEEP_IN("metadata", KEEP("name"), KEEP("namespace"), KEEP("uid"), KEEP("resourceVersion"),    \
+            KEEP("labels"), KEEP("creationTimestamp"), KEEP("deletionTimestamp"),                 \
+            {.key = "annotations", .inside = annotation_mask},                                    \
+            KEEP_IN("ownerReferences", KEEP("kind"), KEEP("name"))),                              \
+        KEEP_IN("spec", KEEP("nodeName"), KEEP("resources"), KEEP("overhead"), KEEP("priority"),  \
+                KEEP("preemptionPolicy"), KEEP("restartPolicy"), KEEP("schedulerName"),           \
+                KEEP("schedulingGates"), KEEP("schedulingGroup"),                                 \
+                KEEP_IN("resourceClaims", KEEP("name")),                                          \
+                KEEP_IN("affinity", KEEP_IN("*", KEEP_IN(PREFERRED, KEEP("weight")),              \
+                                            KEEP_IN(REQUIRED, KEEP("topologyKey")))),             \
+                KEEP_IN("topologySpreadConstraints", KEEP("whenUnsatisfiable")),                  \
+                KEEP_IN("initContainers", __VA_ARGS__), KEEP_IN("containers", __VA_ARGS__)),      \
+        KEEP_IN(                                                                                  \
+            "status", KEEP("nominatedNodeName"), KEEP("phase"), KEEP("qosClass"),                 \
+            KEEP("startTime"), KEEP("reason"), KEEP("message"),                                   \
+            KEEP_IN("containerStatuses", KEEP("name"), KEEP("containerID")),                      \
+            KEEP_IN("conditions", KEEP("type"), KEEP("status"), KEEP("reason"), KEEP("message")), \
+            KEEP_IN("initContainerStatuses", KEEP("name"), KEEP("containerID"),                   \
+                    KEEP_IN("state", KEEP_IN("terminated", KEEP("exitCode")))))
 
 const struct field_mask pod_mask[] = {POD(CONTAINER), {0}};
 const struct field_mask pod_mask_with_env[] = {POD(CONTAINER, KEEP("env")), {0}};
@@ -162,6 +166,8 @@ static char *read_workload(const struct pod *pod, const json_t *object)
 
 bool scheduler_is_kerfs(const char *name, const struct settings *settings)
 {
+    if (name && strings_has(&settings->other_schedulers, name))
+        return true;
     if (!name || !text_starts(name, settings->scheduler_name))
         return false;
     const char *profile = name + strlen(settings->scheduler_name);
@@ -172,8 +178,9 @@ bool scheduler_is_kerfs(const char *name, const struct settings *settings)
 static int check_scheduler_profile(const json_t *spec, const struct settings *settings,
                                    struct error *err)
 {
-    if (!json_array_size(json_at(spec, "resourceClaims")) ||
-        !streq(json_text_at(spec, "schedulerName"), settings->scheduler_name))
+    const char *name = json_text_at(spec, "schedulerName");
+    if (!json_array_size(json_at(spec, "resourceClaims")) || !scheduler_is_kerfs(name, settings) ||
+        (!streq(name, settings->scheduler_name) && !strings_has(&settings->other_schedulers, name)))
         return 0;
     return error_set(
         err, "it has ResourceClaims, so make it again with schedulerName: %s" CLAIMS_PROFILE,
@@ -252,7 +259,7 @@ struct pod *pod_read(const json_t *object, const struct settings *settings)
     if (faulty)
         pod->fault = xstrdup(err.text);
     for_each_ledger_hook (read_pod)
-        hooks->read_pod(pod, object);
+        hooks->read_pod(pod, object, settings);
     return pod;
 }
 

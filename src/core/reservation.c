@@ -42,10 +42,13 @@ struct cpu_memory reservation_spare(const struct reservation *reservation)
 {
     struct cpu_memory spare = node_spare(reservation->node);
     for (const struct allocation *each = reservation->node->allocations; each; each = each->next) {
-        bool is_holder = each->info == reservation->holder;
+        bool is_holder =
+            each->info == reservation->holder ||
+            (!each->info->pod->node && pods_are_grouped(each->info, reservation->holder));
         if (!each->is_removed && (is_holder || allocation_drains(each, &reservation->cards)))
             spare = cpu_memory_sum(spare, each->info->pod->cpu_memory);
     }
+    spare = cpu_memory_less(spare, reservation->for_others);
     return cpu_memory_less(spare, reservation->holder->pod->cpu_memory);
 }
 

@@ -10,7 +10,7 @@
  */
 #pragma once
 
-#include "core/ledger.h"
+#include "core/pod_group.h"
 
 struct reservation {
     struct pod_info *holder;
@@ -20,7 +20,8 @@ struct reservation {
     size_t
         fewest_awaited;  /* the fewest pods that it has had to wait for; 0 until that is counted */
     int64_t ready_since; /* when the room was first seen free; 0 while it is not */
-    bool needs_taint;    /* CPU or memory has been short, which any scheduler's pods could take */
+    struct cpu_memory for_others; /* what the other members of the holder's group need here */
+    bool needs_taint;      /* CPU or memory has been short, which any scheduler's pods could take */
     uint64_t checked_node; /* a hash of the labels and taints that were found to allow the holder */
     struct reservation *prev, *next;
 };
@@ -47,6 +48,7 @@ static inline const struct reservation *reservation_against(const struct node *n
 {
     const struct reservation *reservation = node->reservation;
     if (!reservation || reservation->holder == info ||
+        pods_are_grouped(reservation->holder, info) ||
         pod_is_ahead_of(info->pod, reservation->holder->pod))
         return NULL;
     return reservation;

@@ -8,6 +8,7 @@
 struct settings {
     char *scheduler_name, *runtime_class, *node_policy;
     struct strings card_policy;
+    struct strings other_schedulers; /* further names that kerf's kube-scheduler serves */
     bool take_default_scheduler;
     double batch_idle, batch_timeout;          /* seconds */
     double hold_room_after, hold_room_timeout; /* seconds */

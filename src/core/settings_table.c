@@ -9,11 +9,19 @@ static bool is_name_or_empty(const char *text)
     return !*text || text_is_name(text);
 }
 
+/* Two kube-schedulers with one profile would both bind its pods. */
+static bool is_other_scheduler(const char *text)
+{
+    return text_is_name(text) && !streq(text, "default-scheduler");
+}
+
 #define SETTINGS_STRUCT settings
 
 static const struct setting rows[] = {
     {SETTING("schedulerName", TEXT, scheduler_name, "kerf-scheduler"),
      VALID(text_is_name, "a name")},
+    {SETTING("otherSchedulerNames", LIST, other_schedulers, ""),
+     VALID(is_other_scheduler, "the name of a scheduler other than default-scheduler")},
     {SETTING("forceOverwriteDefaultScheduler", BOOL, take_default_scheduler, "true")},
     {SETTING("runtimeClassName", TEXT, runtime_class, ""), VALID(is_name_or_empty, "a name")},
     {SETTING("nodeSchedulerPolicy", TEXT, node_policy, "least-waste"),

@@ -69,9 +69,9 @@ void snapshot_refresh(struct snapshot *snapshot, struct node *node)
     ledger_recount(snapshot->ledger, node);
 }
 
-static void restore_all(struct snapshot *snapshot)
+void snapshot_restore_last(struct snapshot *snapshot, size_t count)
 {
-    while (snapshot->n_removed)
+    while (count--)
         snapshot_restore(snapshot, snapshot->removed[snapshot->n_removed - 1]);
 }
 
@@ -87,7 +87,7 @@ static void end(struct snapshot *snapshot)
 void snapshot_commit(struct snapshot *snapshot, int64_t expires)
 {
     assert(is_innermost(snapshot) && snapshot->depth == 1 && !snapshot->n_saved);
-    restore_all(snapshot);
+    snapshot_restore_last(snapshot, snapshot->n_removed);
     for (size_t i = 0; i < snapshot->n_added; i++)
         snapshot->added[i]->expires = expires;
     end(snapshot);
@@ -98,7 +98,7 @@ void snapshot_abort(struct snapshot *snapshot)
     if (!snapshot->ledger)
         return;
     assert(is_innermost(snapshot));
-    restore_all(snapshot);
+    snapshot_restore_last(snapshot, snapshot->n_removed);
     while (snapshot->n_added)
         ledger_drop_allocation(snapshot->ledger, snapshot->added[--snapshot->n_added]);
     while (snapshot->n_saved) {

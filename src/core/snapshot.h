@@ -38,6 +38,9 @@ struct allocation *snapshot_add(struct snapshot *snapshot, struct pod_info *info
 void snapshot_remove(struct snapshot *snapshot, struct allocation *allocation);
 void snapshot_restore(struct snapshot *snapshot, struct allocation *allocation);
 
+/* Takes back the latest removals. No other may have been taken back since the first of them. */
+void snapshot_restore_last(struct snapshot *snapshot, size_t count);
+
 /*
  * Lets the caller change a node's devices and the plain values of its resources, as for cards that
  * have yet to come. Do so before removing any of the node's allocations. The new values count for

@@ -20,7 +20,7 @@ struct limited_client {
 
 struct http_limits {
     struct limited_client *clients; /* the longest quiet first */
-    size_t count, bytes, most_bytes;
+    size_t count, most_connections, bytes, most_bytes;
     struct timer *sweep;
 };
 
@@ -90,18 +90,20 @@ static void sweep(void *arg)
         timer_set(limits->sweep, SWEEP_MS);
 }
 
-struct http_limits *http_limits_new(size_t most_bytes)
+struct http_limits *http_limits_new(size_t most_connections, size_t most_bytes)
 {
     struct http_limits *limits = NEW(http_limits);
-    *limits = (struct http_limits){.most_bytes = most_bytes, .sweep = timer_new(sweep, limits)};
+    *limits = (struct http_limits){.most_connections = most_connections,
+                                   .most_bytes = most_bytes,
+                                   .sweep = timer_new(sweep, limits)};
     return limits;
 }
 
 void http_limits_add(struct http_limits *limits, struct bufferevent *socket)
 {
     sweep(limits);
-    for (struct limited_client *old = limits->clients; old && limits->count >= HTTP_MAX_CONNECTIONS;
-         old = old->next)
+    for (struct limited_client *old = limits->clients;
+         old && limits->count >= limits->most_connections; old = old->next)
         drop(old);
     struct limited_client *client = NEW(limited_client);
     *client = (struct limited_client){.limits = limits, .socket = socket};

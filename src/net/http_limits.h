@@ -7,7 +7,7 @@
 
 enum { HTTP_MAX_CONNECTIONS = 256 };
 
-struct http_limits *http_limits_new(size_t most_bytes);
+struct http_limits *http_limits_new(size_t most_connections, size_t most_bytes);
 
 /*
  * Starts counting a new connection. With too many connections, the one that has been quiet for

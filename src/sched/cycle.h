@@ -22,7 +22,10 @@ enum cycle_goal {
     CYCLE_PROBE,    /* only say whether some means works; any node will do, and nothing is added */
 };
 
-enum { TERM_REVOCABLE = 1 }; /* look for a revocable allocation, in place of a firm one */
+enum {
+    TERM_REVOCABLE = 1, /* look for a revocable allocation, in place of a firm one */
+    TERM_ONLY_FIRM = 2, /* the pod must not be given a revocable one */
+};
 
 /* All that plugins may change about fitting. The score cache hashes its bytes, so no padding. */
 struct cycle_terms {

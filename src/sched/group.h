@@ -16,6 +16,7 @@ struct group_cycle {
     size_t n_needed;      /* of these */
     enum cycle_goal goal; /* CYCLE_SCHEDULE or CYCLE_PLACE */
     int64_t now;
+    bool may_provision; /* it may count on devices that would be made or attached */
 };
 
 struct group_decision {
@@ -26,7 +27,18 @@ struct group_decision {
 };
 
 /*
- * Adds members to the snapshot until `n_needed` have a place. Unless the decision is
- * DECISION_UNSCHEDULABLE, the caller may commit it.
+ * Adds members to the snapshot, which must be empty, until `n_needed` have a place. Unless the
+ * decision is DECISION_UNSCHEDULABLE, the caller may commit it.
  */
 struct group_decision sched_run_group(struct snapshot *snapshot, const struct group_cycle *group);
+
+/* What `unfit` lacks beside the members that fit. The snapshot must be open. The caller frees it.
+ */
+char *group_explain(struct ledger *ledger, const struct group_cycle *group, struct pod_info *unfit);
+
+/* Puts the members in the order in which they are placed: the largest first, and equals together.
+ */
+void group_sort(struct pod_info **members, size_t count);
+
+/* Whether two members ask for the same. */
+bool members_are_alike(const struct pod_info *a, const struct pod_info *b);

@@ -49,6 +49,12 @@ struct sched_plugin {
     const char *step;
     enum step_cost cost;
 
+    /*
+     * For a plugin that returns DECISION_PROVISION: sets to NULL the pods that its controller would
+     * serve if they were the next batch. Places that are NULL already are skipped.
+     */
+    void (*plan_batch)(struct ledger *ledger, struct pod_info **waiting, size_t count, int64_t now);
+
     /* Lets `pod` evict `victim`, whose allocation is revocable, whatever their priorities. */
     bool (*may_evict)(const struct pod *pod, const struct pod *victim);
 

@@ -23,7 +23,7 @@ static void list_ahead(struct precedence *precedence)
     if (!ledger->has_unschedulable || !pod_needs_devices(cycle->pod))
         return;
     for (struct pod_info *other = ledger->unbound; other; other = other->next)
-        if (other->allowed && other->tried_at < ledger->generation &&
+        if (other->allowed && !pod_awaits_group(other) && other->tried_at < ledger->generation &&
             comes_first(precedence, other) && queue_is_expected_back(other, cycle->now))
             *APPEND(precedence->ahead, precedence->n_ahead) = other;
 }

@@ -1,6 +1,7 @@
 #include "sched/queue.h"
 
 #include "base/hash.h"
+#include "core/pod_group.h"
 #include "sched/equivalence.h"
 #include "sched/plugin.h"
 
@@ -39,7 +40,7 @@ void requeue_scan_done(struct requeue_scan *scan)
 
 bool queue_may_requeue(const struct pod_info *info)
 {
-    return info && !info->pod->fault &&
+    return info && !info->pod->fault && !pod_awaits_group(info) &&
            (info->state == POD_UNSCHEDULABLE || info->state == POD_FORCE_RETRY);
 }
 
@@ -136,6 +137,8 @@ static int most_urgent_first(const void *left, const void *right)
 
 bool queue_is_expected_back(const struct pod_info *info, int64_t now)
 {
+    if (pod_awaits_group(info) && !info->group->awaits_devices)
+        return false;
     if (info->state == POD_REQUEUED && now - info->requeued_at > UNANSWERED_REQUEUE_MS)
         return false;
     return pod_state_is_waiting(info->state) && !info->allocations && !info->pod->fault &&
@@ -146,7 +149,7 @@ size_t queue_count_waiting(const struct ledger *ledger)
 {
     size_t count = 0;
     for (const struct pod_info *info = ledger->unbound; info; info = info->next)
-        count += pod_state_is_waiting(info->state);
+        count += pod_state_is_waiting(info->state) && !pod_awaits_group(info);
     return count;
 }
 

@@ -6,9 +6,6 @@
 #include "sched/fit.h"
 
 enum {
-    PAUSE_MS = 30000,
-    UNCLAIMED_MS = 60000, /* room that is free for this long is not what its holder waits for */
-    MOST_DOUBLINGS = 7,
     MOST_TRIALS = 200, /* nodes on which a pod's devices are fitted, for one reservation */
 };
 
@@ -213,9 +210,13 @@ static size_t count_reservations(const struct ledger *ledger, struct reservation
 {
     size_t count = 0;
     *ret_last = NULL;
-    for (struct reservation *each = ledger->reservations; each; each = each->next, count++)
+    for (struct reservation *each = ledger->reservations; each; each = each->next) {
+        if (pod_awaits_group(each->holder))
+            continue;
+        count++;
         if (!*ret_last || !pod_is_ahead_of(each->holder->pod, (*ret_last)->holder->pod))
             *ret_last = each;
+    }
     return count;
 }
 
@@ -253,8 +254,8 @@ static void note_state(const struct reserve_round *round, struct reservation *re
 /* The wait doubles, so that pods for which no node will ever do leave time for the others. */
 static struct reservation *pass_over(const struct reserve_round *round, struct pod_info *info)
 {
-    info->held.not_before = round->wall_now + (PAUSE_MS << info->held.n_passes);
-    info->held.n_passes = (uint8_t)min64(info->held.n_passes + 1, MOST_DOUBLINGS);
+    info->held.not_before = round->wall_now + (RESERVE_PAUSE_MS << info->held.n_passes);
+    info->held.n_passes = (uint8_t)min64(info->held.n_passes + 1, RESERVE_MOST_DOUBLINGS);
     return NULL;
 }
 
@@ -289,7 +290,8 @@ struct reservation *reserve_for(const struct reserve_round *round, struct pod_in
 static bool is_due(const struct reserve_round *round, const struct pod_info *info)
 {
     const struct pod *pod = info->pod;
-    if (info->allocations || info->reservation || info->held.not_before > round->wall_now)
+    if (info->allocations || info->reservation || info->held.not_before > round->wall_now ||
+        pod_awaits_group(info))
         return false;
     return pod->is_ours && !pod->fault && !pod->leaving && !pod->nominated && pod->since &&
            round->wall_now - pod->since >= seconds_in_ms(round->settings->hold_room_after) &&
@@ -321,7 +323,7 @@ static int64_t patience(const struct reserve_round *round, const struct pod_info
 static int64_t deadline_of(const struct reserve_round *round, const struct reservation *reservation)
 {
     if (reservation->ready_since)
-        return reservation->ready_since + UNCLAIMED_MS;
+        return reservation->ready_since + RESERVE_UNCLAIMED_MS;
     return reservation->since + patience(round, reservation->holder);
 }
 
@@ -329,7 +331,8 @@ int64_t reserve_next_deadline(const struct reserve_round *round)
 {
     int64_t first = FOREVER;
     for (const struct reservation *each = round->ledger->reservations; each; each = each->next)
-        first = min64(first, deadline_of(round, each));
+        if (!pod_awaits_group(each->holder))
+            first = min64(first, deadline_of(round, each));
     return first;
 }
 
@@ -337,11 +340,11 @@ int64_t reserve_next_deadline(const struct reserve_round *round)
 static void time_out(const struct reserve_round *round, struct reservation *reservation)
 {
     struct pod_info *holder = reservation->holder;
-    holder->held.not_before = round->wall_now + PAUSE_MS;
+    holder->held.not_before = round->wall_now + RESERVE_PAUSE_MS;
     if (reservation->ready_since)
         holder->held.not_before = round->wall_now + patience(round, holder);
     holder->held.last_node = reservation->node->number;
-    holder->held.n_timeouts = (uint8_t)min64(holder->held.n_timeouts + 1, MOST_DOUBLINGS);
+    holder->held.n_timeouts = (uint8_t)min64(holder->held.n_timeouts + 1, RESERVE_MOST_DOUBLINGS);
     ledger_unreserve(round->ledger, reservation);
 }
 
@@ -366,7 +369,7 @@ static bool can_still_serve(const struct cycle *cycle, const struct reservation 
 static void review(const struct reserve_round *round, struct reservation *reservation)
 {
     /* A holder with an allocation is about to be bound, or has made room by preemption. */
-    if (reservation->holder->allocations)
+    if (reservation->holder->allocations || pod_awaits_group(reservation->holder))
         return;
     struct cycle cycle = cycle_begin(round->ledger, reservation->holder, round->now);
     if (!can_still_serve(&cycle, reservation)) {
@@ -420,7 +423,7 @@ char *reserve_explain(const struct cycle *cycle)
     }
     if (!first)
         return NULL;
-    return xprintf("it would fit on %s, but that room is held for a large pod that is ahead of it "
-                   "in line",
-                   first);
+    return xprintf(
+        "it would fit on %s, but that room is held for %s that is ahead of it in line", first,
+        ledger_node(cycle->ledger, first)->reservation->holder->group ? "a gang" : "a large pod");
 }

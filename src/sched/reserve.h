@@ -13,6 +13,12 @@
 #include "core/reservation.h"
 #include "sched/cycle.h"
 
+enum {
+    RESERVE_PAUSE_MS = 30000,
+    RESERVE_UNCLAIMED_MS = 60000, /* room that is free this long is not what its holder waits for */
+    RESERVE_MOST_DOUBLINGS = 7,
+};
+
 struct reserve_round {
     struct ledger *ledger;
     const struct settings *settings;

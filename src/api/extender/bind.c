@@ -4,6 +4,7 @@
 #include "api/extender/extender.h"
 #include "base/log.h"
 #include "control/hooks.h"
+#include "core/pod_group.h"
 #include "net/loop.h"
 #include "sched/fit.h"
 
@@ -152,6 +153,12 @@ static void bind_with_devices(struct extender_call *call, struct pod_info *info,
     send_binding(call, annotations_for(assumed), info->pod->version);
 }
 
+static void permit(struct extender_call *call, struct pod_info *info)
+{
+    for_each_control_hook (call->control, permit)
+        hooks->permit(state, call, info);
+}
+
 void serve_bind(struct extender_call *call)
 {
     struct object_ref pod = bind_ref(call);
@@ -167,6 +174,8 @@ void serve_bind(struct extender_call *call)
         fail_bind(call, "the pod is gone");
     else if (info->pod->node)
         fail_bind(call, "the pod is bound already");
+    else if (pod_awaits_group(info))
+        permit(call, info);
     else if (pod_needs_devices(info->pod))
         bind_with_devices(call, info, node);
     else

@@ -6,6 +6,7 @@
 
 enum {
     MAX_BODY = 8 << 20,
+    MOST_CALLS = 8192, /* each bind that waits for the rest of its group has a connection */
     /* How long a call waits for the ledger or the lead; less than the scheduler's time-out. */
     PATIENCE_MS = 20000,
 };
@@ -112,8 +113,9 @@ int extender_start(struct control *control, struct error *err)
     static struct extender extender;
     extender.control = control;
     /* Whoever reaches this port can bind and evict pods. */
-    struct http_listener listener = {control->options.extender_listen, routes, &extender, MAX_BODY,
-                                     .loopback_only = true};
+    struct http_listener listener = {
+        control->options.extender_listen, routes, &extender, MAX_BODY, .loopback_only = true,
+        .most_connections = MOST_CALLS};
     if (!http_server_start(&listener, err))
         return error_wrap(err, "--extender-listen");
     return 0;

@@ -2,6 +2,7 @@
 #include "api/extender/extender.h"
 #include "api/extender/refuse.h"
 #include "control/hooks.h"
+#include "core/pod_group.h"
 #include "sched/precedence.h"
 #include "sched/queue.h"
 #include "sched/select.h"
@@ -188,12 +189,32 @@ static bool awaits_freed_devices(const struct ledger *ledger, const struct pod_i
            !victims_remain(ledger, info) && !assumed_is_valid(info->allocations, now_ms());
 }
 
+static void schedule_member(struct extender_call *call, struct pod_info *info, const char *names)
+{
+    struct ledger *ledger = &call->control->ledger;
+    AUTO(candidate_nodes) candidates = candidate_nodes_read(&call->extender->index, ledger, names);
+    struct cycle cycle = {ledger, info, info->pod, .nodes = candidates.nodes,
+                          .n_nodes = candidates.count};
+    const char *reason = NULL;
+    struct node *node = NULL;
+    for_each_control_hook (call->control, filter_member)
+        node = hooks->filter_member(state, &cycle, &reason);
+    if (node)
+        reply_with_nodes(call, info, json_pack("[s]", node->name));
+    else
+        reply_with_reasons(call, list_one_reason(&candidates, reason));
+}
+
 static void schedule(struct extender_call *call, struct pod_info *info, const char *names)
 {
     struct ledger *ledger = &call->control->ledger;
     bool must_wait = awaits_freed_devices(ledger, info);
     for_each_control_hook (call->control, pre_filter)
         must_wait |= hooks->pre_filter(state, info);
+    if (pod_awaits_group(info)) {
+        schedule_member(call, info, names);
+        return;
+    }
     struct allocation *assumed = NULL;
     if (!must_wait)
         assumed = keep_assumed(ledger, info, names);

@@ -15,18 +15,18 @@ static bool read_the_same(const struct unschedulable_reason *a,
 }
 
 /* kube-scheduler does not preempt on the nodes that are left out, as none of its filters failed. */
-static json_t *list_backlog_reason(const struct candidate_nodes *candidates)
+json_t *list_one_reason(const struct candidate_nodes *candidates, const char *reason)
 {
     if (!candidates->count)
         return json_object();
-    return json_pack("{ss}", candidates->names[0], BACKLOG_REASON);
+    return json_pack("{ss}", candidates->names[0], reason);
 }
 
 json_t *list_reasons(const struct control *control, const struct cycle *cycle,
                      const struct candidate_nodes *candidates)
 {
     if (control_has_backlog(control))
-        return list_backlog_reason(candidates);
+        return list_one_reason(candidates, BACKLOG_REASON);
     json_t *reasons = json_object();
     AUTO_JSON *text = NULL;
     struct unschedulable_reason last = {0};
@@ -64,7 +64,12 @@ void reply_unschedulable(struct extender_call *call, const struct cycle *cycle, 
     control->n_waiting += is_newcomer;
     batch_open(control, is_newcomer);
     ledger_mark_unschedulable(&control->ledger, cycle->info, cycle->nodes, cycle->n_nodes);
-    control->counts.unplaced++;
+    reply_with_reasons(call, reasons);
+}
+
+void reply_with_reasons(struct extender_call *call, json_t *reasons)
+{
+    call->control->counts.unplaced++;
     /* "Unresolvable" keeps kube-scheduler's preemption, which knows no shares, off these nodes. */
     call_reply(call, json_pack("{s[] sO so}", "NodeNames", "FailedNodes", reasons,
                                "FailedAndUnresolvableNodes", reasons));

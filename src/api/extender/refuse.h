@@ -19,3 +19,9 @@ void report_shortage(struct control *control, const struct cycle *cycle);
 
 /* Notes that the pod waits, and answers the call. Takes `reasons`. */
 void reply_unschedulable(struct extender_call *call, const struct cycle *cycle, json_t *reasons);
+
+/* The same answer, but nothing is noted of the pod. */
+void reply_with_reasons(struct extender_call *call, json_t *reasons);
+
+/* Reasons that name only the first node, which costs far less. The text follows the number 1. */
+json_t *list_one_reason(const struct candidate_nodes *candidates, const char *reason);

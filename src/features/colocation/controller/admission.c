@@ -125,13 +125,15 @@ static unsigned roll_percent(UNUSED void *arg)
     return arc4random_uniform(100);
 }
 
-static int admit_gpus(const struct colocation_controller *controller, json_t *spec,
+static int admit_gpus(const struct colocation_controller *controller, json_t *pod,
                       struct error *err)
 {
+    json_t *spec = json_at(pod, "spec");
     const struct settings *settings = &controller->control->settings;
     if (streq(json_text_at(spec, "schedulerName"), KOORD_SCHEDULER) &&
         (controller->koord_pods == KOORD_PODS_ALL ||
-         (controller->koord_pods == KOORD_PODS_GPU && translate_names_gpus(spec))))
+         (controller->koord_pods == KOORD_PODS_GPU &&
+          (translate_names_gpus(spec) || control_sees_group(controller->control, pod)))))
         json_object_set_new(spec, "schedulerName", json_string(settings->scheduler_name));
     if (!admission_is_ours(spec, settings))
         return 0;
@@ -154,7 +156,7 @@ int colocation_mutate(void *state, struct admission_request *admission, struct e
     if (colocation_profiles_apply(&input, admission->object, err) < 0)
         return -1;
     translate_annotate_batch(admission->object);
-    return admit_gpus(controller, json_at(admission->object, "spec"), err);
+    return admit_gpus(controller, admission->object, err);
 }
 
 int colocation_validate(void *state, struct admission_request *admission, struct error *err)

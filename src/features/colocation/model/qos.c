@@ -105,7 +105,7 @@ struct pod_qos pod_qos_read(const json_t *pod)
 
 static const struct state_type pod_qos_state = {.size = sizeof(struct pod_qos)};
 
-static void read_pod(struct pod *pod, const json_t *object)
+static void read_pod(struct pod *pod, const json_t *object, UNUSED const struct settings *settings)
 {
     struct pod_qos qos = pod_qos_read(object);
     if (qos.tier != TIER_PROD || qos.effective == QOS_LSE)

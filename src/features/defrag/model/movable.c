@@ -23,7 +23,7 @@ bool value_opts_in(const char *value)
     return value && (text_is_true(value) || streq(value, MOVABLE_ANYWHERE));
 }
 
-static void read_pod(struct pod *pod, const json_t *object)
+static void read_pod(struct pod *pod, const json_t *object, UNUSED const struct settings *settings)
 {
     if (pod->allocated.count &&
         value_opts_in(json_text_at(object, "metadata", "annotations", POD_MOVABLE)))

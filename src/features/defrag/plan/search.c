@@ -1,4 +1,5 @@
 #include "base/hash.h"
+#include "core/pod_group.h"
 #include "core/reservation.h"
 #include "features/defrag/plan/search_internal.h"
 
@@ -6,7 +7,7 @@ bool pod_awaits_room(const struct pod_info *info)
 {
     const struct pod *pod = info->pod;
     return !pod->node && pod->kind && pod->n_requests && !pod->fault && !pod->leaving &&
-           !info->allocations;
+           !info->allocations && !pod_awaits_group(info);
 }
 
 int compare_waiting(const void *left, const void *right)

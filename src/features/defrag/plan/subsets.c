@@ -39,8 +39,8 @@ static bool may_move(const struct move_search *search, const struct allocation *
     const struct device_allocations *devices = allocation_devices(allocation);
     bool is_running = (pod->node || terms->is_simulated) && !pod->leaving && !info->evicted;
     if (!is_running || !devices->count || devices->revocable || pod->fault || pod->is_daemon ||
-        pod->priority > waiting->priority || info->eviction_backoff_until > search->now ||
-        !terms->may_move(terms->arg, info))
+        info->group || pod->priority > waiting->priority ||
+        info->eviction_backoff_until > search->now || !terms->may_move(terms->arg, info))
         return false;
     /* The replacement of a pod of the same workload could not be told from the waiting pod. */
     const struct pod_details *details = details_find(terms->details, pod->uid);

@@ -99,7 +99,8 @@ void fabric_queue_nodes_of(struct fabric_controller *controller, const char *req
 work_fn fabric_sync_request, fabric_sync_parent;
 
 /* The hook `provision`: plans cards from the inventory for waiting pods. */
-void fabric_provision(void *arg, struct pod_info **waiting, size_t count);
+void fabric_provision(void *controller, struct pod_info **waiting, size_t count);
+void fabric_try_batch(void *controller, struct pod_info **waiting, size_t count);
 
 /* Fills in the inventory's attach requests for a node, and returns how many there are. */
 size_t fabric_inventory_requests(struct fabric_node_state *state,

@@ -192,7 +192,10 @@ static void *start(struct control *control, struct error *err)
 {
     static struct fabric_controller self;
     self.control = control;
-    self.inventory = &fabric_context_of(&control->ledger)->inventory;
+    struct fabric_context *context = fabric_context_of(&control->ledger);
+    context->try_batch = fabric_try_batch;
+    context->controller = &self;
+    self.inventory = &context->inventory;
     if (read_options(&self, err) < 0)
         return NULL;
     self.fabric.term = acting_term;

@@ -23,9 +23,9 @@ static void take_plan(struct fabric_node_state *state, struct inventory_node *no
     memcpy(state->inventory_sizes, node_input->sizes, sizeof node_input->sizes);
 }
 
-void fabric_provision(void *arg, struct pod_info **waiting, size_t count)
+static void plan_batch(struct fabric_controller *controller, struct pod_info **waiting,
+                       size_t count, bool is_trial)
 {
-    struct fabric_controller *controller = arg;
     if (!controller->fabric.next || !controller->inventory->count ||
         !fabric_controller_may_act(controller))
         return;
@@ -41,7 +41,20 @@ void fabric_provision(void *arg, struct pod_info **waiting, size_t count)
                                                     now_ms()},
                           waiting, count);
     for (size_t i = 0; i < n_nodes; i++)
-        take_plan(fabric_find_node(controller, nodes[i].fabric_node->name), &nodes[i]);
+        if (is_trial)
+            strings_done(&nodes[i].pods);
+        else
+            take_plan(fabric_find_node(controller, nodes[i].fabric_node->name), &nodes[i]);
+}
+
+void fabric_provision(void *controller, struct pod_info **waiting, size_t count)
+{
+    plan_batch(controller, waiting, count, false);
+}
+
+void fabric_try_batch(void *controller, struct pod_info **waiting, size_t count)
+{
+    plan_batch(controller, waiting, count, true);
 }
 
 size_t fabric_inventory_requests(struct fabric_node_state *state,

@@ -18,11 +18,12 @@ struct fabric_context *fabric_context_of(struct ledger *ledger)
     return states_need(&ledger->states, &type);
 }
 
-/* Plans as the next batch would if this pod were the only one in it. */
-static bool plan_alone(const struct cycle *cycle, const struct fabric_context *context,
-                       struct trace *trace)
+/* Plans as the next batch would, from the Node objects. */
+static void plan_from_objects(struct ledger *ledger, struct pod_info **waiting, size_t n_waiting,
+                              int64_t now, struct trace *trace)
 {
     static const struct fabric_retry_state nothing_known;
+    const struct fabric_context *context = fabric_context_of(ledger);
     size_t count = json_object_size(context->nodes), at = 0;
     AUTO_FREE struct fabric_node *fabric_nodes = xcalloc(count, sizeof *fabric_nodes);
     AUTO_FREE struct inventory_node *nodes = xcalloc(count, sizeof *nodes);
@@ -35,15 +36,9 @@ static bool plan_alone(const struct cycle *cycle, const struct fabric_context *c
                                             .retry = &nothing_known};
         at++;
     }
-    struct pod_info *waiting = cycle->info;
-    struct inventory_input input = {
-        &context->inventory, cycle->ledger, context->settings, nodes, count,
-        time(NULL) * 1000,   cycle->now};
-    fabric_inventory_plan(&input, &waiting, 1);
-    if (waiting)
-        trace_add(trace, STEP, false,
-                  "the pool is at its maximum, or has no card with which it would fit on one of "
-                  "its nodes");
+    struct inventory_input input = {&context->inventory, ledger, context->settings, nodes, count,
+                                    time(NULL) * 1000,   now};
+    fabric_inventory_plan(&input, waiting, n_waiting);
     for (size_t i = 0; i < count; i++) {
         if (nodes[i].pods.count)
             trace_add(trace, STEP, true,
@@ -53,7 +48,26 @@ static bool plan_alone(const struct cycle *cycle, const struct fabric_context *c
         strings_done(&nodes[i].pods);
         fabric_node_done(&fabric_nodes[i]);
     }
+}
+
+static bool plan_alone(const struct cycle *cycle, struct trace *trace)
+{
+    struct pod_info *waiting = cycle->info;
+    plan_from_objects(cycle->ledger, &waiting, 1, cycle->now, trace);
+    if (waiting)
+        trace_add(trace, STEP, false,
+                  "the pool is at its maximum, or has no card with which it would fit on one of "
+                  "its nodes");
     return !waiting;
+}
+
+static void plan_batch(struct ledger *ledger, struct pod_info **waiting, size_t count, int64_t now)
+{
+    const struct fabric_context *context = fabric_context_of(ledger);
+    if (context->try_batch)
+        context->try_batch(context->controller, waiting, count);
+    else if (context->inventory.count && context->nodes)
+        plan_from_objects(ledger, waiting, count, now, NULL);
 }
 
 static struct decision post_filter(const struct cycle *cycle, struct trace *trace)
@@ -65,7 +79,7 @@ static struct decision post_filter(const struct cycle *cycle, struct trace *trac
     else if (!pod_has_shares(cycle->pod))
         trace_add(trace, STEP, false, "the pool serves only shares and whole cards");
     else if (trace)
-        may_help = plan_alone(cycle, context, trace);
+        may_help = plan_alone(cycle, trace);
     else
         may_help = !cycle->info->no_provisioner;
     if (!may_help)
@@ -75,6 +89,7 @@ static struct decision post_filter(const struct cycle *cycle, struct trace *trac
 
 const struct sched_plugin fabric_plugin = {
     .post_filter = post_filter,
+    .plan_batch = plan_batch,
     .step = STEP,
     .cost = COST_NEW_HARDWARE,
 };

@@ -8,7 +8,11 @@
 struct fabric_context {
     struct fabric_inventory inventory;
 
-    /* Only a traced cycle reads these. They are borrowed. */
+    /* In control: plans for these pods with what the controller knows, and changes nothing. */
+    void (*try_batch)(void *controller, struct pod_info **waiting, size_t count);
+    void *controller;
+
+    /* In `kerf why`, a plan is made from these instead. They are borrowed. */
     const struct settings *settings;
     const json_t *nodes; /* the Node objects, by name */
 

@@ -15,7 +15,7 @@ static bool is_borrower(const struct pod *pod)
     return states_find(&pod->states, &borrower_mark);
 }
 
-static void read_pod(struct pod *pod, const json_t *object)
+static void read_pod(struct pod *pod, const json_t *object, UNUSED const struct settings *settings)
 {
     const json_t *metadata = json_at(object, "metadata");
     if (!pod->node && streq(json_text_at(metadata, "labels", BORROWER_LABEL), BORROWER_VALUE))
@@ -56,6 +56,10 @@ static struct decision post_filter(const struct cycle *cycle, struct trace *trac
 {
     if (!pod_has_shares(cycle->pod)) {
         trace_add(trace, STEP, false, "only shares of NVIDIA's cards are lent");
+        return (struct decision){0};
+    }
+    if (cycle->terms.flags & TERM_ONLY_FIRM) {
+        trace_add(trace, STEP, false, "a member of a gang gets no loan");
         return (struct decision){0};
     }
     /* With a trace, go on for a pod without the label too, to say whether the label would help. */

@@ -66,6 +66,23 @@ static struct decision post_filter(const struct cycle *cycle, struct trace *trac
     return (struct decision){.type = DECISION_PROVISION};
 }
 
+static void plan_batch(struct ledger *ledger, struct pod_info **waiting, size_t count, int64_t now)
+{
+    AUTO_FREE struct geometry_plan *plans = NULL;
+    size_t n_plans = 0;
+    for (struct node *node = ledger->nodes; node; node = node->hh.next) {
+        if (!node_partitions(node) || node_why_unavailable(node, now))
+            continue;
+        struct geometry_plan *plan = APPEND(plans, n_plans);
+        geometry_plan_start(plan, node, node_partitions(node)->state == PLAN_PENDING);
+        plan->frozen = false; /* the node's next plan will do too */
+        plan->now = now;
+    }
+    partition_plan(plans, n_plans, waiting, count);
+    for (size_t i = 0; i < n_plans; i++)
+        geometry_plan_done(&plans[i]);
+}
+
 static char *explain(const struct cycle *cycle)
 {
     const struct pod *pod = cycle->pod;
@@ -84,6 +101,7 @@ const struct sched_plugin partition_plugin = {
     .post_filter = post_filter,
     .step = STEP,
     .cost = COST_RECONFIGURATION,
+    .plan_batch = plan_batch,
     .explain = explain,
     .fit_once_made = mig_fit_once_made,
 };
