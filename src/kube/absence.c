@@ -12,7 +12,9 @@ bool kind_is_optional(const char *path)
         return false;
     path += strlen(GROUPS);
     AUTO_FREE char *group = xstrndup(path, strcspn(path, "/"));
-    return strchr(group, '.') && !text_ends(group, ".k8s.io");
+    bool is_built_in =
+        !strchr(group, '.') || (text_ends(group, ".k8s.io") && !text_ends(group, ".sigs.k8s.io"));
+    return !is_built_in || !text_starts(path + strlen(group), "/v1/");
 }
 
 struct absence_check {

@@ -6,7 +6,7 @@
 
 #include "kube/client.h"
 
-/* Whether the collection is of a kind that a CRD defines. Kubernetes' own are never absent. */
+/* Whether a cluster may lack the collection: a CRD defines it, or it is in alpha or beta. */
 bool kind_is_optional(const char *path);
 
 /* `doubt` is NULL if the kind is absent, and otherwise says why that cannot be believed. */

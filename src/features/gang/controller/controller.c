@@ -180,7 +180,10 @@ static void park(void *arg, struct extender_call *call, struct pod_info *info)
     const struct gang *gang = gang_of(info);
     AUTO_FREE char *why = xprintf("gang %s is not bound yet: %s", gang->name,
                                   text_or(gang->last_failure, "it waits"));
-    call_fail(call, why);
+    if (gang->phase == GANG_WAITING && info->allocations) /* it was to go alone */
+        bind_refuse(call, why);
+    else
+        call_fail(call, why);
 }
 
 static void pod_changed(void *arg, const struct pod_info *info)

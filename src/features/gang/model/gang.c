@@ -99,11 +99,9 @@ static void take_terms_of_members(struct gang *gang)
     set_string(&gang->fault, mark_of(best)->fault);
 }
 
-/* Returns true if some member is another pod's victim. */
-static bool count_members(struct gang *gang)
+static void count_members(struct gang *gang)
 {
     struct gang_counts *counts = &gang->counts;
-    bool has_victim = false;
     counts->staying = group_count_staying(&gang->group);
     counts->waiting = counts->assumed = counts->running = 0;
     gang->priority = INT32_MIN;
@@ -113,7 +111,6 @@ static bool count_members(struct gang *gang)
         counts->waiting += member_waits(info);
         counts->assumed += member_waits(info) && info->allocations;
         counts->running += mark_of(info)->is_running;
-        has_victim |= info->evicted || info->n_preemptors;
         gang->priority = (int32_t)max64(gang->priority, info->pod->priority);
         gang->since = min64(gang->since, info->pod->since);
         if (member_waits(info))
@@ -122,24 +119,20 @@ static bool count_members(struct gang *gang)
     if (gang->object)
         gang->since =
             1000 * timestamp_parse(json_text_at(gang->object, "metadata", "creationTimestamp"));
-    return has_victim;
 }
 
 void gang_refresh(struct gang *gang)
 {
     if (!gang->spelling->api)
         take_terms_of_members(gang);
-    bool has_victim = count_members(gang);
+    count_members(gang);
     const struct gang_counts *counts = &gang->counts;
     struct pod_group *group = &gang->group;
     group->n_needed = (size_t)max64(gang->terms.minimum - (int64_t)counts->succeeded, 0);
     bool has_enough = gang->terms.minimum && !gang_lacks(gang);
-    bool is_being_bound = counts->assumed && !has_victim;
-    if (has_enough)
-        gang->has_run = true;
-    else if (!counts->staying && !is_being_bound)
-        gang->has_run = false;
-    group->is_met = gang->has_run || gang->terms.minimum == 1;
+    gang->has_run = has_enough || (gang->has_run && counts->staying);
+    gang->is_binding &= counts->assumed > 0;
+    group->is_met = gang->has_run || gang->is_binding || gang->terms.minimum == 1;
 }
 
 const char *gang_state(const struct gang *gang)

@@ -67,6 +67,7 @@ struct gang {
 
     /* plan/turns.c */
     enum gang_phase phase;
+    bool is_binding; /* its parked calls have been let go, and some Binding has yet to show */
     int64_t phase_since, last_progress;
     uint64_t tried_at; /* the ledger's generation at its last plan; 0 if it has changed since */
     int64_t next_try, paused_until;

@@ -62,7 +62,7 @@ static void let_bind(const struct turns *turns, struct gang *gang)
             info->allocations->expires = turns->bind_by;
         member_of(info)->is_parked = member_of(info)->is_sent = false;
     }
-    gang->has_run = gang->group.is_met = true;
+    gang->is_binding = true;
     gang->must_be_seen = false;
     gang->n_failures = 0;
     set_string(&gang->last_failure, NULL);
@@ -113,10 +113,24 @@ static bool is_ready(const struct gang *gang, int64_t now)
            count_members(gang, may_be_planned) >= gang_lacks(gang);
 }
 
-static bool has_phase(const struct ledger *ledger, enum gang_phase phase, const struct gang *but)
+static bool is_other_provisioning(const struct ledger *ledger, const struct gang *gang)
+{
+    for_each_gang (other, ledger)
+        if (other->phase == GANG_PROVISIONING && other != gang)
+            return true;
+    return false;
+}
+
+/* A gang that is partly bound has its room whatever the others do, and needs no turn. */
+static bool has_turn(const struct gang *gang)
+{
+    return gang->phase == GANG_ASSEMBLING && !gang->counts.staying;
+}
+
+static bool is_turn_taken(const struct ledger *ledger)
 {
     for_each_gang (gang, ledger)
-        if (gang->phase == phase && gang != but)
+        if (has_turn(gang))
             return true;
     return false;
 }
@@ -127,8 +141,8 @@ static enum decision_type assume_members(const struct turns *turns, struct gang 
     AUTO(group_cycle) cycle = gang_cycle_begin(gang, may_be_planned, turns->now);
     bool is_guess = count_members(gang, is_seen) < count_members(gang, may_be_planned);
     /* Two gangs could count on the same idle space, or the same spare cards. */
-    cycle.may_provision = !is_guess && gang->phase != GANG_ASSEMBLING &&
-                          !has_phase(turns->ledger, GANG_PROVISIONING, gang);
+    cycle.may_provision =
+        !is_guess && gang->phase != GANG_ASSEMBLING && !is_other_provisioning(turns->ledger, gang);
     AUTO(snapshot) snapshot = snapshot_begin(turns->ledger);
     struct group_decision decision = sched_run_group(&snapshot, &cycle);
     if (decision.type == DECISION_UNSCHEDULABLE) {
@@ -191,7 +205,7 @@ static bool serve_line(const struct turns *turns)
     struct ledger *ledger = turns->ledger;
     struct gang_table *table = gang_table_of(ledger);
     AUTO(gang_line) line = gang_line_of(ledger);
-    bool is_taken = has_phase(ledger, GANG_ASSEMBLING, NULL);
+    bool is_taken = is_turn_taken(ledger);
     if (!table->pass)
         table->pass = ledger->generation;
     size_t n_planned = 0, n_ready = 0;
@@ -205,7 +219,7 @@ static bool serve_line(const struct turns *turns)
         if (n_planned >= MEMBERS_PER_CALL)
             return true;
         plan(turns, gang);
-        is_taken |= gang->phase == GANG_ASSEMBLING;
+        is_taken |= has_turn(gang);
         if (!is_first)
             n_planned += gang_lacks(gang);
     }
@@ -308,7 +322,7 @@ static void follow_devices(const struct turns *turns, struct gang *gang)
     } else if (turns->now - gang->phase_since >= min64(patience, MOST_PARKED_MS)) {
         turns_release(turns, gang, "its devices have not come in time");
     } else if (is_due(gang, turns->ledger->generation, turns->now) &&
-               !has_phase(turns->ledger, GANG_ASSEMBLING, NULL)) {
+               !is_turn_taken(turns->ledger)) {
         release_unsent(turns->ledger, gang);
         if (!plan(turns, gang))
             release_as_unfit(turns, gang);
