@@ -62,6 +62,9 @@ def test_each_kind_keeps_its_fields_and_its_status(plane):
         amounts = "minResources" if kind == "PodGroup" else "min"
         with pytest.raises(ApiError, match=f"spec.{amounts}.cpu"):
             plane.api.patch(f"{path}/a", {"spec": {amounts: {"cpu": "two"}}})
+        if "volcano" not in version:
+            with pytest.raises(ApiError, match='unknown field "spec.mim"'):
+                plane.api.patch(f"{path}/a?fieldValidation=Strict", {"spec": {"mim": {}}})
     assert "updated" not in plane.run_init_container()
 
 

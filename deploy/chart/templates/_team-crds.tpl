@@ -1,6 +1,7 @@
 {{- /*
-The quotas and PodGroups of nos, scheduler-plugins, Koordinator and Volcano. Fields that kerf does
-not read are kept as they come, so that it can warn of them and their owners can share the objects.
+The quotas and PodGroups of nos, scheduler-plugins, Koordinator and Volcano. A status, and Volcano's
+spec, keep any field, so that those systems can share the objects. The other specs list all that
+they have, so that kubectl refuses a misspelt field.
 */}}
 
 {{/* The schema of a map from resource names to quantities. */}}
@@ -53,10 +54,10 @@ columns:
 {{/* Takes a row of the two tables below, and gives its CRD as a list item. */}}
 {{- define "kerf.teamCRD" }}
 {{- $own := include (eq .kind "PodGroup" | ternary "kerf.podGroupSchema" "kerf.quotaSchema") . | fromYaml }}
-{{- $properties := dict }}
-{{- range list "spec" "status" }}
-{{- $_ := set $properties . (dict "type" "object" "x-kubernetes-preserve-unknown-fields" true "properties" (get $own .)) }}
-{{- end }}
+{{- $open := dict "x-kubernetes-preserve-unknown-fields" true }}
+{{- $properties := dict
+  "spec" (merge (dict "type" "object" "properties" $own.spec) (.hasMoreFields | default false | ternary $open (dict)))
+  "status" (merge (dict "type" "object" "properties" $own.status) $open) }}
 {{- $schema := dict "type" "object" "description" $own.description "properties" $properties }}
 {{- $age := dict "name" "Age" "type" "date" "jsonPath" ".metadata.creationTimestamp" }}
 {{- $version := dict "name" (.version | default "v1alpha1") "served" true "storage" true
@@ -84,7 +85,7 @@ columns:
 - {group: scheduling.x-k8s.io, kind: PodGroup, shortNames: [pg, pgs], leastMembers: 1}
 - {group: scheduling.sigs.k8s.io, kind: PodGroup}
 {{- if include "kerf.servesVolcano" . }}
-- {group: scheduling.volcano.sh, version: v1beta1, kind: PodGroup, shortNames: [pg, podgroup-v1beta1], leastMembers: 0}
+- {group: scheduling.volcano.sh, version: v1beta1, kind: PodGroup, shortNames: [pg, podgroup-v1beta1], leastMembers: 0, hasMoreFields: true}
 {{- end }}
 {{- end }}
 
