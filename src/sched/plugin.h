@@ -8,6 +8,8 @@
 
 #include "sched/fit.h"
 
+struct reserve_round;
+
 /* What a means of making room costs. The cycle tries the cheapest first. */
 enum step_cost {
     COST_IDLE_CAPACITY = 10, /* nobody notices, and the pod can be bound at once */
@@ -54,6 +56,9 @@ struct sched_plugin {
      * serve if they were the next batch. Places that are NULL already are skipped.
      */
     void (*plan_batch)(struct ledger *ledger, struct pod_info **waiting, size_t count, int64_t now);
+
+    /* For `kerf simulate`: one round of holding room (reserve.h) for the plugin's groups. */
+    void (*hold_room)(const struct reserve_round *round);
 
     /* Lets `pod` evict `victim`, whose allocation is revocable, whatever their priorities. */
     bool (*may_evict)(const struct pod *pod, const struct pod *victim);
