@@ -15,6 +15,7 @@ struct document_stream {
     void *arg;
     size_t since_item;   /* bytes read since the last item ended */
     size_t line, column; /* from 0 */
+    bool takes_several;  /* each of the file's documents is an item */
     bool failed;
     size_t failed_at; /* within the bytes being fed */
     struct error *err;
@@ -126,6 +127,7 @@ struct yaml_nesting {
         size_t count;
     } levels[JSON_MAX_DEPTH + 1];
     size_t depth; /* level 0 is the file */
+    bool takes_several;
 };
 
 static int add_as_json(struct buf *out, const yaml_event_t *event, struct yaml_nesting *nesting,
@@ -142,12 +144,15 @@ static int add_as_json(struct buf *out, const yaml_event_t *event, struct yaml_n
         buf_add(out, top->is_map ? "}" : "]", 1);
         nesting->depth--;
     }
+    bool is_bare_text = event->type == YAML_SCALAR_EVENT && event->data.scalar.length;
+    if (is_bare_text && !nesting->depth && nesting->takes_several)
+        return error_set(err, "expected keys and values");
     if (!opens && (event->type != YAML_SCALAR_EVENT || !nesting->depth))
         return 0;
     if (opens && nesting->depth == JSON_MAX_DEPTH)
         return error_set(err, "nested more than %d deep", JSON_MAX_DEPTH);
     if (top->count++) {
-        if (!nesting->depth)
+        if (!nesting->depth && !nesting->takes_several)
             return error_set(err, "a second document; the file must hold one list");
         if (top->is_map && !is_key)
             buf_add(out, ":", 1);
@@ -169,19 +174,24 @@ static int stream_yaml(struct document_stream *stream)
     yaml_parser_t parser;
     yaml_parser_initialize(&parser);
     yaml_parser_set_input(&parser, read_bytes, stream);
-    struct yaml_nesting nesting = {0};
+    struct yaml_nesting nesting = {.takes_several = stream->takes_several};
     AUTO(buf) json = {0};
     int result = 0;
+    yaml_mark_t root = {0}; /* where the present document starts */
     for (bool ended = false; !ended && result == 0;) {
         yaml_event_t event;
         yaml_mark_t mark;
         if (yaml_parser_parse(&parser, &event)) {
             mark = event.start_mark;
             ended = event.type == YAML_STREAM_END_EVENT;
+            if (!nesting.depth)
+                root = mark;
             buf_clear(&json);
             result = add_as_json(&json, &event, &nesting, stream->err);
             if (result == 0)
                 result = feed(stream, buf_text(&json), json.length);
+            if (stream->takes_several && !nesting.depth)
+                mark = root;
             yaml_event_delete(&event);
         } else {
             mark = parser.problem_mark;
@@ -196,23 +206,35 @@ static int stream_yaml(struct document_stream *stream)
     }
     yaml_parser_delete(&parser);
     bool is_empty = !nesting.levels[0].count;
-    if (result == 0 && is_empty)
+    if (result == 0 && is_empty && !stream->takes_several)
         return feed(stream, "{}", 2);
     return result;
 }
 
+#define SEVERAL "documents"
+
+static int stream_several(struct document_stream *stream)
+{
+    static const char start[] = "{\"" SEVERAL "\":[";
+    if (feed(stream, start, strlen(start)) < 0 || stream_yaml(stream) < 0)
+        return -1;
+    return feed(stream, "]}", 2);
+}
+
 static int stream_either(struct document_stream *stream)
 {
+    if (stream->takes_several)
+        return stream_several(stream);
     /* JSON after a byte order mark, or in UTF-16 as PowerShell saves it, is read as YAML. */
     if (ungetc(getc(stream->file), stream->file) == '{')
         return stream_json(stream);
     return stream_yaml(stream);
 }
 
-static json_t *read_document(FILE *file, const char *name, const struct field_mask *mask,
-                             document_item_fn *item, void *arg, struct error *err)
+static json_t *read_document(struct document_stream stream, const char *name,
+                             const struct field_mask *mask)
 {
-    struct document_stream stream = {.file = file, .item = item, .arg = arg, .err = err};
+    struct error *err = stream.err;
     stream.reader = json_reader_new(mask, on_item, &stream);
     json_t *rest = NULL;
     if (stream_either(&stream) == 0)
@@ -226,7 +248,20 @@ static json_t *read_document(FILE *file, const char *name, const struct field_ma
 int document_stream(FILE *file, const char *name, const struct field_mask *mask,
                     document_item_fn *item, void *arg, struct error *err)
 {
-    AUTO_JSON *rest = read_document(file, name, mask, item, arg, err);
+    struct document_stream stream = {.file = file, .item = item, .arg = arg, .err = err};
+    AUTO_JSON *rest = read_document(stream, name, mask);
+    if (!rest)
+        return -1;
+    return 0;
+}
+
+int document_stream_each(FILE *file, const char *name, document_item_fn *item, void *arg,
+                         struct error *err)
+{
+    static const struct field_mask mask[] = {{SEVERAL, .streamed = true}, {0}};
+    struct document_stream stream = {
+        .file = file, .item = item, .arg = arg, .takes_several = true, .err = err};
+    AUTO_JSON *rest = read_document(stream, name, mask);
     if (!rest)
         return -1;
     return 0;
@@ -239,7 +274,8 @@ json_t *document_load(const char *path, const struct field_mask *mask, struct er
         error_write(err, "%s: %s", path, strerror(errno));
         return NULL;
     }
-    json_t *document = read_document(file, path, mask, NULL, NULL, err);
+    json_t *document =
+        read_document((struct document_stream){.file = file, .err = err}, path, mask);
     fclose(file);
     return document;
 }

@@ -15,5 +15,9 @@ typedef int document_item_fn(void *arg, json_t *item, struct error *err);
 int document_stream(FILE *file, const char *name, const struct field_mask *mask,
                     document_item_fn *item, void *arg, struct error *err);
 
+/* Calls `item` for each whole document of a file. If that fails, LINE is the document's first. */
+int document_stream_each(FILE *file, const char *name, document_item_fn *item, void *arg,
+                         struct error *err);
+
 /* Reads a whole file, through a mask that streams nothing. The caller owns the result. */
 json_t *document_load(const char *path, const struct field_mask *mask, struct error *err);

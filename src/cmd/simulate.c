@@ -9,8 +9,10 @@
 #include "cmd/commands.h"
 #include "cmd/simulate/csv.h"
 #include "cmd/simulate/dump.h"
+#include "cmd/simulate/quotas.h"
 #include "cmd/simulate/report.h"
 #include "cmd/simulate/tables.h"
+#include "core/module.h"
 
 enum { MAX_SEEDS = 1000, MAX_LOAD = 1000, MAX_HOURS = 24 * 365 };
 
@@ -19,7 +21,7 @@ struct simulate_options {
         *placements;
     const char *timed, *load, *hours, *max_duration, *default_scheduler;
     const char *defrag, *movable, *moves_per_hour, *moves;
-    struct strings policy_flags, configs;
+    struct strings policy_flags, configs, quotas;
 };
 
 struct simulation {
@@ -44,7 +46,9 @@ static void simulation_done(struct simulation *sim)
     for (size_t i = 0; i < sim->report.n_results; i++) {
         free(sim->report.results[i].runs);
         free(sim->report.results[i].timed_runs);
+        team_outcome_done(&sim->report.results[i].teams);
     }
+    strings_done(&sim->options.quotas);
     strings_done(&sim->options.policy_flags);
     strings_done(&sim->options.configs);
     strings_done(&sim->policies);
@@ -168,6 +172,8 @@ static int check_output(const struct simulate_options *options, const char *flag
                     same_file(path, options->cluster);
     for (size_t i = 0; i < options->configs.count; i++)
         is_input |= same_file(path, options->configs.items[i]);
+    for (size_t i = 0; i < options->quotas.count; i++)
+        is_input |= same_file(path, options->quotas.items[i]);
     if (is_input)
         return error_set(err, "--%s %s: that is an input file", flag, path);
     struct stat status;
@@ -217,6 +223,8 @@ static int check_options(struct simulation *sim, struct error *err)
                          "give either --nodes and --pods, or --cluster; see kerf simulate --help");
     if (options->share && !options->cluster)
         return error_set(err, "--share goes with --cluster; in a table, change gpu_milli");
+    if (options->quotas.count && options->cluster)
+        return error_set(err, "--quotas goes with --nodes and --pods");
     if (streq(options->default_scheduler, "true") && options->cluster)
         return error_set(err, "--default-scheduler goes with --nodes and --pods; in a dump, pods "
                               "without cards stay where they are");
@@ -250,6 +258,44 @@ static int check_options(struct simulation *sim, struct error *err)
     return read_policies(sim, err);
 }
 
+static int read_quota_file(struct simulation *sim, const char *path, struct error *err)
+{
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return error_set(err, "%s: %s", path, strerror(errno));
+    int result = quotas_read(&sim->workload, file, path, &sim->settings, &sim->notes, err);
+    fclose(file);
+    return result;
+}
+
+static bool has_feature(const char *feature)
+{
+    for_each_module (module)
+        if (streq(module->feature, feature))
+            return true;
+    return false;
+}
+
+static int load_teams(struct simulation *sim, struct error *err)
+{
+    const struct simulate_options *options = &sim->options;
+    const struct workload *workload = &sim->workload;
+    if (options->quotas.count && !workload->teams.count)
+        return error_set(err, "%s: has no column team, which --quotas needs", options->pods);
+    for (size_t i = 0; i < options->quotas.count; i++)
+        if (read_quota_file(sim, options->quotas.items[i], err) < 0)
+            return -1;
+    if (workload->quotas)
+        quotas_note_mismatches(workload, &sim->notes);
+    if (workload->n_gangs && !has_feature("gangs"))
+        return error_set(err, "%s: has gangs, and this build has none", options->pods);
+    if (workload_has_team_rules(workload) && strings_has(&sim->policies, "fgd"))
+        return error_set(err, "--policy fgd knows no quotas or gangs");
+    if (workload_has_team_rules(workload) && sim->moving.movable_percent)
+        return error_set(err, "--defrag cannot be simulated with quotas or gangs");
+    return 0;
+}
+
 static int load_tables(struct simulation *sim, struct error *err)
 {
     const struct simulate_options *options = &sim->options;
@@ -270,6 +316,8 @@ static int load_tables(struct simulation *sim, struct error *err)
         return error_set(err, "%s: no node has a card", options->nodes);
     if (!sim->workload.n_jobs)
         return error_set(err, "%s: has a header, but no pods", options->pods);
+    if (load_teams(sim, err) < 0)
+        return -1;
     tables_note_unknown_models(&sim->workload, &sim->notes);
     if (options->load && !sim->workload.times)
         *APPEND(sim->notes.items, sim->notes.count) = xprintf(
@@ -349,7 +397,7 @@ static int run_seed(struct simulation *sim, size_t run, struct error *err)
         return -1;
     }
     for (size_t i = 0; i < report->n_results; i++, sim->runs_done++) {
-        const struct policy_result *result = &report->results[i];
+        struct policy_result *result = &report->results[i];
         const char *name = sim->policies.items[i];
         struct simulated_policy policy = {
             .settings = &sim->settings,
@@ -360,6 +408,7 @@ static int run_seed(struct simulation *sim, size_t run, struct error *err)
         struct replay replay = {.workload = &sim->workload,
                                 .arrivals = &arrivals,
                                 .policy = policy,
+                                .teams = &result->teams,
                                 .progress = show_progress,
                                 .arg = sim};
         if (sim->options.placements && !sim->runs_done)
@@ -386,6 +435,7 @@ static int run_all(struct simulation *sim, struct error *err)
     for (size_t i = 0; i < sim->policies.count; i++) {
         struct policy_result *result = &report->results[report->n_results++];
         result->policy = sim->names.items[i];
+        result->teams.weight = 1 / (double)report->n_runs;
         result->moves_pods = sim->moving.movable_percent && i % 2 == 0;
         if (sim->is_timed)
             result->timed_runs = xcalloc(report->n_runs, sizeof *result->timed_runs);
@@ -461,6 +511,8 @@ int command_simulate(int argc, char **argv, struct error *err)
         {"nodes", "FILE", "CSV: sn, cpu_milli, memory_mib, gpu, model", &options->nodes, NULL},
         {"pods", "FILE", "CSV: name, cpu_milli, memory_mib, num_gpu, gpu_milli, gpu_spec",
          &options->pods, NULL},
+        {"quotas", "FILE", "ElasticQuota manifests, for the pods' column team; may be repeated",
+         NULL, &options->quotas},
         {"cluster", "FILE", "kubectl get nodes,pods -A, as JSON or YAML; - for a pipe",
          &options->cluster, NULL},
         {"share", "PERCENT", "with --cluster: what if one-card pods took this much of it",
@@ -504,7 +556,8 @@ int command_simulate(int argc, char **argv, struct error *err)
         "  kerf simulate --nodes nodes.csv --pods pods.csv --placements where.csv\n"
         "  kerf simulate --nodes nodes.csv --pods pods.csv --policy least-waste,hami \\\n"
         "      --inflate 1.3 --seeds 10 --plot allocation.svg\n"
-        "  kerf simulate --nodes nodes.csv --pods pods.csv --policy least-waste,fgd --load 80\n",
+        "  kerf simulate --nodes nodes.csv --pods pods.csv --policy least-waste,fgd --load 80\n"
+        "  kerf simulate --nodes nodes.csv --pods pods.csv --quotas quotas.yaml --timed\n",
         flags};
     int result = flags_parse(&usage, argc, argv, err);
     if (result)

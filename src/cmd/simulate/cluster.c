@@ -3,7 +3,8 @@
 #include "cmd/simulate/csv.h"
 #include "cmd/simulate/default_scheduler.h"
 #include "cmd/simulate/dice.h"
-#include "sched/cycle.h"
+#include "cmd/simulate/quotas.h"
+#include "sched/group.h"
 
 static struct node *add_node(struct ledger *ledger, const struct workload_node *source)
 {
@@ -18,27 +19,6 @@ static struct node *add_node(struct ledger *ledger, const struct workload_node *
     }
     ledger_put_node(ledger, source->name, &resources);
     return ledger_node(ledger, source->name);
-}
-
-static struct pod *new_pod(const struct workload_job *job, size_t number,
-                           const struct settings *settings)
-{
-    struct pod *pod = NEW(pod);
-    *pod = (struct pod){.uid = xprintf("%zu", number),
-                        .namespace = xstrdup("simulated"),
-                        .kind = job->pod->kind,
-                        .cpu_memory = job->pod->cpu_memory,
-                        .is_ours = true,
-                        .constraints = NEW(constraints)};
-    for (size_t i = 0; i < job->pod->n_requests; i++) {
-        struct request *request = APPEND(pod->requests, pod->n_requests);
-        *request = job->pod->requests[i];
-        request->container = NULL;
-    }
-    struct error err;
-    if (constraints_read(pod->constraints, job->annotations, settings, &err) < 0)
-        pod->fault = xstrdup(err.text);
-    return pod;
 }
 
 void cluster_start(struct simulated_cluster *cluster, const struct workload *workload,
@@ -64,6 +44,7 @@ void cluster_start(struct simulated_cluster *cluster, const struct workload *wor
         cluster->spare[i] = node_spare(cluster->nodes[i]);
         cluster->all[i] = i;
     }
+    quotas_feed(&cluster->ledger, workload->quotas, policy.settings);
     if (policy.uses_fgd)
         fgd_start(&cluster->fgd, workload);
 }
@@ -76,6 +57,7 @@ void simulated_cluster_done(struct simulated_cluster *cluster)
     free(cluster->feasible);
     free(cluster->spare);
     free(cluster->all);
+    free(cluster->victims);
 }
 
 /* The ledger numbers nodes in the order in which they are added. */
@@ -86,18 +68,31 @@ uint32_t cluster_index_of(const struct simulated_cluster *cluster, const struct 
     return index;
 }
 
-struct pod_info *cluster_add_pod(struct simulated_cluster *cluster, size_t job, size_t number)
+/* A member of a gang goes to kerf's scheduler even with no card. */
+static bool is_for_default_scheduler(const struct simulated_cluster *cluster, size_t job)
 {
-    struct pod *pod = new_pod(&cluster->workload->jobs[job], number, cluster->policy.settings);
+    const struct workload_job *source = &cluster->workload->jobs[job];
+    return cluster->policy.uses_default_scheduler && !source->pod->n_requests && !source->n_members;
+}
+
+struct pod_info *cluster_add_pod(struct simulated_cluster *cluster, struct pod_origin origin)
+{
+    struct pod *pod = simulated_pod_new(cluster->workload, origin, cluster->policy.settings);
     /* Held room stops the default scheduler only by its taint. */
-    if (cluster->policy.uses_default_scheduler && !pod->n_requests)
+    if (is_for_default_scheduler(cluster, origin.job))
         pod->priority = INT32_MAX;
     return ledger_put_pod(&cluster->ledger, pod);
 }
 
-size_t cluster_pod_number(const struct pod_info *info)
+struct pod_info **cluster_list_unit(struct pod_info *info, size_t *ret_count)
 {
-    return strtoul(info->pod->uid, NULL, 10);
+    struct pod_info **unit = NULL;
+    *ret_count = 0;
+    for (size_t i = 0; info->group && i < info->group->n_members; i++)
+        *APPEND(unit, *ret_count) = info->group->members[i];
+    if (!info->group)
+        *APPEND(unit, *ret_count) = info;
+    return unit;
 }
 
 void cluster_remove_pod(struct simulated_cluster *cluster, struct pod_info *info)
@@ -110,15 +105,23 @@ void cluster_remove_pod(struct simulated_cluster *cluster, struct pod_info *info
         cluster->spare[cluster_index_of(cluster, node)] = node_spare(node);
 }
 
-/* No controller runs, and nobody is evicted, so a pod is placed at once or not at all. */
+/* Pods have no priorities, so only quotas can give one the right to evict. */
+static enum cycle_goal goal_of(const struct simulated_cluster *cluster, bool wants_cards)
+{
+    if (cluster->workload->quotas && wants_cards)
+        return CYCLE_SCHEDULE;
+    return CYCLE_PLACE;
+}
+
+/* No controller runs, and victims go at once, so a pod is placed now or not at all. */
 static struct node *run_cycle(struct simulated_cluster *cluster, struct pod_info *info,
                               struct node *const *nodes, size_t count)
 {
     AUTO(snapshot) snapshot = snapshot_begin(&cluster->ledger);
-    struct cycle cycle = cycle_begin(&cluster->ledger, info, 0);
+    struct cycle cycle = cycle_begin(&cluster->ledger, info, cluster->now);
     cycle.nodes = nodes;
     cycle.n_nodes = count;
-    cycle.goal = CYCLE_PLACE;
+    cycle.goal = goal_of(cluster, info->pod->n_requests);
     AUTO(decision) decision = sched_run(&snapshot, &cycle, NULL);
     snapshot_commit(&snapshot, FOREVER);
     return decision.node;
@@ -130,7 +133,7 @@ static struct node *run_policy(struct simulated_cluster *cluster, struct pod_inf
 {
     const struct pod *pod = info->pod;
     struct node *chosen;
-    if (cluster->policy.uses_default_scheduler && !pod->n_requests) {
+    if (is_for_default_scheduler(cluster, job)) {
         chosen = default_scheduler_select(pod, cluster->feasible, count);
     } else if (cluster->policy.uses_fgd) {
         /* The pod accepts only the cards that FGD picks, as if it had named them. */
@@ -146,22 +149,78 @@ static struct node *run_policy(struct simulated_cluster *cluster, struct pod_inf
 }
 
 /* As in a real cluster, kerf is shown only the nodes that have the processors and the memory. */
-const struct allocation *cluster_place(struct simulated_cluster *cluster, struct pod_info *info,
-                                       size_t job, const uint32_t *indexes, size_t count)
+static bool place_alone(struct simulated_cluster *cluster, struct pod_info *info, size_t job,
+                        const uint32_t *indexes, size_t count)
 {
-    assert(!info->allocations && count <= cluster->n_nodes);
-    const struct pod *pod = info->pod;
-    if (pod->fault)
-        return NULL;
     for (size_t i = 0; i < count; i++) {
         struct node *node = cluster->nodes[indexes[i]];
-        cluster->feasible[i] = cluster_has_spare(cluster, indexes[i], pod) ? node : NULL;
+        cluster->feasible[i] = cluster_has_spare(cluster, indexes[i], info->pod) ? node : NULL;
     }
-    const struct node *node = run_policy(cluster, info, job, count);
-    if (!node)
-        return NULL;
-    cluster->spare[cluster_index_of(cluster, node)] = node_spare(node);
-    return info->allocations;
+    return run_policy(cluster, info, job, count);
+}
+
+static bool place_gang(struct simulated_cluster *cluster, struct pod_info **members, size_t count)
+{
+    AUTO(snapshot) snapshot = snapshot_begin(&cluster->ledger);
+    struct group_cycle cycle = {.members = members,
+                                .n_members = count,
+                                .n_needed = count,
+                                .goal = goal_of(cluster, true),
+                                .now = cluster->now};
+    if (sched_run_group(&snapshot, &cycle).type == DECISION_UNSCHEDULABLE)
+        return false;
+    snapshot_commit(&snapshot, FOREVER);
+    return true;
+}
+
+/* A gang has no members above its minimum here, so it goes whole. */
+static void evict(struct simulated_cluster *cluster, struct pod_info *victim)
+{
+    size_t count;
+    AUTO_FREE struct pod_info **unit = cluster_list_unit(victim, &count);
+    for (size_t i = 0; i < count; i++) {
+        struct pod_origin origin = simulated_pod_origin(unit[i]);
+        if (origin.n_members) /* those that have ended count towards the minimum */
+            origin.n_members = (uint32_t)count;
+        *APPEND(cluster->victims, cluster->n_victims) =
+            (struct simulated_victim){origin, cards_allocated(unit[i]->allocations), !i};
+        cluster_remove_pod(cluster, unit[i]);
+    }
+}
+
+static void evict_and_bind(struct simulated_cluster *cluster, struct pod_info **unit, size_t count)
+{
+    struct ledger *ledger = &cluster->ledger;
+    for (size_t i = 0; i < count; i++) {
+        for (size_t v = 0; v < unit[i]->victims.count; v++) {
+            struct pod_info *victim = ledger_pod(ledger, unit[i]->victims.items[v]);
+            if (victim)
+                evict(cluster, victim);
+        }
+    }
+    for (size_t i = 0; i < count; i++)
+        ledger_put_pod(ledger,
+                       simulated_pod_bound(cluster->workload, unit[i], cluster->policy.settings));
+}
+
+bool cluster_place(struct simulated_cluster *cluster, struct pod_info *info, size_t job,
+                   const uint32_t *indexes, size_t count)
+{
+    assert(!info->allocations && count <= cluster->n_nodes);
+    bool is_alone = !pod_awaits_group(info);
+    if (is_alone && (info->pod->fault || !place_alone(cluster, info, job, indexes, count)))
+        return false;
+    size_t n_pods;
+    AUTO_FREE struct pod_info **unit = cluster_list_unit(info, &n_pods);
+    if (!is_alone && !place_gang(cluster, unit, n_pods))
+        return false;
+    if (workload_has_team_rules(cluster->workload))
+        evict_and_bind(cluster, unit, n_pods);
+    for (size_t i = 0; i < n_pods; i++) {
+        const struct node *node = unit[i]->allocations->node;
+        cluster->spare[cluster_index_of(cluster, node)] = node_spare(node);
+    }
+    return true;
 }
 
 double cards_allocated(const struct allocation *allocation)

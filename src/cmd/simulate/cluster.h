@@ -1,14 +1,13 @@
 /*
  * The cluster of one run: control's own ledger, and what kube-scheduler knows of the nodes.
  *
- * Every pod is placed by sched_run(). A baseline (fgd.h, default_scheduler.h) makes its choice
- * first, and the cycle is then shown only that choice.
+ * Every pod is placed by sched_run(), and every gang by sched_run_group(). A baseline (fgd.h,
+ * default_scheduler.h) makes its choice first, and the cycle is then shown only that choice.
  */
 #pragma once
 
 #include "cmd/simulate/fgd.h"
-#include "cmd/simulate/workload.h"
-#include "core/ledger.h"
+#include "cmd/simulate/pods.h"
 
 /* Who decides where pods go. */
 struct simulated_policy {
@@ -16,6 +15,13 @@ struct simulated_policy {
     bool uses_fgd;                   /* in place of those policies */
     bool uses_default_scheduler;     /* for the pods without cards */
     bool holds_room;                 /* for large pods, in a timed run */
+};
+
+/* A pod that was evicted for another team's, and has left the ledger. */
+struct simulated_victim {
+    struct pod_origin origin;
+    double allocated; /* what it had, in cards */
+    bool is_first;    /* of its gang, whose other members follow; or it is in none */
 };
 
 struct simulated_cluster {
@@ -27,6 +33,10 @@ struct simulated_cluster {
     struct cpu_memory *spare;
     uint32_t *all; /* the index of each node, for cluster_place() */
     size_t n_nodes;
+    int64_t now; /* in ms; a timed run sets it */
+
+    struct simulated_victim *victims; /* all so far, in order */
+    size_t n_victims;
 };
 
 /* Seed 0 keeps the workload's order of nodes, which breaks ties; any other shuffles it. */
@@ -34,14 +44,18 @@ void cluster_start(struct simulated_cluster *cluster, const struct workload *wor
                    struct simulated_policy policy, uint64_t seed);
 void simulated_cluster_done(struct simulated_cluster *cluster);
 
-/* Adds a waiting pod that asks for what the job does. `number` must be unique in the run. */
-struct pod_info *cluster_add_pod(struct simulated_cluster *cluster, size_t job, size_t number);
+/* Adds a waiting pod. */
+struct pod_info *cluster_add_pod(struct simulated_cluster *cluster, struct pod_origin origin);
 
-size_t cluster_pod_number(const struct pod_info *info);
+/* The members of the pod's gang, or else the pod. The caller frees the list. */
+struct pod_info **cluster_list_unit(struct pod_info *info, size_t *ret_count);
 
-/* Places a job's pod on one of the nodes with these indexes. Returns NULL if none has room. */
-const struct allocation *cluster_place(struct simulated_cluster *cluster, struct pod_info *info,
-                                       size_t job, const uint32_t *indexes, size_t count);
+/*
+ * Places a job's pod on one of the nodes with these indexes, or its whole gang on any nodes.
+ * Returns false if there is no room. Pods that had to go are added to `victims`.
+ */
+bool cluster_place(struct simulated_cluster *cluster, struct pod_info *info, size_t job,
+                   const uint32_t *indexes, size_t count);
 void cluster_remove_pod(struct simulated_cluster *cluster, struct pod_info *info);
 
 uint32_t cluster_index_of(const struct simulated_cluster *cluster, const struct node *node);

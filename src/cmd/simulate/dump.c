@@ -211,7 +211,7 @@ static int read_pod(struct dump *dump, json_t *object, struct error *err)
     json_object_set_new(metadata, "uid", json_string("0"));
     if (!json_at(metadata, "namespace"))
         json_object_set_new(metadata, "namespace", json_string("default"));
-    AUTO(workload_job) job = {pod_read(object, dump->settings), NULL};
+    AUTO(workload_job) job = {.pod = pod_read(object, dump->settings)};
     struct pod *pod = job.pod;
     if (!pod)
         return error_set(err, "its name or namespace is malformed");
@@ -231,8 +231,9 @@ static int read_pod(struct dump *dump, json_t *object, struct error *err)
     AUTO(buf) selected = {0};
     add_products(&selected, json_at(object, "spec", "nodeSelector"), 1);
     constrain_to_type(&job, selected.data);
-    return workload_add_job(dump->workload,
-                            (struct workload_job){MOVE(job.pod), MOVE(job.annotations)}, err);
+    return workload_add_job(
+        dump->workload,
+        (struct workload_job){.pod = MOVE(job.pod), .annotations = MOVE(job.annotations)}, err);
 }
 
 /* The API server's own lists name the kind once, and not in each item. */

@@ -56,7 +56,7 @@ size_t mover_allowance(struct pod_mover *mover, int64_t now)
 
 static struct movable_job *job_of(const struct pod_mover *mover, const struct pod_info *info)
 {
-    return &mover->pods[cluster_pod_number(info)];
+    return &mover->pods[simulated_pod_number(info)];
 }
 
 static bool may_move(void *arg, const struct pod_info *info)

@@ -20,7 +20,7 @@ struct move_figures {
     double served; /* waiting pods that they let in */
 };
 
-/* A pod's number is the one that cluster_add_pod() was given. */
+/* A pod's number is that of its origin. */
 struct pod_mover {
     struct simulated_cluster *cluster;
     struct move_options options;

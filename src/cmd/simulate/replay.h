@@ -1,6 +1,7 @@
 /* Places pods on an empty cluster, one by one, with control's own ledger and scheduling cycle. */
 #pragma once
 
+#include "cmd/simulate/figures.h"
 #include "cmd/simulate/moves.h"
 
 enum { CURVE_STEPS = 200 };
@@ -17,7 +18,8 @@ struct arrivals {
 
 /*
  * Seed 0 keeps the workload's order; any other shuffles it. With `inflate` above 0, random pods are
- * then dropped, or random copies appended, until the demand is that many times the cluster.
+ * then dropped, or random copies appended, until the demand is that many times the cluster. The
+ * members of a gang stay together, where the first of them is.
  */
 int arrivals_make(struct arrivals *arrivals, const struct workload *workload, uint64_t seed,
                   double inflate, struct error *err);
@@ -35,7 +37,8 @@ struct replay {
     const struct arrivals *arrivals;
     struct simulated_policy policy;
     struct move_options moves;
-    struct buf *placements; /* gets a CSV row for each pod; may be NULL */
+    struct team_outcome *teams; /* gets this run's figures added */
+    struct buf *placements;     /* gets a CSV row for each pod; may be NULL */
     void (*progress)(void *arg, double part_done);
     void *arg;
 };

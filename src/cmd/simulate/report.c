@@ -134,13 +134,19 @@ static bool has_shares(const struct workload *workload)
     return false;
 }
 
+int report_policy_width(const struct simulation_report *report)
+{
+    int64_t width = (int64_t)strlen("Policy");
+    for (size_t i = 0; i < report->n_results; i++)
+        width = max64(width, (int64_t)strlen(report->results[i].policy));
+    return (int)width;
+}
+
 static void add_table(const struct simulation_report *report, struct buf *out)
 {
     const struct workload *workload = report->workload;
     const struct policy_result *first = report->results, *end = first + report->n_results;
-    int width = (int)strlen("Policy");
-    for (const struct policy_result *result = first; result < end; result++)
-        width = (int)max64(width, (int64_t)strlen(result->policy));
+    int width = report_policy_width(report);
     buf_printf(out, "\n%-*s  GPU allocated  Pods placed  Left out  Cards in use  Nodes in use%s\n",
                width, "Policy", report->n_runs > 1 ? "  Worst to best run" : "");
     if (workload->is_dump) {
@@ -162,6 +168,7 @@ void report_text(const struct simulation_report *report, struct buf *out)
     const struct policy_result *first = report->results, *end = first + report->n_results;
     add_inputs(report, out);
     add_table(report, out);
+    report_add_teams(report, out);
     buf_printf(out,
                "\nGPU allocated is the part of all cards that the placed pods hold at the end.\n");
     struct replay_outcome ours = report_mean(report, first);
@@ -186,6 +193,11 @@ json_t *report_number_json(double number)
     if (rounded == round(rounded))
         return json_integer((json_int_t)rounded);
     return json_real(rounded);
+}
+
+void report_set_number(json_t *object, const char *key, double number)
+{
+    json_object_set_new(object, key, report_number_json(number));
 }
 
 static json_t *figures_json(const struct simulation_report *report,
@@ -231,6 +243,7 @@ static json_t *result_json(const struct simulation_report *report,
     json_t *object = json_pack("{ss}", "policy", result->policy);
     json_object_update_new(object, figures_json(report, &mean.figures));
     report_set_moves(result, mean.moved, object);
+    report_set_teams(report, result, object);
     json_object_set_new(object, "runs", runs);
     return object;
 }

@@ -11,6 +11,7 @@ struct policy_result {
     bool moves_pods;                  /* the next result is then the same policy's with no moves */
     struct replay_outcome *runs;      /* one for each seed */
     struct timed_outcome *timed_runs; /* in place of `runs`, if time passes */
+    struct team_outcome teams;        /* the mean of all runs */
 };
 
 struct simulation_report {
@@ -55,6 +56,21 @@ void report_add_moves(const struct policy_result *result, struct move_figures mo
                       struct buf *out);
 void report_set_moves(const struct policy_result *result, struct move_figures moved,
                       json_t *object);
+
+/* The figures of teams and of gangs. These two add nothing unless the table has such a column. */
+void report_add_teams(const struct simulation_report *report, struct buf *out);
+void report_set_teams(const struct simulation_report *report, const struct policy_result *result,
+                      json_t *object);
+
+/* The count and then the cells under WAIT_HEADINGS; or the same as keys, for "pods" or "gangs". */
+#define WAIT_HEADINGS "  Waited  Mean wait   Longest  Never ran"
+void report_add_waits(const struct wait_figures *waits, struct buf *out);
+void report_set_waits(json_t *object, const char *noun, const struct wait_figures *waits);
+
+/* The width of the column of policies. */
+int report_policy_width(const struct simulation_report *report);
+
+void report_set_number(json_t *object, const char *key, double number);
 
 /* Rounds to six decimals. A whole number is written without a fraction. */
 json_t *report_number_json(double number);

@@ -7,7 +7,9 @@
 /* The tables know no slots. Unless its size is stated, a card has 1,000 times MIB_PER_MILLI. */
 enum { MIB_PER_MILLI = 16, SLOTS = 1000, LONGEST_TEXT = 1024 };
 
-enum { NAME, CPU, MEMORY, CARDS, MODELS, CARD_MEMORY, MILLI, CREATION, DELETION };
+enum { NAME, CPU, MEMORY, CARDS, MODELS, CARD_MEMORY, MILLI, TEAM, GANG, CREATION, DELETION };
+
+enum { LARGEST_GANG = 4096 };
 
 /* In seconds. It is late enough for Unix time, and refuses Unix time in milliseconds. */
 #define LATEST_TIME INT64_C(100000000000)
@@ -30,6 +32,8 @@ static const struct csv_column pod_columns[] = {
     [MODELS] = {"gpu_spec", NULL, true},
     [CARD_MEMORY] = {"gpu_memory_mib", NULL, true},
     [MILLI] = {"gpu_milli", NULL, true},
+    [TEAM] = {"team", NULL, true},
+    [GANG] = {"gang", NULL, true},
     [CREATION] = {"creation_time", NULL, true},
     [DELETION] = {"deletion_time", NULL, true},
     {0},
@@ -170,10 +174,82 @@ static int read_pod(struct workload *workload, const struct csv *csv, struct err
         pod->kind = share_kind();
         *APPEND(pod->requests, pod->n_requests) = request;
     }
-    struct workload_job job = {pod, constraint_for_models(csv_text(csv, MODELS))};
+    struct workload_job job = {.pod = pod,
+                               .annotations = constraint_for_models(csv_text(csv, MODELS))};
     if (workload_add_job(workload, job, err) < 0)
         return csv_blame(csv, NAME, err);
     return 0;
+}
+
+/* The teams and the gangs of the rows so far. */
+struct membership {
+    json_t *teams;        /* for number_of_key() */
+    json_t *last_members; /* the last job of each gang, by "TEAM_NUMBER GANG" */
+};
+
+static void membership_done(struct membership *membership)
+{
+    json_decref(membership->teams);
+    json_decref(membership->last_members);
+}
+
+/* As in kubectl, a pod with no namespace is in `default`. */
+static uint32_t need_team(struct workload *workload, struct membership *seen, const char *name)
+{
+    if (!*name)
+        name = "default";
+    uint32_t team = number_of_key(seen->teams, name);
+    if (team == workload->teams.count)
+        strings_add(&workload->teams, name);
+    return team;
+}
+
+/* Returns how many members the gang now has. Until list_units(), only its first job keeps up. */
+static uint32_t join_gang(struct workload *workload, struct membership *seen, const char *name)
+{
+    uint32_t index = (uint32_t)workload->n_jobs - 1;
+    struct workload_job *job = &workload->jobs[index];
+    AUTO_FREE char *key = xprintf("%u %s", job->team, name);
+    job->first_member = index;
+    if (json_at(seen->last_members, key)) {
+        struct workload_job *last = &workload->jobs[json_int_at(seen->last_members, key)];
+        last->next_member = index;
+        job->first_member = last->first_member;
+    }
+    json_object_set_new_nocheck(seen->last_members, key, json_integer(index));
+    workload->n_gangs = json_object_size(seen->last_members);
+    struct workload_job *first = &workload->jobs[job->first_member];
+    first->n_members++;
+    job->n_members = first->n_members;
+    return job->n_members;
+}
+
+/* For the job that was read last. */
+static int read_membership(struct workload *workload, const struct csv *csv,
+                           struct membership *seen, struct error *err)
+{
+    if (check_length(csv, TEAM, err) < 0 || check_length(csv, GANG, err) < 0)
+        return -1;
+    if (csv_has(csv, TEAM))
+        workload->jobs[workload->n_jobs - 1].team = need_team(workload, seen, csv_text(csv, TEAM));
+    if (*csv_text(csv, GANG) && join_gang(workload, seen, csv_text(csv, GANG)) > LARGEST_GANG) {
+        error_write(err,
+                    "\"%.64s\" has more than %d pods; leave the cell empty for a pod in no gang",
+                    csv_text(csv, GANG), LARGEST_GANG);
+        return csv_blame(csv, GANG, err);
+    }
+    return 0;
+}
+
+static void list_units(struct workload *workload)
+{
+    for (uint32_t i = 0; workload->n_gangs && i < workload->n_jobs; i++) {
+        struct workload_job *job = &workload->jobs[i];
+        if (job->n_members && job->first_member != i)
+            job->n_members = workload->jobs[job->first_member].n_members;
+        else
+            *APPEND(workload->units, workload->n_units) = i;
+    }
 }
 
 int tables_read_nodes(struct workload *workload, const char *file, const struct buf *bytes,
@@ -212,12 +288,14 @@ int tables_read_pods(struct workload *workload, const char *file, const struct b
     if (has_times &&
         (require_column(&csv, CREATION, err) < 0 || require_column(&csv, DELETION, err) < 0))
         return -1;
+    AUTO(membership) seen = {json_object(), json_object()};
     size_t n_times = 0;
     int result;
     while ((result = csv_next(&csv, err)) > 0)
-        if (read_pod(workload, &csv, err) < 0 ||
+        if (read_pod(workload, &csv, err) < 0 || read_membership(workload, &csv, &seen, err) < 0 ||
             (has_times && read_times(&csv, APPEND(workload->times, n_times), err) < 0))
             return -1;
+    list_units(workload);
     return result;
 }
 

@@ -6,6 +6,9 @@
  *
  * Between events, no waiting pod fits anywhere. So waiting pods are tried only on the nodes that
  * have just gained room. Pods with equal requests wait in one line, and only its first is tried.
+ * A gang is tried on all nodes, and so is a pod whose team has gained some leeway.
+ *
+ * A pod that is evicted goes to the back of its line, as its replacement would in a cluster.
  */
 #pragma once
 
@@ -15,14 +18,6 @@
 enum { TIME_STEPS = 100 };
 
 enum pod_size { SIZE_NO_CARD, SIZE_PART, SIZE_ONE, SIZE_TWO, SIZE_FOUR, SIZE_EIGHT, N_POD_SIZES };
-
-/* Of the pods that arrive in the measured period. */
-struct wait_figures {
-    double pods;
-    double waited; /* did not start in the second of their arrival */
-    double never_ran;
-    double n_timed, total, longest; /* the waits whose length is counted, and their seconds */
-};
 
 struct timed_outcome {
     double allocated, demand; /* in cards, as means over the measured period */
@@ -35,6 +30,3 @@ struct timed_outcome {
 /* The workload must have its signatures. `replay->arrivals` is not used. */
 void timed_run(const struct replay *replay, const struct timeline *timeline,
                struct timed_outcome *ret);
-
-/* Adds `more`, of which all but the longest wait counts `weight` times. */
-void wait_figures_add(struct wait_figures *sum, const struct wait_figures *more, double weight);

@@ -84,7 +84,7 @@ static void add_allocation_row(const struct simulation_report *report,
     buf_printf(out, "\n");
 }
 
-static void add_wait_row(const struct wait_figures *waits, struct buf *out)
+void report_add_waits(const struct wait_figures *waits, struct buf *out)
 {
     AUTO_FREE char *mean = duration_text(ratio(waits->total, waits->n_timed));
     AUTO_FREE char *longest = duration_text(waits->longest);
@@ -92,32 +92,31 @@ static void add_wait_row(const struct wait_figures *waits, struct buf *out)
         set_string(&mean, "-");
         set_string(&longest, "-");
     }
-    buf_printf(out, "  %7.0f  %5.1f%%  %9s  %8s  %9.0f\n", waits->pods,
+    buf_printf(out, "  %7.0f  %5.1f%%  %9s  %8s  %9.0f", waits->pods,
                100 * ratio(waits->waited, waits->pods), mean, longest, waits->never_ran);
 }
 
 void timed_report_text(const struct simulation_report *report, struct buf *out)
 {
     struct timed_outcome means[MAX_POLICIES] = {0};
-    int width = (int)strlen("Policy");
-    for (size_t i = 0; i < report->n_results; i++) {
+    int width = report_policy_width(report);
+    for (size_t i = 0; i < report->n_results; i++)
         means[i] = timed_report_mean(report, &report->results[i]);
-        width = (int)max64(width, (int64_t)strlen(report->results[i].policy));
-    }
     add_inputs(report, means, out);
     buf_printf(out, "\n%-*s  GPU allocated  In each tenth of the time (%%)\n", width, "Policy");
     for (size_t i = 0; i < report->n_results; i++) {
         buf_printf(out, "%-*s", width, report->results[i].policy);
         add_allocation_row(report, &means[i], out);
     }
-    buf_printf(out, "\n%-14s  %-*s     Pods  Waited  Mean wait   Longest  Never ran\n", "Pod size",
-               width, "Policy");
+    buf_printf(out, "\n%-14s  %-*s     Pods" WAIT_HEADINGS "\n", "Pod size", width, "Policy");
     for (size_t size = 0; size < N_POD_SIZES; size++) {
         for (size_t i = 0; i < report->n_results && means[i].by_size[size].pods > 0; i++) {
             buf_printf(out, "%-14s  %-*s", size_names[size], width, report->results[i].policy);
-            add_wait_row(&means[i].by_size[size], out);
+            report_add_waits(&means[i].by_size[size], out);
+            buf_printf(out, "\n");
         }
     }
+    report_add_teams(report, out);
     buf_printf(out,
                "\nGPU allocated is the part of all cards that pods hold, as a mean over time.\n");
     for (size_t i = 0; i < report->n_results; i++)
@@ -130,32 +129,29 @@ void timed_report_text(const struct simulation_report *report, struct buf *out)
         buf_printf(out, "Note: %s\n", report->notes->items[i]);
 }
 
-static void set_number(json_t *object, const char *key, double number)
+void report_set_waits(json_t *object, const char *noun, const struct wait_figures *waits)
 {
-    json_object_set_new(object, key, report_number_json(number));
-}
-
-static void set_waits(json_t *object, const struct wait_figures *waits)
-{
-    set_number(object, "pods_offered", waits->pods);
-    set_number(object, "pods_never_ran", waits->never_ran);
-    set_number(object, "waited_percent", 100 * ratio(waits->waited, waits->pods));
-    set_number(object, "mean_wait_seconds", ratio(waits->total, waits->n_timed));
-    set_number(object, "longest_wait_seconds", waits->longest);
+    AUTO_FREE char *all = xprintf("%s_offered", noun);
+    AUTO_FREE char *never_ran = xprintf("%s_never_ran", noun);
+    report_set_number(object, all, waits->pods);
+    report_set_number(object, never_ran, waits->never_ran);
+    report_set_number(object, "waited_percent", 100 * ratio(waits->waited, waits->pods));
+    report_set_number(object, "mean_wait_seconds", ratio(waits->total, waits->n_timed));
+    report_set_number(object, "longest_wait_seconds", waits->longest);
 }
 
 static void set_figures(const struct simulation_report *report, json_t *object,
                         const struct timed_outcome *outcome)
 {
-    set_number(object, "allocation_percent", report_percent(report, outcome->allocated));
-    set_number(object, "allocated_cards", outcome->allocated);
-    set_number(object, "demanded_cards", outcome->demand);
-    set_waits(object, &outcome->all);
+    report_set_number(object, "allocation_percent", report_percent(report, outcome->allocated));
+    report_set_number(object, "allocated_cards", outcome->allocated);
+    report_set_number(object, "demanded_cards", outcome->demand);
+    report_set_waits(object, "pods", &outcome->all);
     json_t *sizes = json_array();
     for (size_t size = 0; size < N_POD_SIZES; size++) {
         if (outcome->by_size[size].pods > 0) {
             json_t *row = json_pack("{ss}", "size", size_names[size]);
-            set_waits(row, &outcome->by_size[size]);
+            report_set_waits(row, "pods", &outcome->by_size[size]);
             json_array_append_new(sizes, row);
         }
     }
@@ -168,9 +164,10 @@ static json_t *curves_json(const struct simulation_report *report, const struct 
     double length = (double)(report->to - report->from) / TIME_STEPS;
     for (size_t i = 0; i < TIME_STEPS; i++) {
         json_t *step = json_object();
-        set_number(step, "from_seconds", (double)report->from + (double)i * length);
-        set_number(step, "allocation_percent", report_percent(report, mean->allocated_curve[i]));
-        set_number(step, "pods_waiting", mean->waiting_curve[i]);
+        report_set_number(step, "from_seconds", (double)report->from + (double)i * length);
+        report_set_number(step, "allocation_percent",
+                          report_percent(report, mean->allocated_curve[i]));
+        report_set_number(step, "pods_waiting", mean->waiting_curve[i]);
         json_array_append_new(steps, step);
     }
     return steps;
@@ -190,6 +187,7 @@ static json_t *result_json(const struct simulation_report *report,
     json_t *object = json_pack("{ss}", "policy", result->policy);
     set_figures(report, object, &mean);
     report_set_moves(result, mean.moved, object);
+    report_set_teams(report, result, object);
     json_object_set_new(object, "over_time", curves_json(report, &mean));
     json_object_set_new(object, "runs", runs);
     return object;
@@ -199,9 +197,9 @@ void timed_report_json(const struct simulation_report *report, struct buf *out)
 {
     json_t *figures = json_object(), *results = json_array();
     if (report->timing.load)
-        set_number(figures, "load_percent", (double)report->timing.load);
-    set_number(figures, "from_seconds", (double)report->from);
-    set_number(figures, "to_seconds", (double)report->to);
+        report_set_number(figures, "load_percent", (double)report->timing.load);
+    report_set_number(figures, "from_seconds", (double)report->from);
+    report_set_number(figures, "to_seconds", (double)report->to);
     for (size_t i = 0; i < report->n_results; i++)
         json_array_append_new(results, result_json(report, &report->results[i]));
     json_object_set_new(figures, "policies", results);

@@ -29,7 +29,7 @@ static void follow_list(struct timeline *timeline, const struct workload *worklo
     timeline->to = max64(timeline->to, timeline->from + 1);
 }
 
-/* What a pod of the list asks for on average, in cards times seconds. */
+/* What a unit of the list asks for on average, in cards times seconds. */
 static double mean_work(const struct workload *workload, int64_t max_duration)
 {
     double sum = 0, duration = MEAN_DURATION * -expm1(-(double)max_duration / MEAN_DURATION);
@@ -38,14 +38,23 @@ static double mean_work(const struct workload *workload, int64_t max_duration)
             duration = (double)min64(workload->times[i].duration, max_duration);
         sum += workload_demand(workload, workload->jobs[i].pod) * duration;
     }
-    return sum / (double)workload->n_jobs;
+    return sum / (double)workload_count_units(workload);
 }
 
-static int64_t roll_duration(const struct workload *workload, size_t job, struct dice *dice)
+/* The members of a gang arrive together, and if the list has no times they also end together. */
+static void add_unit(struct timeline *timeline, const struct workload *workload,
+                     struct timed_pod pod, int64_t max_duration, struct dice *dice)
 {
-    if (workload->times)
-        return workload->times[job].duration;
-    return llround(roll_exponential(dice, MEAN_DURATION));
+    if (!workload->times)
+        pod.times.duration = llround(roll_exponential(dice, MEAN_DURATION));
+    for_each_job_of_unit(job, workload, pod.job)
+    {
+        pod.job = job;
+        if (workload->times)
+            pod.times.duration = workload->times[job].duration;
+        pod.times.duration = min64(pod.times.duration, max_duration);
+        *APPEND(timeline->pods, timeline->count) = pod;
+    }
 }
 
 /* The warm-up is as long as a pod can run: by then, the empty start no longer lowers the demand. */
@@ -60,7 +69,9 @@ static int draw_pods(struct timeline *timeline, const struct workload *workload,
     timeline->from = options->max_duration;
     timeline->to = timeline->from + 3600 * options->hours;
     timeline->is_endless = true;
-    if ((double)timeline->to / mean_gap > MAX_JOBS)
+    size_t n_units = workload_count_units(workload);
+    double pods_in_unit = (double)workload->n_jobs / (double)n_units;
+    if ((double)timeline->to / mean_gap * pods_in_unit > MAX_JOBS)
         return error_set(err,
                          "--load: that takes more than %d pods; lower --hours or --max-duration, "
                          "or use fewer nodes",
@@ -69,10 +80,9 @@ static int draw_pods(struct timeline *timeline, const struct workload *workload,
     struct dice dice = {hash_number(0, timeline->seed), 0};
     double now = roll_exponential(&dice, mean_gap);
     while (now < (double)timeline->to) {
-        size_t job = roll(&dice, workload->n_jobs);
-        int64_t duration = min64(roll_duration(workload, job, &dice), options->max_duration);
-        *APPEND(timeline->pods, timeline->count) =
-            (struct timed_pod){(uint32_t)job, ++copies[job], {(int64_t)now, duration}};
+        uint32_t job = workload_unit(workload, roll(&dice, n_units));
+        struct timed_pod first = {job, ++copies[job], {.arrival = (int64_t)now}};
+        add_unit(timeline, workload, first, options->max_duration, &dice);
         now += roll_exponential(&dice, mean_gap);
     }
     return 0;

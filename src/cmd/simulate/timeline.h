@@ -30,7 +30,7 @@ struct timeline {
     uint64_t seed;    /* 0 for the list's times */
 };
 
-/* Under a load, pods are drawn at random and arrive as a Poisson process. */
+/* Under a load, pods and whole gangs are drawn at random and arrive as a Poisson process. */
 int timeline_make(struct timeline *timeline, const struct workload *workload,
                   const struct timeline_options *options, uint64_t seed, struct error *err);
 void timeline_done(struct timeline *timeline);

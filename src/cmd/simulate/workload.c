@@ -46,7 +46,25 @@ void workload_done(struct workload *workload)
     free(workload->jobs);
     free(workload->times);
     free(workload->signatures);
+    free(workload->units);
+    strings_done(&workload->teams);
+    json_decref(workload->quotas);
     *workload = (struct workload){0};
+}
+
+size_t workload_count_units(const struct workload *workload)
+{
+    if (workload->units)
+        return workload->n_units;
+    return workload->n_jobs;
+}
+
+uint32_t workload_unit(const struct workload *workload, size_t unit)
+{
+    assert(unit < workload_count_units(workload));
+    if (workload->units)
+        return workload->units[unit];
+    return (uint32_t)unit;
 }
 
 double workload_demand(const struct workload *workload, const struct pod *pod)
@@ -67,25 +85,39 @@ double workload_demand(const struct workload *workload, const struct pod *pod)
     return peak;
 }
 
+uint32_t number_of_key(json_t *numbers, const char *key)
+{
+    if (!json_object_get(numbers, key))
+        json_object_set_new_nocheck(numbers, key,
+                                    json_integer((json_int_t)json_object_size(numbers)));
+    return (uint32_t)json_integer_value(json_object_get(numbers, key));
+}
+
+static void add_requests(struct buf *key, const struct workload_job *job, bool with_memory)
+{
+    const struct request *request = job->pod->requests;
+    buf_printf(key, "\n%" PRId64, job->pod->cpu_memory.cpu);
+    if (with_memory)
+        buf_printf(key, " %" PRId64, job->pod->cpu_memory.memory);
+    if (job->pod->n_requests)
+        buf_printf(key, " %d %d %d %s", request->count, request->memory, request->percent,
+                   text_or(json_text_at(job->annotations, POD_TYPES), ""));
+}
+
 uint32_t *workload_signatures(const struct workload *workload, bool with_memory, size_t *ret_count)
 {
     assert(!workload->is_dump);
     uint32_t *signatures = xcalloc(workload->n_jobs, sizeof *signatures);
     AUTO_JSON *numbers = json_object();
-    for (size_t i = 0; i < workload->n_jobs; i++) {
-        const struct workload_job *job = &workload->jobs[i];
-        const struct request *request = job->pod->requests;
+    for (size_t unit = 0; unit < workload_count_units(workload); unit++) {
+        uint32_t first = workload_unit(workload, unit);
         AUTO(buf) key = {0};
-        buf_printf(&key, "%" PRId64, job->pod->cpu_memory.cpu);
-        if (with_memory)
-            buf_printf(&key, " %" PRId64, job->pod->cpu_memory.memory);
-        if (job->pod->n_requests)
-            buf_printf(&key, " %d %d %d %s", request->count, request->memory, request->percent,
-                       text_or(json_text_at(job->annotations, POD_TYPES), ""));
-        if (!json_object_get(numbers, key.data))
-            json_object_set_new_nocheck(numbers, key.data,
-                                        json_integer((json_int_t)json_object_size(numbers)));
-        signatures[i] = (uint32_t)json_integer_value(json_object_get(numbers, key.data));
+        if (workload->quotas)
+            buf_printf(&key, "%" PRIu32, workload->jobs[first].team);
+        for_each_job_of_unit(job, workload, first)
+            add_requests(&key, &workload->jobs[job], with_memory);
+        uint32_t signature = number_of_key(numbers, key.data);
+        for_each_job_of_unit(job, workload, first) signatures[job] = signature;
     }
     *ret_count = json_object_size(numbers);
     return signatures;
