@@ -7,22 +7,19 @@ sizes    one filter call when no two pods ask for the same
 churn    on a real control plane, how soon a pod that fits is bound. NODES sets their number
 """
 
-import multiprocessing
 import os
 import random
 import statistics
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
-from http.client import HTTPConnection
-from multiprocessing.sharedctypes import Synchronized
 from pathlib import Path
-from typing import cast
 
 import scheduler
+from loop_timer import timing_the_loop
 from stand_in import CARD_MIB, CARDS, METRICS, Control, Object, StandIn, card_id, node, node_name
 from targets import verdict
 
@@ -70,29 +67,6 @@ def cpu_seconds(control: Control) -> float:
     return int(Path(f"/proc/{control.pid}/schedstat").read_text().split()[0]) / 1e9
 
 
-def ask_for_health(longest: "Synchronized[float]") -> None:
-    connection = HTTPConnection(METRICS)
-    while True:
-        start = time.monotonic()
-        connection.request("GET", "/healthz")
-        connection.getresponse().read()
-        longest.value = max(longest.value, time.monotonic() - start)
-        time.sleep(0.01)
-
-
-@contextmanager
-def timing_the_loop() -> Iterator["Synchronized[float]"]:
-    """Gives the longest that control took to answer another process, which keeps asking."""
-    longest = cast("Synchronized[float]", multiprocessing.Value("d", 0.0))
-    process = multiprocessing.Process(target=ask_for_health, args=(longest,))
-    process.start()
-    try:
-        yield longest
-    finally:
-        process.terminate()
-        process.join()
-
-
 def wait_until_idle(control: Control) -> None:
     while True:
         before = cpu_seconds(control)
@@ -109,7 +83,7 @@ def run_backlog(n_waiting: int, distinct: bool) -> tuple[float, float, bool]:
         return (p % 7, 8192) if p % 2 else (URGENT - 1, CARD_MIB - 8192)
 
     server = full_cluster(1000, 2, describe)
-    with server.control() as control, timing_the_loop() as longest:
+    with server.control() as control, timing_the_loop(nullcontext(), METRICS) as longest:
         start = cpu_seconds(control)
         for p in range(n_waiting):
             if distinct:

@@ -30,13 +30,16 @@ from targets import verdict
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT / "tests"))
 
-from e2e.api import Api, wait_for  # noqa: E402
+from e2e.api import Api  # noqa: E402
+from e2e.api import wait_for as wait_for  # noqa: E402
 from e2e.standalone import cpu_seconds, mebibytes, metric, running  # noqa: E402
 
 KERF = Path(os.environ.get("KERF", ROOT / "build/kerf"))
 TOOLS = Path(os.environ.get("KERF_TOOLS", ROOT / ".tools"))
 os.environ["PATH"] = f"{TOOLS / 'bin'}:{os.environ['PATH']}"
 PODS = "/api/v1/namespaces/default/pods"
+ALL_PODS = "/api/v1/pods"
+METRICS = "127.0.0.1:9395"
 MIB_PER_MILLI = 100
 PENDING = 2000
 ROUNDS = int(os.environ.get("ROUNDS", 3))
@@ -101,12 +104,18 @@ def pod_object(row: Row, scheduler: str) -> dict[str, Any]:
     }
 
 
-def charts_environment() -> list[str]:
-    """What the chart sets for the kube-scheduler beside kerf."""
-    text = subprocess.check_output(
+def rendered_chart() -> str:
+    return subprocess.check_output(
         ["helm", "template", ROOT / "deploy/chart", "--kube-version=1.34.3"], text=True
     )
-    return [f"{name}={value}" for name, value in re.findall(r'name: (GO\w+), value: "(.*?)"', text)]
+
+
+def charts_scheduler() -> list[str]:
+    """kube-scheduler, with the variables and the flags by which the chart tunes it."""
+    text = rendered_chart()
+    variables = re.findall(r'name: (GO\w+), value: "(.*?)"', text)
+    flags = re.findall(r"- (--pod-max-\S+)", text)
+    return ["env", *map("=".join, variables), "kube-scheduler", *flags]
 
 
 class Bench:
@@ -116,15 +125,30 @@ class Bench:
         self.folder = folder
         self.api = Api(folder)
         self.binds: list[float] = []
+        self.leaving: set[str] = set()  # the paths of bound pods that have been told to go
 
     def create_all(self, path: str, objects: list[dict[str, Any]]) -> None:
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(partial(self.api.create, path), objects))
 
+    def note_event(self, line: str) -> str | None:
+        """Returns the resource version, if the line is an event."""
+        if not line.startswith(('{"type":"ADDED"', '{"type":"MODIFIED"')):
+            return None
+        name, namespace, version = (
+            str(re.findall(f'"{key}":"(.*?)"', line)[0])
+            for key in ("name", "namespace", "resourceVersion")
+        )
+        if line.startswith('{"type":"ADDED"'):
+            self.binds.append(time.monotonic())
+        elif '"deletionTimestamp"' in line:
+            self.leaving.add(f"/api/v1/namespaces/{namespace}/pods/{name}")
+        return version
+
     def note_binds(self) -> None:
-        """Notes when each pod is bound. Events are not parsed, to leave the cores to others."""
-        version = self.api.get(f"{PODS}?limit=1")["metadata"]["resourceVersion"]
-        path = f"{PODS}?watch=1&fieldSelector=spec.nodeName!%3D&resourceVersion="
+        """Fills `binds` and `leaving`. Events are not parsed, to leave the cores to others."""
+        version = self.api.get(f"{ALL_PODS}?limit=1")["metadata"]["resourceVersion"]
+        path = f"{ALL_PODS}?watch=1&fieldSelector=spec.nodeName!%3D&resourceVersion="
 
         def follow() -> None:
             """The API server ends a watch that falls behind, so it is resumed."""
@@ -133,19 +157,16 @@ class Bench:
                 while True:
                     with self.api.open("GET", path + since, timeout=None) as stream:
                         while line := stream.fp.readline():
-                            if line.startswith(b'{"type":"ADDED"'):
-                                self.binds.append(time.monotonic())
-                                since = re.findall(rb'"resourceVersion":"(\d+)"', line)[0].decode()
+                            since = self.note_event(line.decode(errors="replace")) or since
 
         threading.Thread(target=follow, daemon=True).start()
 
     @contextmanager
     def scheduler(self, config: str) -> Iterator[int]:
-        """Every kube-scheduler gets the same environment and the same limit on its requests."""
+        """Every kube-scheduler gets the same variables, flags and limit on its requests."""
         file = self.folder / "bench-scheduler.yaml"
         file.write_text(config + CLIENT.format(self.folder / "kubeconfig"))
-        command = ["env", *charts_environment(), "kube-scheduler"]
-        command += [f"--config={file}", "--secure-port=0"]
+        command = [*charts_scheduler(), f"--config={file}", "--secure-port=0"]
         with running(self.api.network(), self.folder / "bench.log", *command) as process:
             yield process.pid
 
@@ -171,18 +192,18 @@ class Bench:
                 yield scheduler
 
     def metric(self, name: str) -> float:
-        return float(metric(self.api.network(), "127.0.0.1:9395", name) or 0)
+        return float(metric(self.api.network(), METRICS, name) or 0)
 
     def rate(self) -> float:
         """Binds a second, by the API server's own stamps, since a watch can lag and catch up."""
         deadline = time.monotonic() + 600
-        while self.api.get(f"{PODS}?limit=1&fieldSelector=spec.nodeName%3D")["items"]:
+        while self.api.get(f"{ALL_PODS}?limit=1&fieldSelector=spec.nodeName%3D")["items"]:
             if time.monotonic() > deadline:
                 sys.exit("scheduler.py: some pods were not bound")
             time.sleep(2)
         by_second = Counter(
             datetime.fromisoformat(pod["status"]["conditions"][0]["lastTransitionTime"])
-            for pod in self.api.items(PODS)
+            for pod in self.api.items(ALL_PODS)
         )
         first, last = min(by_second), max(by_second)  # of which only parts count, so none does
         return (PENDING - by_second[first] - by_second[last]) / ((last - first).seconds - 1)
