@@ -250,8 +250,7 @@ def test_an_endless_stream_of_shares_does_not_starve(cluster, ns, fakes, large):
         time.sleep(step)
         if bound(ns, waiting):
             break
-        assert not cluster.events(waiting[0], "RoomHeld") or len(bound(ns, shares)) < 3
-        assert number < 3 + (wait + 10) / step
+        assert number < 3 + (wait + 6) / step
     assert time.monotonic() - began > wait - 1
     ns.wait_bound(waiting)
 

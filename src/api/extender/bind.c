@@ -155,7 +155,8 @@ static void bind_with_devices(struct extender_call *call, struct pod_info *info,
 
 static void permit(struct extender_call *call, struct pod_info *info)
 {
-    for_each_control_hook (call->control, permit)
+    struct control *control = call->control; /* the hook may free the call */
+    for_each_control_hook (control, permit)
         hooks->permit(state, call, info);
 }
 

@@ -65,7 +65,8 @@ static void ended(void *arg, struct gang *gang)
         gang_raise(controller->control, gang, false, "GangStarted", "it is being bound");
     } else {
         controller->n_releases++;
-        gang_raise(controller->control, gang, true, "GangReleased", gang->last_failure);
+        AUTO_FREE char *text = xprintf("it will be tried again: %s", gang->last_failure);
+        gang_raise(controller->control, gang, true, "GangReleased", text);
     }
     advance_soon(controller);
 }
@@ -74,8 +75,9 @@ static struct turns turns_of(struct gang_controller *controller)
 {
     static const struct turn_actions actions = {requeue, evict, provision, ended};
     int64_t now = now_ms();
-    return (struct turns){&controller->control->ledger, &actions, controller, now,
-                          .bind_by = now + ASSUME_MS};
+    return (struct turns){
+        &controller->control->ledger,        &actions, controller, now, .bind_by = now + ASSUME_MS,
+        .acts_since = controller->acts_since};
 }
 
 /* The parked call's pod, or NULL if the call is to be answered. */
@@ -126,16 +128,31 @@ static void stand_by(const struct turns *turns)
     }
 }
 
+static void requeue_delayed(struct gang_controller *controller)
+{
+    for (size_t i = 0; i < controller->delayed.count; i++) {
+        struct pod_info *info =
+            ledger_pod(&controller->control->ledger, controller->delayed.items[i]);
+        if (info)
+            requeue_anyway(controller->control, info);
+    }
+    strings_done(&controller->delayed);
+}
+
 static void advance(void *arg)
 {
     struct gang_controller *controller = arg;
-    struct turns turns = turns_of(controller);
     bool was_acting = controller->is_acting, has_more = false;
+    if (!was_acting)
+        controller->acts_since = now_ms();
+    struct turns turns = turns_of(controller);
     timer_set(controller->timer, TICK_MS);
     controller->is_acting = control_may_act(controller->control);
     if (controller->is_acting) {
         release_abandoned(controller, &turns);
         has_more = turns_advance(&turns);
+        if (!turns_are_restoring(&turns))
+            requeue_delayed(controller);
         gang_report_all(controller);
         gang_holding_review(controller);
     } else if (was_acting) {
@@ -148,12 +165,16 @@ static void advance(void *arg)
 }
 
 /* A gang that the last leader left partly bound takes its room before any pod is placed. */
-static bool pre_filter(void *arg, UNUSED struct pod_info *info)
+static bool pre_filter(void *arg, struct pod_info *info)
 {
     struct gang_controller *controller = arg;
     if (!controller->is_acting)
         advance(controller);
-    return false;
+    struct turns turns = turns_of(controller);
+    if (pod_awaits_group(info) || !turns_are_restoring(&turns))
+        return false;
+    strings_add(&controller->delayed, info->pod->uid);
+    return true;
 }
 
 static struct node *filter_member(void *arg, const struct cycle *cycle, const char **ret_reason)

@@ -9,6 +9,8 @@ struct gang_controller {
     struct timer *timer;
     int64_t rests_until; /* so that planning takes only a part of the loop's time */
     bool is_acting;
+    int64_t acts_since;
+    struct strings delayed; /* UIDs of pods that were refused while turns_are_restoring() */
 
     struct parked_call {
         struct extender_call *call;

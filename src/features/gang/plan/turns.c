@@ -98,6 +98,17 @@ static void guess_nodes(struct gang *gang, const struct pod_info *like)
     }
 }
 
+static void guess_all_nodes(struct gang *gang)
+{
+    const struct pod_info *last = NULL;
+    for_each_member (info, gang) {
+        if (!member_waits(info) || !is_seen(info) || (last && last->pod->kind == info->pod->kind))
+            continue;
+        guess_nodes(gang, info);
+        last = info;
+    }
+}
+
 static size_t count_members(const struct gang *gang, bool (*test)(struct pod_info *))
 {
     size_t count = 0;
@@ -127,12 +138,22 @@ static bool has_turn(const struct gang *gang)
     return gang->phase == GANG_ASSEMBLING && !gang->counts.staying;
 }
 
-static bool is_turn_taken(const struct ledger *ledger)
+bool turns_are_restoring(const struct turns *turns)
 {
-    for_each_gang (gang, ledger)
-        if (has_turn(gang))
+    if (turns->now - turns->acts_since >= GANG_PATIENCE_MS)
+        return false;
+    for_each_gang (gang, turns->ledger)
+        if (gang->phase == GANG_ASSEMBLING && gang->counts.staying && !gang->n_failures)
             return true;
     return false;
+}
+
+static bool is_turn_taken(const struct turns *turns)
+{
+    for_each_gang (gang, turns->ledger)
+        if (has_turn(gang))
+            return true;
+    return turns_are_restoring(turns);
 }
 
 /* Assumes the members that the gang still lacks, unless they do not all fit. */
@@ -167,6 +188,7 @@ static void wake_assumed(const struct turns *turns, const struct gang *gang)
 /* Returns false if the gang does not fit. */
 static bool plan(const struct turns *turns, struct gang *gang)
 {
+    guess_all_nodes(gang);
     enum decision_type type = assume_members(turns, gang);
     if (type == DECISION_PROVISION) {
         set_phase(gang, GANG_PROVISIONING, turns->now);
@@ -205,7 +227,7 @@ static bool serve_line(const struct turns *turns)
     struct ledger *ledger = turns->ledger;
     struct gang_table *table = gang_table_of(ledger);
     AUTO(gang_line) line = gang_line_of(ledger);
-    bool is_taken = is_turn_taken(ledger);
+    bool is_taken = is_turn_taken(turns);
     if (!table->pass)
         table->pass = ledger->generation;
     size_t n_planned = 0, n_ready = 0;
@@ -219,7 +241,7 @@ static bool serve_line(const struct turns *turns)
         if (n_planned >= MEMBERS_PER_CALL)
             return true;
         plan(turns, gang);
-        is_taken |= has_turn(gang);
+        is_taken = is_turn_taken(turns);
         if (!is_first)
             n_planned += gang_lacks(gang);
     }
@@ -321,8 +343,7 @@ static void follow_devices(const struct turns *turns, struct gang *gang)
         turns_release(turns, gang, "a member has gone");
     } else if (turns->now - gang->phase_since >= min64(patience, MOST_PARKED_MS)) {
         turns_release(turns, gang, "its devices have not come in time");
-    } else if (is_due(gang, turns->ledger->generation, turns->now) &&
-               !is_turn_taken(turns->ledger)) {
+    } else if (is_due(gang, turns->ledger->generation, turns->now) && !is_turn_taken(turns)) {
         release_unsent(turns->ledger, gang);
         if (!plan(turns, gang))
             release_as_unfit(turns, gang);
@@ -405,11 +426,9 @@ struct node *turns_filter(const struct turns *turns, struct pod_info *info,
                                    .is_sent = member->is_sent,
                                    .seen_version = info->pod->version,
                                    .rejection = member->rejection};
-    if (is_new && gang->phase == GANG_WAITING && gang_is_complete(gang)) {
-        guess_nodes(gang, info);
-        if (is_ready(gang, turns->now))
-            serve_line(turns);
-    }
+    if (is_new && gang->phase == GANG_WAITING && gang_is_complete(gang) &&
+        is_ready(gang, turns->now))
+        serve_line(turns);
     bool has_place = gang->phase == GANG_ASSEMBLING && info->allocations;
     if (has_place && !pod_may_run_on(info, info->allocations->node) &&
         !move_member(turns, gang, info))

@@ -40,11 +40,18 @@ struct turns {
     const struct turn_actions *actions;
     void *arg;
     int64_t now;
-    int64_t bind_by; /* when the allocations of a gang that is met now expire */
+    int64_t bind_by;    /* when the allocations of a gang that is met now expire */
+    int64_t acts_since; /* when this replica began to place pods */
 };
 
 /* Moves each gang on as far as it can go. Returns true if there are plans left to try. */
 bool turns_advance(const struct turns *turns);
+
+/*
+ * True while a gang that the last leader left partly bound has members to come. Their nodes are
+ * only guessed until then, so no other pod may be placed.
+ */
+bool turns_are_restoring(const struct turns *turns);
 
 /* Answers a filter call for a pod that awaits its gang: its node, or NULL if it must wait. */
 struct node *turns_filter(const struct turns *turns, struct pod_info *info,
