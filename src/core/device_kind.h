@@ -20,6 +20,8 @@ struct node_resources;
 struct pod;
 struct unschedulable_reason;
 
+enum { WHOLE_CARD = 1000000 };
+
 struct device_kind {
     const char *name;  /* a device's `mode` in `kerf status` */
     const char *title; /* for messages, in the plural */
@@ -72,6 +74,12 @@ struct device_kind {
 
     /* Whether an assumed allocation can still be bound. */
     bool (*is_valid)(const struct allocation *assumed, int64_t now);
+
+    /*
+     * For devices that are made of cards: the most that one of this resource takes of a card of the
+     * node, in millionths. It is 0 if none can be made there. Optional.
+     */
+    int64_t (*part_of_card)(const struct node *node, const char *resource);
 
     /* For a pod that fits on none of the cycle's nodes: what it lacks. The caller frees it. */
     char *(*explain)(const struct cycle *cycle);

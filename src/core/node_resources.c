@@ -100,7 +100,7 @@ bool node_resources_equal(const struct node_resources *a, const struct node_reso
         a->is_replicated != b->is_replicated ||
         a->has_devices_on_demand != b->has_devices_on_demand || a->device_ids != b->device_ids ||
         a->cpu_memory.cpu != b->cpu_memory.cpu || a->cpu_memory.memory != b->cpu_memory.memory ||
-        !streq(a->product, b->product))
+        a->counted_memory != b->counted_memory || !streq(a->product, b->product))
         return false;
     return has_devices_of(a, b) && has_devices_of(b, a) && links_equal(a, b) &&
            devices_equal(&a->parent_cards, &b->parent_cards) &&

@@ -21,12 +21,12 @@ struct node_resources {
     } * sets;
     size_t n_sets;
 
-    /* The cards that such devices are made of. They are not allocated, and have only UUID and
-     * health. */
+    /* The cards that such devices are made of. They have only a UUID, memory and health. */
     struct devices parent_cards;
     struct scalar_resources scalars;
     struct node_caps caps;
     char *product;                /* the model of counted cards, if a label gives it */
+    int32_t counted_memory;       /* the MiB that each of them is taken to have */
     uint16_t *links;              /* a score for each pair of cards, or NULL */
     struct cpu_memory cpu_memory; /* allocatable */
     int64_t device_ids;           /* the allocatable count of shares, or of counted cards */

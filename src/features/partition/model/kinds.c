@@ -209,10 +209,38 @@ static char *explain(const struct cycle *cycle)
     return explain_by_name(cycle, describe_shortage);
 }
 
+/* The larger of a profile's parts of the card's positions and of its compute. */
+static int64_t mig_part(const struct geometry *card, const struct mig_profile *wanted)
+{
+    int64_t size = 1, compute = 1;
+    for (size_t i = 0; i < card->n_profiles; i++) {
+        size = max64(size, card->profiles[i].size);
+        compute = max64(compute, card->profiles[i].compute);
+    }
+    return max64((int64_t)WHOLE_CARD * wanted->size / size,
+                 (int64_t)WHOLE_CARD * wanted->compute / compute);
+}
+
+static int64_t part_of_card(const struct node *node, const char *resource)
+{
+    const char *profile = resource_profile(resource);
+    int64_t most = 0;
+    for (size_t i = 0;
+         profile && node_partitions(node) && i < node_partitions(node)->geometries.count; i++) {
+        const struct geometry *card = &node_partitions(node)->geometries.items[i];
+        const struct mig_profile *wanted = geometry_profile(card, profile);
+        if (card->mps && mps_memory(profile) && mps_memory(profile) <= card->memory)
+            most = max64(most, (int64_t)WHOLE_CARD * mps_memory(profile) / card->memory);
+        else if (!card->mps && wanted)
+            most = max64(most, mig_part(card, wanted));
+    }
+    return most;
+}
+
 #define SHARED_BY_BOTH                                                                    \
     .is_made_on_demand = true, .keeps_init_devices = true, .uses_runtime_class = true,    \
     .read_allocation = read_allocation, .write_allocation = write_allocation, .fit = fit, \
-    .is_valid = is_valid, .explain = explain
+    .is_valid = is_valid, .part_of_card = part_of_card, .explain = explain
 
 const struct device_kind mig_kind = {
     .name = "mig",

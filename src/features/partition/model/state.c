@@ -5,6 +5,7 @@
 #include "base/hash.h"
 #include "features/partition/model/names.h"
 #include "sched/fit.h"
+#include "vendor/nvidia/public/names.h"
 #include "vendor/nvidia/public/nodes.h"
 
 static void partition_state_done(void *arg)
@@ -94,6 +95,17 @@ int32_t partition_memory(const struct geometry *card, const struct partition *pa
     return mps_memory(partition->profile);
 }
 
+/* The MiB that all of a card's slices can come to by their names, at 1024 for each GB. */
+static int32_t nominal_memory(const struct geometry *card)
+{
+    int64_t most = (int64_t)card->memory * 1024 / MPS_MIB_PER_GB;
+    for (size_t i = 0; i < card->n_profiles; i++) {
+        AUTO_FREE char *resource = xprintf(MIG_PREFIX "%s", card->profiles[i].name);
+        most = max64(most, resource_partition_size(resource).memory);
+    }
+    return (int32_t)min64(most, MAX_MEMORY);
+}
+
 static void read_plan_progress(struct partition_state *partitioning, json_t *annotations)
 {
     const char *id = json_text_at(annotations, NODE_PLAN), *key;
@@ -134,8 +146,9 @@ static int read_node(struct node_resources *resources, const json_t *node, struc
     for (size_t i = 0; i < partitioning->geometries.count; i++) {
         struct geometry *card = &partitioning->geometries.items[i];
         card->healthy &= !strings_has(&cordoned, card->uuid);
-        devices_add(&resources->parent_cards,
-                    (struct device){.uuid = card->uuid, .healthy = card->healthy});
+        devices_add(&resources->parent_cards, (struct device){.uuid = card->uuid,
+                                                              .memory = nominal_memory(card),
+                                                              .healthy = card->healthy});
     }
     /* The agent ignores a plan that it cannot read, and the next one replaces it. */
     if (plan && geometries_decode(&partitioning->plan, plan, err) < 0) {
