@@ -28,6 +28,7 @@ struct cluster {
     json_t *control;       /* its Deployment, or NULL */
     json_t *nodes;         /* by name: the objects, with a `fault` if an annotation is bad */
     json_t *agents;        /* by node: "NAMESPACE/pods/NAME" of its agent */
+    json_t *agent_metrics; /* while `kerf status` makes its tables: what the agents measure */
     struct strings unread; /* the resources that could not be listed */
     struct informer *node_informer, *pod_informer;
 };

@@ -144,7 +144,9 @@ json_t *status_report(struct cluster *cluster, const char *namespace, const char
                 waiting, json_pack("{ss ss}", "namespace", pod->namespace, "pod", pod->name));
     }
     json_t *report = json_pack("{so so}", "nodes", list, "waiting", waiting);
+    cluster->agent_metrics = agent_metrics;
     for_each_status_table (table)
         json_object_set_new(report, table->key, table->rows(cluster, namespace));
+    cluster->agent_metrics = NULL;
     return report;
 }
