@@ -68,6 +68,12 @@ struct control_hooks {
     /* Returns true if it has taken the bind over, and will serve it again or refuse it. */
     bool (*pre_bind)(void *state, struct extender_call *call, const struct allocation *assumed);
 
+    /*
+     * A victim has been told to go, for a pod whose `evicts_by` is the step of the module's plugin.
+     * The module raises the victim's event.
+     */
+    void (*victim_evicted)(void *state, const struct pod_info *info, const struct pod_info *victim);
+
     void (*metrics)(void *state, struct buf *out);
 
     /* The stateless hooks */

@@ -21,22 +21,32 @@ void evictable_reset(struct evictable *evictable, const struct allocation *alloc
     }
 }
 
+void holdings_insert(struct card_holding *holdings, size_t count, struct card_holding added)
+{
+    struct card_holding *at = &holdings[count];
+    for (; at > holdings && at[-1].card == added.card && at[-1].importance > added.importance; at--)
+        *at = at[-1];
+    *at = added;
+}
+
 void evictable_add(struct evictable *evictable, const struct pod_info *info, size_t card,
                    struct device_amounts amounts)
 {
-    const struct card_holding added = {.priority = info->pod->priority,
-                                       .memory = (int32_t)min64(amounts.memory, INT32_MAX),
-                                       .cores = (int32_t)min64(amounts.cores, INT32_MAX),
-                                       .slots = (int16_t)min64(amounts.slots, INT16_MAX),
-                                       .card = (uint8_t)card,
-                                       .revocable = info->pod->allocated.revocable,
-                                       .goes_anyway = pod_goes_anyway(info)};
-    struct card_holding *at = APPEND(evictable->holdings, evictable->n_holdings);
-    for (; at > evictable->holdings && at[-1].card == card &&
-           holding_importance(&at[-1]) > holding_importance(&added);
-         at--)
-        *at = at[-1];
-    *at = added;
+    const struct pod *pod = info->pod;
+    struct card_holding added = {.info = info,
+                                 .importance =
+                                     importance_of(pod->priority, pod->allocated.revocable),
+                                 .priority = pod->priority,
+                                 .memory = (int32_t)min64(amounts.memory, INT32_MAX),
+                                 .cores = (int32_t)min64(amounts.cores, INT32_MAX),
+                                 .slots = (int16_t)min64(amounts.slots, INT16_MAX),
+                                 .card = (uint8_t)card,
+                                 .revocable = pod->allocated.revocable,
+                                 .goes_anyway = pod_goes_anyway(info)};
+    if (added.goes_anyway)
+        added.importance = GOES_ANYWAY;
+    APPEND(evictable->holdings, evictable->n_holdings);
+    holdings_insert(evictable->holdings, evictable->n_holdings - 1, added);
 }
 
 void evictable_done(struct evictable *evictable)

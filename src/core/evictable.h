@@ -17,6 +17,8 @@ enum { HOPELESS_SLOTS = 4 };
 
 /* What one bound pod has of one card. */
 struct card_holding {
+    const struct pod_info *info;
+    int64_t importance; /* GOES_ANYWAY if it does */
     int32_t priority, memory, cores;
     int16_t slots;
     uint8_t card; /* its place among the node's cards */
@@ -47,12 +49,8 @@ static inline int64_t importance_of(int32_t priority, bool revocable)
     return priority;
 }
 
-static inline int64_t holding_importance(const struct card_holding *holding)
-{
-    if (holding->goes_anyway)
-        return GOES_ANYWAY;
-    return importance_of(holding->priority, holding->revocable);
-}
+/* Adds a holding of the last card so far, or of a later one. `holdings` must have room for it. */
+void holdings_insert(struct card_holding *holdings, size_t count, struct card_holding added);
 
 /* Starts over with a node's allocations. Their holdings are then added, card after card. */
 void evictable_reset(struct evictable *evictable, const struct allocation *allocations);

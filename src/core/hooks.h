@@ -46,9 +46,13 @@ struct ledger_hooks {
     /* Adds to the annotations that a pod is bound with. */
     void (*write_allocation)(const struct allocation *allocation, json_t *annotations);
 
-    /* The sum of the shares of one pod of this namespace has changed from `was` to `now`. */
-    void (*shares_changed)(struct ledger *ledger, const char *namespace, struct device_amounts was,
-                           struct device_amounts now);
+    /*
+     * Something may have changed about pod_counted_allocation(): whether there is one, its devices,
+     * its node's resources, or whether the pod goes anyway. It is called in snapshots too, and for
+     * placeholders. `shares_before` is what info->shares was.
+     */
+    void (*allocation_changed)(struct ledger *ledger, struct pod_info *info,
+                               struct device_amounts shares_before);
 };
 
 /* Visits the ledger hooks of the modules that have this one, as `hooks`. */

@@ -48,7 +48,9 @@ struct pod_info {
     enum pod_state state;
     bool no_provisioner;  /* the last batch of waiting pods found nobody to make room for it */
     bool evicted;         /* it is another pod's victim, and has been told to go */
+    bool is_hurried;      /* and its grace period has been shortened since */
     int32_t n_preemptors; /* how many pods have it among their victims */
+    struct pod_info *prev_chosen, *next_chosen; /* among the pods that have a preemptor */
 
     struct pod_group *group; /* core/pod_group.h; may be NULL */
     struct states states;    /* the modules' own, which outlast each version of the pod */
@@ -62,6 +64,8 @@ struct pod_info {
 
     /* The UIDs of the pods that must go before it can be bound. Cleared with its allocation. */
     struct strings victims;
+    const char *evicts_by;          /* the step of the cycle that chose them */
+    bool evicts_by_force;           /* they are deleted, whatever their disruption budgets say */
     int64_t next_nomination;        /* its status is not told its node again before this */
     int64_t eviction_backoff_until; /* its eviction was refused, so others are tried meanwhile */
 
@@ -110,11 +114,12 @@ struct node {
 /* A zeroed struct is an empty ledger. */
 struct ledger {
     struct node *nodes;
-    struct pod_info *pod_infos, *unbound;
+    struct pod_info *pod_infos, *unbound, *chosen;
     struct reservation *reservations;
     struct pod_info *scan_next;  /* a place in `unbound`, which moves on if its pod leaves */
     struct namespace_pdbs *pdbs; /* core/pdb.h */
     uint64_t pdb_changes, recounts;
+    uint64_t victim_changes, resource_changes; /* of `chosen`, and of any node's resources */
     struct workload_profile workload;
     struct score_cache score_cache;
     struct strings without; /* the features that are switched off */
@@ -231,6 +236,15 @@ bool victims_remain(const struct ledger *ledger, const struct pod_info *info);
 
 /* The pod's allocation on this node, or NULL. */
 struct allocation *pod_allocation_on(const struct pod_info *info, const struct node *node);
+
+/* A pod that is assumed on several nodes will run on one, so only one counts. It may be NULL. */
+static inline struct allocation *pod_counted_allocation(const struct pod_info *info)
+{
+    struct allocation *allocation = info->allocations;
+    while (allocation && allocation->is_removed)
+        allocation = allocation->sibling;
+    return allocation;
+}
 
 static inline const struct device_allocations *
 allocation_devices(const struct allocation *allocation)

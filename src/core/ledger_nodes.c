@@ -46,10 +46,10 @@ void ledger_adopt_resources(struct ledger *ledger, struct node *node)
     const struct node_resources *resources = &node->resources;
     const struct devices *cards = node_cards(node);
     size_t n_models = ledger->workload.models.count;
-    uint64_t fingerprint =
-        HASH_ALL(hash_text(0, resources->product), resources->managed, resources->counted,
-                 resources->is_replicated, resources->has_devices_on_demand, resources->device_ids,
-                 resources->cpu_memory.cpu, resources->cpu_memory.memory);
+    uint64_t fingerprint = HASH_ALL(
+        hash_text(0, resources->product), resources->managed, resources->counted,
+        resources->is_replicated, resources->has_devices_on_demand, resources->device_ids,
+        resources->counted_memory, resources->cpu_memory.cpu, resources->cpu_memory.memory);
     for (size_t i = 0; i < cards->count; i++) {
         struct device *card = &cards->items[i];
         card->model = workload_profile_model(&ledger->workload, card);
@@ -216,6 +216,9 @@ void ledger_put_node(struct ledger *ledger, const char *name, struct node_resour
         ledger->workload.forecast.eligible_is_counted &= is_same_size(&old, &node->resources);
         ledger_adopt_resources(ledger, node);
         ledger_note_gain(ledger, &node->generation);
+        ledger->resource_changes++;
+        for (const struct allocation *each = node->allocations; each; each = each->next)
+            ledger_update_shares(ledger, each->info);
         ledger_recount(ledger, node);
     } else {
         drop_if_unused(ledger, node);

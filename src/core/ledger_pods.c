@@ -29,11 +29,33 @@ void ledger_mark_unschedulable(struct ledger *ledger, struct pod_info *info,
             info->allowed[nodes[i]->number / 64] |= UINT64_C(1) << nodes[i]->number % 64;
 }
 
+/* Call it when pod_goes_anyway() may have changed. */
+static void note_fate(struct ledger *ledger, struct pod_info *info)
+{
+    if (!info->allocations)
+        return;
+    ledger_recount(ledger, info->allocations->node);
+    ledger_update_shares(ledger, info);
+}
+
 void ledger_set_evicted(struct ledger *ledger, struct pod_info *info, bool evicted)
 {
     info->evicted = evicted;
-    if (info->allocations)
-        ledger_recount(ledger, info->allocations->node);
+    note_fate(ledger, info);
+}
+
+static void set_preemptors(struct ledger *ledger, struct pod_info *victim, int32_t count)
+{
+    if (count && !victim->n_preemptors)
+        DL_APPEND2(ledger->chosen, victim, prev_chosen, next_chosen);
+    if (!count && victim->n_preemptors)
+        DL_DELETE2(ledger->chosen, victim, prev_chosen, next_chosen);
+    if (count != victim->n_preemptors)
+        ledger->victim_changes++;
+    /* Its disruption budget may allow another victim now. */
+    if (!count && victim->n_preemptors && ledger->pdbs)
+        ledger->pdb_changes++;
+    victim->n_preemptors = count;
 }
 
 /* Counts one more preemptor for each of the pod's victims, or with a `sign` of -1 one less. */
@@ -43,9 +65,8 @@ static void count_preemptor(struct ledger *ledger, const struct pod_info *info, 
         struct pod_info *victim = ledger_pod(ledger, info->victims.items[i]);
         if (!victim)
             continue;
-        victim->n_preemptors = (int32_t)max64(victim->n_preemptors + sign, 0);
-        if (victim->allocations)
-            ledger_recount(ledger, victim->allocations->node);
+        set_preemptors(ledger, victim, (int32_t)max64(victim->n_preemptors + sign, 0));
+        note_fate(ledger, victim);
     }
 }
 
@@ -53,6 +74,8 @@ void ledger_set_victims(struct ledger *ledger, struct pod_info *info, struct str
 {
     count_preemptor(ledger, info, -1);
     strings_done(&info->victims);
+    info->evicts_by = NULL;
+    info->evicts_by_force = false;
     if (!victims)
         return;
     info->victims = *victims;
@@ -85,20 +108,15 @@ bool victims_remain(const struct ledger *ledger, const struct pod_info *info)
     return false;
 }
 
-/* A pod that is assumed on several nodes will run on one, so only one allocation counts. */
 void ledger_update_shares(struct ledger *ledger, struct pod_info *info)
 {
-    const struct allocation *allocation = info->allocations;
-    while (allocation && allocation->is_removed)
-        allocation = allocation->sibling;
+    const struct allocation *allocation = pod_counted_allocation(info);
     struct device_amounts was = info->shares;
     info->shares = (struct device_amounts){0};
     if (allocation && pod_has_shares(info->pod))
         info->shares = allocation_amounts(allocation, NULL);
-    if (!was.slots && !info->shares.slots)
-        return;
-    for_each_ledger_hook (shares_changed)
-        hooks->shares_changed(ledger, info->pod->namespace, was, info->shares);
+    for_each_ledger_hook (allocation_changed)
+        hooks->allocation_changed(ledger, info, was);
 }
 
 /* `link` is the pod's pointer to the allocation. */
@@ -215,6 +233,7 @@ struct pod_info *ledger_put_pod(struct ledger *ledger, struct pod *pod)
     }
     if (pod->constraints)
         constraints_note_models(pod->constraints, &ledger->workload.models);
+    ledger->victim_changes += info->n_preemptors > 0;
     set_pod(ledger, info, pod);
     info->expires = FOREVER;
     if (pod->node) {
@@ -250,6 +269,7 @@ static void remove_pod_info(struct ledger *ledger, struct pod_info *info)
         workload_profile_end(&ledger->workload, info->pod);
     ledger_unreserve(ledger, info->reservation);
     ledger_release(ledger, info, NULL);
+    set_preemptors(ledger, info, 0);
     for_each_ledger_hook (pod_removed)
         hooks->pod_removed(ledger, info);
     set_pod(ledger, info, NULL);

@@ -24,6 +24,19 @@ const struct pdb *ledger_pdbs(const struct ledger *ledger, const char *namespace
     return found->first;
 }
 
+int64_t pdb_left(const struct ledger *ledger, const char *namespace, const struct pdb *pdb)
+{
+    if (pdb->counted_at != ledger->victim_changes) {
+        struct pdb *cached = (struct pdb *)pdb;
+        cached->counted_at = ledger->victim_changes;
+        cached->n_chosen = 0;
+        for (const struct pod_info *info = ledger->chosen; info; info = info->next_chosen)
+            cached->n_chosen += !info->pod->leaving && streq(info->pod->namespace, namespace) &&
+                                selector_matches(&pdb->selector, info->pod->labels);
+    }
+    return pdb->disruptions - pdb->n_chosen;
+}
+
 /* `list` may be NULL. */
 static struct pdb *find_pdb(const struct namespace_pdbs *list, const char *name)
 {

@@ -19,6 +19,7 @@ struct pod_group {
     bool is_met;         /* it has been bound, so further members and replacements go alone */
     bool may_evict;      /* all its members have a place, so their victims can be told to go */
     bool awaits_devices; /* provisioners are to serve the members that have no allocation */
+    bool is_in_the_way;  /* kube-scheduler would evict a member that waits in its bind */
 };
 
 /* Whether the pod can be bound only together with others. */
@@ -32,5 +33,10 @@ static inline bool pods_are_grouped(const struct pod_info *a, const struct pod_i
     return a->group && a->group == b->group;
 }
 
-/* The bound members that are not going anyway, and that no open snapshot has removed. */
+/* Whether it is bound, is not going anyway, and has not been removed by an open snapshot. */
+static inline bool member_is_staying(const struct pod_info *member)
+{
+    return member->pod->node && !pod_goes_anyway(member) && !member->allocations->is_removed;
+}
+
 size_t group_count_staying(const struct pod_group *group);

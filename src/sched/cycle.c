@@ -1,7 +1,6 @@
 #include "sched/cycle.h"
 
 #include <assert.h>
-#include <limits.h>
 #include <stdarg.h>
 
 #include "core/large_requests.h"
@@ -36,15 +35,16 @@ struct cycle cycle_begin_member(struct ledger *ledger, struct pod_info *info,
         if (!cycle_is_without(&cycle, plugin_module))
             plugin->pre_filter(&cycle);
     for_each_plugin (filter)
-        cycle.has_filters = true;
+        cycle.has_filters |= !cycle_is_without(&cycle, plugin_module);
     return cycle;
 }
 
 /* Making devices harms nobody, so a pod that wants such devices evicts only as the last resort. */
 static int cost_for(const struct sched_plugin *plugin, const struct pod *pod)
 {
-    if (plugin == &preempt_plugin && pod && pod_wants_devices_on_demand(pod))
-        return INT_MAX;
+    bool evicts = plugin->cost == COST_RECLAIM || plugin->cost == COST_EVICTION;
+    if (evicts && pod && pod_wants_devices_on_demand(pod))
+        return COST_NEW_HARDWARE + (int)plugin->cost;
     return (int)plugin->cost;
 }
 
@@ -84,9 +84,11 @@ static struct decision run_step(const struct cycle *cycle, struct sched_step ste
                   step.module->feature);
         return (struct decision){0};
     }
-    if (cycle->goal == CYCLE_PLACE && step.plugin->cost >= COST_EVICTION)
+    if (cycle->goal == CYCLE_PLACE && step.plugin->cost > COST_IDLE_CAPACITY)
         return (struct decision){0};
-    return step.plugin->post_filter(cycle, trace);
+    struct decision decision = step.plugin->post_filter(cycle, trace);
+    decision.step = step.plugin->step;
+    return decision;
 }
 
 static struct decision post_filter(const struct cycle *cycle, struct trace *trace)
@@ -110,12 +112,14 @@ struct decision sched_run(struct snapshot *snapshot, const struct cycle *cycle, 
 {
     assert(snapshot->ledger == cycle->ledger);
     struct decision decision = filter(cycle, trace);
-    if (decision.type == DECISION_UNSCHEDULABLE)
+    if (decision.type == DECISION_UNSCHEDULABLE && !cycle->terms.blocked)
         decision = post_filter(cycle, trace);
     if (!decision.node || cycle->goal == CYCLE_PROBE)
         return decision;
     snapshot_add(snapshot, cycle->info, decision.node, &decision.allocated);
     ledger_set_victims(cycle->ledger, cycle->info, &decision.victims);
+    cycle->info->evicts_by = decision.step;
+    cycle->info->evicts_by_force = decision.by_force;
     return decision;
 }
 

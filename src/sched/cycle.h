@@ -28,6 +28,41 @@ enum { TERM_REVOCABLE = 1 }; /* look for a revocable allocation, in place of a f
 struct cycle_terms {
     struct device_amounts limit; /* the most that the pod's shares may add up to */
     uint64_t flags;
+    struct card_range {
+        int32_t least, most; /* MiB that a card must have for the pod to use it; 0 for any */
+    } cards;
+    const char
+        *blocked; /* if set, the pod may use no node. A reason in CamelCase, which must last */
+};
+
+#define REASON_CARD_SIZE "CardSizeOverBudget"
+
+static inline bool card_range_has(struct card_range range, int32_t memory)
+{
+    return memory >= range.least && (!range.most || memory <= range.most);
+}
+
+struct cycle;
+
+/* How dear a victim is. The least important go first, and of those the least senior. */
+struct victim_rank {
+    int64_t importance;
+    int64_t seniority;
+};
+
+/* How a plugin changes who may be evicted (victims.h). A zeroed struct leaves that to priority. */
+struct victim_rules {
+    /* False if the pod must stay. It may change `rank`, which comes with the pod's priority. */
+    bool (*rank)(const struct cycle *cycle, const struct pod_info *victim,
+                 struct victim_rank *rank);
+
+    /* Whether these may go together, beside the pods that open snapshots have removed. */
+    bool (*may_take)(const struct cycle *cycle, struct pod_info *const *victims, size_t count);
+
+    const void *arg; /* for the two */
+    int variant;     /* likewise */
+    uint64_t key;    /* a hash of all else that they read, but for the victims themselves */
+    bool ignores_priority, ignores_pdbs;
 };
 
 /*
@@ -47,7 +82,8 @@ struct cycle {
     const struct pod *pod;
     int64_t now;
     struct cycle_terms terms;
-    bool has_filters; /* some plugin has a `filter` */
+    struct victim_rules victim_rules;
+    bool has_filters; /* some plugin that is switched on has a `filter` */
 
     /* The caller sets these. The nodes are the ledger's own, or NULL for one that it lacks. */
     struct node *const *nodes;
@@ -71,6 +107,8 @@ struct decision {
     struct node *node;                   /* for DECISION_PLACE and DECISION_PREEMPT */
     struct device_allocations allocated; /* likewise, until they are moved to the snapshot */
     struct strings victims;              /* UIDs, until they are moved to the pod's pod_info */
+    const char *step;                    /* that made room; sched_run() sets it */
+    bool by_force;                       /* the victims go whatever their disruption budgets say */
 };
 
 /* How each step of a cycle ended, for `kerf why`. A zeroed struct is empty. */

@@ -24,6 +24,10 @@ uint64_t cycle_equivalence_key(const struct cycle *cycle)
     uint64_t hash = HASH_ALL(cycle_requests_key(cycle), (intptr_t)pod->kind, pod->priority,
                              pod->may_preempt, pod->is_daemon, pod->nominated != NULL,
                              cycle->info->no_provisioner, cycle->info->allocations != NULL);
+    const struct victim_rules *rules = &cycle->victim_rules;
+    hash = HASH_ALL(hash_number(hash, rules->key), (intptr_t)rules->rank, (intptr_t)rules->arg,
+                    rules->variant, rules->ignores_priority, rules->ignores_pdbs,
+                    (intptr_t)cycle->info->group);
     hash = hash_number(hash_number(hash, pod->deployment), states_fingerprint(&pod->states));
     for (size_t i = 0; i < pod->n_requests; i++)
         hash = hash_text(hash, pod->requests[i].resource);

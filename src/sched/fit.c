@@ -13,6 +13,7 @@ static const char *const reason_names[N_DEVICE_REASONS] = {
     [CARD_CORDONED] = "CardCordoned",
     [CARD_TYPE_MISMATCH] = "CardTypeMismatch",
     [CARD_UUID_MISMATCH] = "CardUuidMismatch",
+    [CARD_WRONG_SIZE] = REASON_CARD_SIZE,
     [CARD_HELD] = "CardHeldForLargePod",
     [CARD_NO_SLOT] = "CardTimeSlicingExhausted",
     [CARD_EXCLUSIVE] = "ExclusiveDeviceAllocateConflict",
@@ -69,6 +70,10 @@ static bool lacks_cpu_memory_beside_placeholders(const struct pod *pod, const st
 bool node_is_filtered(const struct cycle *cycle, const struct node *node,
                       struct unschedulable_reason *why)
 {
+    if (cycle->terms.blocked) {
+        *why = (struct unschedulable_reason){.of_node = cycle->terms.blocked};
+        return true;
+    }
     if (lacks_cpu_memory_beside_placeholders(cycle->pod, node)) {
         *why = (struct unschedulable_reason){.of_node = REASON_KEPT_FOR_MOVES};
         return true;

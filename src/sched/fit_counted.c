@@ -35,6 +35,8 @@ static const char *why_unfit(const struct cycle *cycle, const struct node *node)
     /* With no booking there is nothing to count, so the pod would get round the limit. */
     if (!device_amounts_equal(cycle->terms.limit, NO_LIMIT))
         return "NodeOutsideQuota";
+    if (!card_range_has(cycle->terms.cards, node->resources.counted_memory))
+        return REASON_CARD_SIZE;
     if (node->device_ids_used + pod->device_ids > node->resources.device_ids)
         return "NodeInsufficientAllocatable";
     return NULL;

@@ -23,6 +23,7 @@ struct share_search {
     const struct pod *pod;
     const struct reservation *held; /* for a pod ahead of this one; may be NULL */
     struct device_amounts limit;
+    struct card_range sizes;
     bool revocable;
     struct card_pick *picks;
     size_t n_picks;
@@ -189,6 +190,8 @@ static size_t rank_cards(const struct share_search *search, const struct request
             next.in_pod |= pick->card == next.card && request->kind == CONTAINER_INIT;
         struct card_pick taken = pick_of(search, request, next.card);
         enum device_reason reason = check_suitability(next.card, constraints);
+        if (reason == CARD_FITS && !card_range_has(search->sizes, next.card->memory))
+            reason = CARD_WRONG_SIZE;
         if (reason == CARD_FITS && search->held &&
             strings_has(&search->held->cards, next.card->uuid))
             reason = CARD_HELD;
@@ -353,6 +356,7 @@ bool shares_pick(const struct cycle *cycle, const struct node *node, struct devi
         .pod = pod,
         .held = reservation_against(node, cycle->info),
         .limit = cycle->terms.limit,
+        .sizes = cycle->terms.cards,
         .revocable = cycle->terms.flags & TERM_REVOCABLE,
         .picks = picks,
         .steps_left = SEARCH_STEPS,

@@ -2,6 +2,7 @@
 
 #include "sched/fit.h"
 #include "sched/node_faults.h"
+#include "sched/victims.h"
 
 #define IMPOSSIBLE INT64_MAX
 
@@ -11,11 +12,12 @@ struct card_shortage {
     struct device_amounts lacking;
 };
 
-/* A plugin may or may not let the pod have a revocable allocation. */
-static bool might_evict(const struct pod *pod, const struct card_holding *holding)
-{
-    return holding->revocable || (pod->may_preempt && holding->priority < pod->priority);
-}
+/* The holdings of a node that the pod might evict, by card, and then the least important first. */
+struct evictable_holdings {
+    struct card_holding *items;
+    size_t count;
+    struct victim_rank least; /* of those that do not go anyway */
+};
 
 static bool is_covered(struct device_amounts lacking)
 {
@@ -30,17 +32,15 @@ static struct device_amounts less_holding(struct device_amounts lacking,
 }
 
 /* The importance up to which the card's pods must go, or IMPOSSIBLE. */
-static int64_t importance_needed(const struct pod *pod, const struct card_shortage *shortage)
+static int64_t importance_needed(const struct card_shortage *shortage)
 {
     struct device_amounts lacking = shortage->lacking;
     int64_t importance = GOES_ANYWAY;
     for (const struct card_holding *each = shortage->first; !is_covered(lacking); each++) {
         if (each == shortage->end)
             return IMPOSSIBLE;
-        if (might_evict(pod, each)) {
-            lacking = less_holding(lacking, each);
-            importance = holding_importance(each);
-        }
+        lacking = less_holding(lacking, each);
+        importance = each->importance;
     }
     return importance;
 }
@@ -75,15 +75,12 @@ static int64_t fewest_to_cover(const struct amounts_range *range, int64_t lackin
 }
 
 /* At least so many must be evicted, if pods up to this importance suffice. */
-static int64_t evictions_needed(const struct pod *pod, const struct card_shortage *shortage,
-                                int64_t importance)
+static int64_t evictions_needed(const struct card_shortage *shortage, int64_t importance)
 {
     struct device_amounts lacking = shortage->lacking;
     struct amounts_range slots = {0}, memory = {0}, cores = {0};
     for (const struct card_holding *each = shortage->first;
-         each < shortage->end && holding_importance(each) <= importance; each++) {
-        if (!might_evict(pod, each))
-            continue;
+         each < shortage->end && each->importance <= importance; each++) {
         if (each->goes_anyway) {
             lacking = less_holding(lacking, each);
             continue;
@@ -120,6 +117,7 @@ static bool may_ever_use(const struct cycle *cycle, const struct request *reques
 {
     struct device_amounts limit = cycle->terms.limit;
     return card->healthy && !card->cordoned && !card->mode &&
+           card_range_has(cycle->terms.cards, card->memory) &&
            device_request_memory(card, request) <= limit.memory &&
            (!request->cores || (int64_t)request->cores * request->count <= limit.cores) &&
            card_wanted(card->type, card->uuid, cycle->pod->constraints) == CARD_FITS;
@@ -134,6 +132,7 @@ static void insert_sorted(int64_t *values, size_t *count, int64_t value)
 }
 
 static bool least_harm_of_request(const struct cycle *cycle, const struct node *node,
+                                  const struct evictable_holdings *holdings,
                                   const struct request *request, struct harm *ret)
 {
     const struct devices *cards = node_cards(node);
@@ -143,13 +142,11 @@ static bool least_harm_of_request(const struct cycle *cycle, const struct node *
     size_t n_usable = 0, n_sorted = 0, next = 0, wanted = (size_t)request->count;
     for (size_t c = 0; c < cards->count; c++) {
         struct card_shortage shortage = {.lacking = lacking_on(cycle, request, &cards->items[c])};
-        if (evictable->holdings) {
-            shortage.first = &evictable->holdings[next];
-            while (next < evictable->n_holdings && evictable->holdings[next].card == c)
-                next++;
-            shortage.end = &evictable->holdings[next];
-        }
-        int64_t importance = importance_needed(cycle->pod, &shortage);
+        shortage.first = &holdings->items[next];
+        while (next < holdings->count && holdings->items[next].card == c)
+            next++;
+        shortage.end = &holdings->items[next];
+        int64_t importance = importance_needed(&shortage);
         if (importance == IMPOSSIBLE || !may_ever_use(cycle, request, &cards->items[c]))
             continue;
         shortages[n_usable] = shortage;
@@ -158,7 +155,7 @@ static bool least_harm_of_request(const struct cycle *cycle, const struct node *
     }
     if (n_usable < wanted)
         return false;
-    *ret = (struct harm){GOES_ANYWAY, 0};
+    *ret = NO_HARM;
     if (!wanted)
         return true;
     ret->highest_priority = sorted[wanted - 1];
@@ -167,7 +164,7 @@ static bool least_harm_of_request(const struct cycle *cycle, const struct node *
     for (size_t i = 0; i < n_usable; i++)
         if (importances[i] <= ret->highest_priority)
             insert_sorted(sorted, &n_sorted,
-                          evictions_needed(cycle->pod, &shortages[i], ret->highest_priority));
+                          evictions_needed(&shortages[i], ret->highest_priority));
     int64_t sum = 0, most = 0;
     for (size_t i = 0; i < wanted && i < n_sorted; i++) {
         sum += sorted[i];
@@ -178,29 +175,106 @@ static bool least_harm_of_request(const struct cycle *cycle, const struct node *
     return true;
 }
 
-bool least_harm(const struct cycle *cycle, const struct node *node, struct harm *ret)
+static void keep_least(struct victim_rank *least, struct victim_rank next)
+{
+    if (next.importance < least->importance ||
+        (next.importance == least->importance && next.seniority < least->seniority))
+        *least = next;
+}
+
+/* Without a plugin's rules the pod need not be visited, and a loan is taken to be for the asking.
+ */
+static bool rank_holding(const struct cycle *cycle, const struct card_holding *holding,
+                         struct victim_rank *ret)
 {
     const struct pod *pod = cycle->pod;
-    const struct evictable *evictable = &node->evictable;
-    int64_t too_important = INT32_MIN; /* which only revocable allocations are below */
-    if (pod->may_preempt)
-        too_important = pod->priority;
-    if (!evictable->n_pods || evictable->least_importance >= too_important)
+    *ret = (struct victim_rank){.importance = holding->importance};
+    bool passes = holding->revocable || cycle->victim_rules.ignores_priority ||
+                  (pod->may_preempt && holding->priority < pod->priority) ||
+                  (holding->goes_anyway && cycle->info->group);
+    return passes && (!cycle->victim_rules.rank || victim_rank(cycle, holding->info, ret));
+}
+
+static void list_holdings(const struct cycle *cycle, const struct evictable *evictable,
+                          struct evictable_holdings *out)
+{
+    for (size_t i = 0; i < evictable->n_holdings; i++) {
+        struct card_holding holding = evictable->holdings[i];
+        struct victim_rank rank;
+        if (!rank_holding(cycle, &holding, &rank))
+            continue;
+        if (!holding.goes_anyway) {
+            holding.importance = rank.importance;
+            keep_least(&out->least, rank);
+        }
+        holdings_insert(out->items, out->count++, holding);
+    }
+}
+
+/* Each request must fit by itself, so the worst of them is a bound for the pod. */
+static bool least_harm_on_cards(const struct cycle *cycle, const struct node *node,
+                                struct harm *ret)
+{
+    struct card_holding few[128];
+    AUTO_FREE struct card_holding *many = NULL;
+    struct evictable_holdings holdings = {few, .least = {IMPOSSIBLE, 0}};
+    if (node->evictable.n_holdings > LENGTH(few))
+        holdings.items = many = xcalloc(node->evictable.n_holdings, sizeof *many);
+    list_holdings(cycle, &node->evictable, &holdings);
+    if (!holdings.count && cycle->victim_rules.rank)
         return false;
-    *ret = (struct harm){evictable->least_importance, 1};
-    if (evictable->has_leaving)
-        *ret = (struct harm){GOES_ANYWAY, 0};
-    if (!pod_has_shares(pod))
-        return true;
-    if (node_agent_is_away(node, cycle->now))
-        return false;
-    /* Each request must fit by itself, so the worst of them is a bound for the pod. */
-    for (size_t i = 0; i < pod->n_requests && !node->resources.counted; i++) {
+    for (size_t i = 0; i < cycle->pod->n_requests; i++) {
         struct harm harm;
-        if (!least_harm_of_request(cycle, node, &pod->requests[i], &harm))
+        if (!least_harm_of_request(cycle, node, &holdings, &cycle->pod->requests[i], &harm))
             return false;
         if (harm_compare(harm, *ret) > 0)
             *ret = harm;
     }
+    if (ret->highest_priority == holdings.least.importance)
+        ret->seniority = holdings.least.seniority;
     return true;
+}
+
+/* For a plugin's ranks, of which the node's summary knows nothing. */
+static bool least_harm_of_any_pod(const struct cycle *cycle, const struct node *node,
+                                  struct harm *ret)
+{
+    struct victim_rank least = {IMPOSSIBLE, 0}, rank;
+    for (const struct allocation *each = node->allocations; each; each = each->next) {
+        if (!each->info->pod->node || !each->info->pod->kind ||
+            !victim_rank(cycle, each->info, &rank))
+            continue;
+        if (pod_goes_anyway(each->info)) {
+            *ret = NO_HARM;
+            return true;
+        }
+        keep_least(&least, rank);
+    }
+    *ret = (struct harm){least.importance, 1, least.seniority};
+    return least.importance != IMPOSSIBLE;
+}
+
+static bool has_lesser_pod(const struct cycle *cycle, const struct evictable *evictable)
+{
+    int64_t too_important = INT32_MIN; /* which only revocable allocations are below */
+    if (cycle->pod->may_preempt)
+        too_important = cycle->pod->priority;
+    return cycle->victim_rules.ignores_priority || evictable->least_importance < too_important ||
+           (evictable->has_leaving && cycle->info->group);
+}
+
+bool least_harm(const struct cycle *cycle, const struct node *node, struct harm *ret)
+{
+    const struct evictable *evictable = &node->evictable;
+    if (!evictable->n_pods || !has_lesser_pod(cycle, evictable))
+        return false;
+    *ret = (struct harm){evictable->least_importance, 1, 0};
+    if (evictable->has_leaving || cycle->victim_rules.rank)
+        *ret = NO_HARM;
+    bool has_shares = pod_has_shares(cycle->pod);
+    if (has_shares && node_agent_is_away(node, cycle->now))
+        return false;
+    if (has_shares && !node->resources.counted)
+        return least_harm_on_cards(cycle, node, ret);
+    return !cycle->victim_rules.rank || least_harm_of_any_pod(cycle, node, ret);
 }

@@ -11,6 +11,7 @@
 /* What a means of making room costs. The cycle tries the cheapest first. */
 enum step_cost {
     COST_IDLE_CAPACITY = 10, /* nobody notices, and the pod can be bound at once */
+    COST_RECLAIM = 15,       /* pods are evicted from room that was only lent to them */
     COST_EVICTION = 20,
     COST_RECONFIGURATION = 30, /* of devices that a node has */
     COST_NEW_HARDWARE = 40,
@@ -35,15 +36,17 @@ struct move_query {
 };
 
 struct sched_plugin {
-    /* Tightens cycle->terms. */
+    /* Tightens cycle->terms, and may set cycle->victim_rules. */
     void (*pre_filter)(struct cycle *cycle);
 
-    /* Returns NULL if the pod may use the node, and else a reason in CamelCase, which must last. */
+    /* Returns NULL if the pod may use the node, and else a reason in CamelCase, which must last.
+     * No cycle can then share results between equal pods, so set a term instead where one will do.
+     */
     const char *(*filter)(const struct cycle *cycle, const struct node *node);
 
     /*
      * For a pod that fits nowhere: returns how this plugin makes room, or a zeroed decision. It
-     * must leave the ledger as it was, and add one step of the name `step` to the trace.
+     * must leave the ledger as it was, and add at most one step, of the name `step`, to the trace.
      */
     struct decision (*post_filter)(const struct cycle *cycle, struct trace *trace);
     const char *step;

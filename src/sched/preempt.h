@@ -3,8 +3,7 @@
  *
  * kube-scheduler never preempts for a pod that only an extender refused, so kerf does that itself.
  * On each node it removes the possible victims in a snapshot, and then puts back every one that
- * the pod can do without. A victim has a lower priority, or a plugin lets the pod evict it.
- * Disruption budgets and `preemptionPolicy` are honoured.
+ * the pod can do without. victims.h says who may go.
  *
  * Such a dry run is costly, so the search is by branch and bound. least_harm() rules most nodes
  * out and orders the rest, and a node is tried only if it might beat the best so far. A dry run
@@ -12,23 +11,12 @@
  */
 #pragma once
 
-#include "sched/least_harm.h"
+#include "sched/dry_run.h"
 #include "sched/plugin.h"
 
-/* A zeroed struct is empty. */
-struct preemption {
-    struct node *node;
-    struct device_allocations allocated; /* the pod's, once the victims are gone */
-    struct strings victims;              /* UIDs; all are needed. Some may be leaving already */
-    struct harm harm;
-};
-
-/*
- * The fewest and least important victims on one node. Pods whose UIDs are in `given`, which may be
- * NULL, go anyway. Returns false, with `ret` empty, if that is no help.
- */
-bool preempt_on(const struct cycle *cycle, struct node *node, const struct strings *given,
-                struct preemption *ret);
+/* The fewest and least important victims on one node. Returns false, with `ret` empty, if none
+ * help. */
+bool preempt_on(const struct cycle *cycle, struct node *node, struct preemption *ret);
 
 /*
  * The least harmful preemption on the cycle's nodes, or the best that some 20 ms of search find
@@ -36,7 +24,14 @@ bool preempt_on(const struct cycle *cycle, struct node *node, const struct strin
  */
 bool preempt_plan(const struct cycle *cycle, struct preemption *ret);
 
-void preemption_done(struct preemption *preemption);
+/*
+ * The same as a step's decision, for any plugin that evicts by its own victim_rules. A probe's
+ * decision names its victims only with `needs_victims`.
+ */
+struct decision preempt_decide(const struct cycle *cycle, bool needs_victims);
+
+/* "it fits on NODE without NAMESPACE/POD". The caller frees it. */
+char *preempt_describe(const struct ledger *ledger, const struct decision *decision);
 
 /* The cycle's step "preempt". */
 extern const struct sched_plugin preempt_plugin;

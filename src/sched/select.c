@@ -143,6 +143,8 @@ bool pod_would_fit(const struct cycle *cycle, const struct node *node)
 struct node *select_node(const struct cycle *cycle, struct device_allocations *ret)
 {
     struct unschedulable_reason why;
+    if (cycle->terms.blocked)
+        return NULL;
     if (cycle->goal != CYCLE_PROBE) {
         struct node *best = NULL;
         if (shortlist_is_due(cycle))

@@ -2,21 +2,39 @@
 #include "sched/preempt.h"
 
 #include "api/extender/extender.h"
+#include "core/pod_group.h"
 #include "sched/queue.h"
+#include "sched/victims.h"
 
-/* Adds the victims that the pod's devices need on this node. False if no victims will do. */
-static bool complete_victims(const struct cycle *cycle, struct node *node, json_t *victims)
+/*
+ * kube-scheduler would delete a member that waits in its bind, and still count its CPU. So its
+ * group is asked to give way instead.
+ */
+static bool names_parked_member(const struct ledger *ledger, const struct strings *victims)
 {
-    AUTO(strings) given = {0};
-    AUTO(preemption) plan = {0};
-    for_each_json (victim, victims)
-        if (json_text_at(victim, "UID"))
-            strings_add(&given, json_text_at(victim, "UID"));
-    if (!preempt_on(cycle, node, &given, &plan))
+    bool found = false;
+    for (size_t i = 0; i < victims->count; i++) {
+        const struct pod_info *info = ledger_pod(ledger, victims->items[i]);
+        if (info && info->allocations && pod_awaits_group(info))
+            found = info->group->is_in_the_way = true;
+    }
+    return found;
+}
+
+/* Adds the victims that the pod's devices need on the plan's node. False if no victims will do. */
+static bool complete_victims(const struct cycle *cycle, struct preemption *plan)
+{
+    struct unschedulable_reason why;
+    if (fit_pod(cycle, plan->node, &plan->allocated, &why))
+        return true;
+    AUTO(preemption) more = {0};
+    if (!preempt_on(cycle, plan->node, &more))
         return false;
-    for (size_t i = 0; i < plan.victims.count; i++)
-        if (!strings_has(&given, plan.victims.items[i]))
-            json_array_append_new(victims, json_pack("{ss}", "UID", plan.victims.items[i]));
+    for (size_t i = 0; i < more.victims.count; i++)
+        strings_add(&plan->victims, more.victims.items[i]);
+    plan->takes_group |= more.takes_group;
+    plan->allocated = more.allocated;
+    more.allocated = (struct device_allocations){0};
     return true;
 }
 
@@ -28,38 +46,87 @@ static bool has_devices_besides_shares(const struct node *node)
     return false;
 }
 
-/* Whether the pod could run on the node once `victims`, which may grow, have gone. */
-static bool is_worth_preempting(const struct cycle *cycle, struct node *node, json_t *victims)
+/* Whether the pod could have its devices once the plan's victims, which may grow, have gone. */
+static bool frees_devices(const struct cycle *cycle, struct preemption *plan)
 {
     const struct pod *pod = cycle->pod;
     if (pod_has_shares(pod))
-        return node && complete_victims(cycle, node, victims);
+        return plan->node && complete_victims(cycle, plan);
     /* Here kerf allocates nothing to the pod by name, so kube-scheduler's choice stands. */
-    if (!pod->kind || !node || !has_devices_besides_shares(node))
+    if (!pod->kind || !plan->node || !has_devices_besides_shares(plan->node))
         return true;
-    if (resources_devices(&node->resources, pod->kind)->count)
-        return complete_victims(cycle, node, victims);
-    /* The node's devices are of another kind, so no victim frees one for the pod. */
-    struct unschedulable_reason why;
-    return fit_pod(cycle, node, NULL, &why);
+    return complete_victims(cycle, plan);
+}
+
+/* Fills an empty plan from the victims that kube-scheduler names on its node. */
+static bool is_worth_preempting(const struct cycle *cycle, const json_t *victims,
+                                struct preemption *plan)
+{
+    for_each_json (victim, victims)
+        if (json_text_at(victim, "UID"))
+            strings_add(&plan->victims, json_text_at(victim, "UID"));
+    if (names_parked_member(cycle->ledger, &plan->victims))
+        return false;
+    AUTO(snapshot) snapshot = snapshot_begin(cycle->ledger);
+    return victims_adopt(&snapshot, cycle, &plan->victims, &plan->takes_group) &&
+           frees_devices(cycle, plan);
+}
+
+/* kube-scheduler evicts on one node only, so kerf carries out a plan that takes a whole group. */
+static void evict_with_groups(struct control *control, struct pod_info *info,
+                              struct preemption *plan)
+{
+    ledger_release(&control->ledger, info, NULL);
+    ledger_assume(&control->ledger, info, plan->node, &plan->allocated, now_ms() + ASSUME_MS);
+    ledger_set_victims(&control->ledger, info, &plan->victims);
+    evict_for(control, info);
+}
+
+static void set_victims(json_t *candidate, const struct strings *victims)
+{
+    json_t *pods = json_array();
+    for (size_t i = 0; i < victims->count; i++)
+        json_array_append_new(pods, json_pack("{ss}", "UID", victims->items[i]));
+    json_object_set_new(candidate, "Pods", pods);
+}
+
+static void add_useful_nodes(struct extender_call *call, struct pod_info *info, json_t *useful)
+{
+    struct ledger *ledger = &call->control->ledger;
+    struct cycle cycle = cycle_begin(ledger, info, now_ms());
+    if (cycle.terms.blocked)
+        return;
+    AUTO(preemption) with_groups = {0};
+    const char *name;
+    json_t *candidate;
+    json_object_foreach (json_at(call->body, "NodeNameToMetaVictims"), name, candidate) {
+        AUTO(preemption) plan = {.node = ledger_node(ledger, name)};
+        if (!is_worth_preempting(&cycle, json_at(candidate, "Pods"), &plan))
+            continue;
+        if (!plan.takes_group) {
+            set_victims(candidate, &plan.victims);
+            json_object_set(useful, name, candidate);
+        } else if (plan.node) {
+            plan.harm.n_evictions = (int64_t)plan.victims.count;
+            preemption_keep_better(&with_groups, &plan);
+        }
+    }
+    if (!json_object_size(useful) && with_groups.node)
+        evict_with_groups(call->control, info, &with_groups);
 }
 
 void serve_preempt(struct extender_call *call)
 {
-    struct ledger *ledger = &call->control->ledger;
     struct pod_info *info = call_pod(call);
     if (!info)
         return;
     json_t *useful = json_object();
-    /* If we are making room for the pod ourselves, nobody else need go. */
-    if (!info->victims.count && !queue_awaits_devices(ledger, info, now_ms())) {
-        struct cycle cycle = cycle_begin(ledger, info, now_ms());
-        const char *name;
-        json_t *candidate;
-        json_object_foreach (json_at(call->body, "NodeNameToMetaVictims"), name, candidate) {
-            if (is_worth_preempting(&cycle, ledger_node(ledger, name), json_at(candidate, "Pods")))
-                json_object_set(useful, name, candidate);
-        }
-    }
+    /*
+     * If we are making room for the pod ourselves, nobody else need go. And kube-scheduler cannot
+     * tell whether the rest of a group would fit.
+     */
+    if (!info->victims.count && !pod_awaits_group(info) &&
+        !queue_awaits_devices(&call->control->ledger, info, now_ms()))
+        add_useful_nodes(call, info, useful);
     call_reply(call, json_pack("{so}", "NodeNameToMetaVictims", useful));
 }

@@ -36,10 +36,13 @@ static struct device_amounts amounts_needed(const struct requests *requests)
 
 static int check_pod(const struct pod_admission *admission, struct error *err)
 {
-    if (admission->kind != share_kind())
-        return 0;
     const struct settings *settings = admission->settings;
-    struct device_amounts needed = amounts_needed(&admission->requests);
+    struct device_amounts needed = {0};
+    if (admission->kind == share_kind())
+        needed = amounts_needed(&admission->requests);
+    AUTO(scalar_resources) scalars = {0};
+    scalars_of_pod(&scalars, json_at(admission->pod, "spec"), settings);
+    needed.memory += quota_partition_memory(&scalars);
     struct device_amounts left =
         quota_left(quota_namespace(admission->ledger, admission->namespace));
     int64_t factor = nvidia_settings(settings)->memory_factor;

@@ -1,10 +1,14 @@
 #include "features/quota/quota.h"
 
 #include <assert.h>
+#include <inttypes.h>
 #include <utlist.h>
 
 #include "base/quantity.h"
+#include "vendor/nvidia/public/geometry.h"
 #include "vendor/nvidia/public/settings.h"
+
+#define REASON_OVER_QUOTA "ResourceQuotaNotFit"
 
 struct quota_state {
     struct namespace_info *namespaces;
@@ -103,14 +107,42 @@ static void note_change(struct ledger *ledger, struct namespace_info *namespace,
     drop_namespace(state, namespace);
 }
 
-static void shares_changed(struct ledger *ledger, const char *name, struct device_amounts was,
-                           struct device_amounts now)
+int64_t quota_partition_memory(const struct scalar_resources *scalars)
 {
-    struct namespace_info *namespace = need_namespace(ledger, name);
+    int64_t memory = 0;
+    for (size_t i = 0; i < scalars->count; i++)
+        memory +=
+            resource_partition_size(scalars->items[i].resource).memory * scalars->items[i].count;
+    return memory;
+}
+
+/* The MiB that a pod's slices have added to its namespace. */
+static const struct state_type partitions_charged = {.size = sizeof(int64_t)};
+
+/* What a pod's slices count now, less what they did. A slice's cores are its own, and count none.
+ */
+static struct device_amounts recharge_partitions(struct pod_info *info)
+{
+    if (!info->pod->scalars.count || info->pod->is_placeholder)
+        return (struct device_amounts){0};
+    int64_t *charged = states_need(&info->states, &partitions_charged), was = *charged;
+    *charged = 0;
+    if (pod_counted_allocation(info))
+        *charged = quota_partition_memory(&info->pod->scalars);
+    return (struct device_amounts){(*charged > 0) - (was > 0), *charged - was, 0};
+}
+
+static void allocation_changed(struct ledger *ledger, struct pod_info *info,
+                               struct device_amounts was)
+{
+    struct device_amounts change = recharge_partitions(info);
+    device_amounts_add(&change, info->shares);
+    device_amounts_add(&change, (struct device_amounts){-was.slots, -was.memory, -was.cores});
+    if (device_amounts_equal(change, (struct device_amounts){0}))
+        return;
+    struct namespace_info *namespace = need_namespace(ledger, info->pod->namespace);
     struct device_amounts left_before = quota_left(namespace);
-    namespace->used.slots += now.slots - was.slots;
-    namespace->used.memory += now.memory - was.memory;
-    namespace->used.cores += now.cores - was.cores;
+    device_amounts_add(&namespace->used, change);
     assert(namespace->used.slots >= 0);
     note_change(ledger, namespace, left_before);
 }
@@ -160,16 +192,31 @@ static const struct field_mask quota_mask[] = {
 const struct ledger_hooks quota_ledger_hooks = {
     .sources =
         (const struct ledger_source[]){{"/api/v1/resourcequotas", quota_mask, put_quota}, {0}},
-    .shares_changed = shares_changed,
+    .allocation_changed = allocation_changed,
 };
+
+/* The MiB that the pod's slices would add. One that stands in for a bound pod adds none. */
+static int64_t partition_memory_wanted(const struct cycle *cycle)
+{
+    if (!cycle->pod->scalars.count)
+        return 0;
+    const struct pod_info *real = ledger_pod(cycle->ledger, cycle->pod->uid);
+    if (real && pod_counted_allocation(real))
+        return 0;
+    return quota_partition_memory(&cycle->pod->scalars);
+}
 
 /* The pod's own assumed allocation does not count against it. */
 static void pre_filter(struct cycle *cycle)
 {
     struct device_amounts left = quota_left(quota_namespace(cycle->ledger, cycle->pod->namespace));
     struct device_amounts *limit = &cycle->terms.limit;
-    if (left.memory != UNLIMITED)
-        limit->memory = min64(limit->memory, left.memory + cycle->info->shares.memory);
+    if (left.memory != UNLIMITED) {
+        int64_t wanted = partition_memory_wanted(cycle);
+        if (wanted && wanted > left.memory)
+            cycle->terms.blocked = REASON_OVER_QUOTA;
+        limit->memory = min64(limit->memory, left.memory - wanted + cycle->info->shares.memory);
+    }
     if (left.cores != UNLIMITED)
         limit->cores = min64(limit->cores, left.cores + cycle->info->shares.cores);
 }
@@ -185,4 +232,15 @@ static uint64_t eased_at(const struct ledger *ledger, const struct pod *pod)
     return state->last_lifted;
 }
 
-const struct sched_plugin quota_plugin = {.pre_filter = pre_filter, .eased_at = eased_at};
+static char *explain(const struct cycle *cycle)
+{
+    if (!streq(cycle->terms.blocked, REASON_OVER_QUOTA))
+        return NULL;
+    struct device_amounts left = quota_left(quota_namespace(cycle->ledger, cycle->pod->namespace));
+    return xprintf("its slices count %" PRId64 " MiB, and its namespace's quota has %" PRId64
+                   " MiB left (" REASON_OVER_QUOTA ")",
+                   partition_memory_wanted(cycle), max64(left.memory, 0));
+}
+
+const struct sched_plugin quota_plugin = {
+    .pre_filter = pre_filter, .eased_at = eased_at, .explain = explain};

@@ -1,5 +1,6 @@
 /*
- * ResourceQuotas on the memory and cores of shares, as HAMi enforces them.
+ * ResourceQuotas on the memory and cores of shares, as HAMi enforces them. A MIG or MPS slice
+ * counts the memory in its name.
  *
  * Kubernetes cannot multiply a container's amounts by its number of cards, so kerf adds up what is
  * allocated to each namespace's pods. The plugin limits every cycle to what is left, and admission
@@ -10,7 +11,7 @@
 #include "control/hooks.h"
 #include "sched/plugin.h"
 
-/* It exists while the namespace has a quota, or a pod of the namespace has a share. */
+/* It exists while the namespace has a quota, or a pod of the namespace has a share or a slice. */
 struct namespace_info {
     char *name;
     struct device_amounts used;
@@ -32,6 +33,9 @@ struct device_amounts quota_limit(const struct namespace_info *namespace);
 
 /* What is left under those limits, or NO_LIMIT. It can be negative. */
 struct device_amounts quota_left(const struct namespace_info *namespace);
+
+/* The MiB that the slices among a pod's scalar resources count. */
+int64_t quota_partition_memory(const struct scalar_resources *scalars);
 
 extern const struct ledger_hooks quota_ledger_hooks;
 extern const struct sched_plugin quota_plugin;

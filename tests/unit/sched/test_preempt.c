@@ -218,10 +218,10 @@ static struct pod *random_preemptor(uint64_t *seed)
 /* Returns whether there is a preemption. */
 static bool compare_with_exhaustive_search(const struct cycle *cycle, struct node **nodes)
 {
-    struct harm best = {INT64_MAX, 0};
+    struct harm best = {INT64_MAX, 0, 0};
     for (size_t n = 0; n < RANDOM_NODES; n++) {
         AUTO(preemption) plan = {0};
-        if (!preempt_on(cycle, nodes[n], NULL, &plan))
+        if (!preempt_on(cycle, nodes[n], &plan))
             continue;
         struct harm least;
         assert_true(least_harm(cycle, nodes[n], &least));

@@ -197,7 +197,7 @@ static bool fits_in_place(struct defragmenter *defrag, size_t index, const struc
     snapshot_remove(&snapshot, held);
     struct cycle cycle = cycle_begin(ledger, &(struct pod_info){.pod = &pod}, now_ms());
     if (index) /* its predecessor may still count against a quota */
-        cycle.terms.limit = allocation_amounts(held, NULL);
+        cycle.terms = (struct cycle_terms){.limit = allocation_amounts(held, NULL)};
     struct unschedulable_reason why;
     return fit_pod(&cycle, held->node, ret, &why);
 }

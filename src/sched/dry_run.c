@@ -1,0 +1,174 @@
+#include "sched/dry_run.h"
+
+#include "sched/select.h"
+#include "sched/victims.h"
+
+void preemption_done(struct preemption *preemption)
+{
+    device_allocations_done(&preemption->allocated);
+    strings_done(&preemption->victims);
+    *preemption = (struct preemption){0};
+}
+
+void preemption_keep_better(struct preemption *best, struct preemption *next)
+{
+    if (best->node && harm_compare(next->harm, best->harm) >= 0)
+        return;
+    struct preemption old = *best;
+    *best = *next;
+    *next = old;
+}
+
+static bool pod_fits(struct victim_set *set)
+{
+    set->steps++;
+    return pod_would_fit(set->cycle, set->node);
+}
+
+/* With no device, on a node whose cards are only counted, every candidate is on it. */
+static bool is_on(const struct victim_set *set, const struct candidate_victim *candidate,
+                  const struct device *device)
+{
+    return !device || victim_is_on(set, candidate, device);
+}
+
+/* Takes the candidates that are on `focus`, or those that are not, as far as limits allow. */
+static void take_candidates(struct victim_set *set, struct candidate_victim *const *order,
+                            const struct device *focus, bool on_focus)
+{
+    for (size_t i = 0; i < set->n_candidates; i++)
+        if (is_on(set, order[i], focus) == on_focus)
+            victim_take(set, order[i]);
+}
+
+/* Looking at one device at a time keeps a limit from being spent on pods in nobody's way. */
+static bool make_room_in_order(struct victim_set *set, struct candidate_victim *const *order,
+                               const struct device *focus)
+{
+    for (size_t i = set->n_candidates; i-- > 0;)
+        if (set->candidates[i].is_taken)
+            victim_set_taken(set, &set->candidates[i], false);
+    take_candidates(set, order, focus, true);
+    if (pod_fits(set))
+        return true;
+    take_candidates(set, order, focus, false);
+    return pod_fits(set);
+}
+
+static int largest_first(const void *left, const void *right)
+{
+    const struct candidate_victim *a = *(struct candidate_victim *const *)left;
+    const struct candidate_victim *b = *(struct candidate_victim *const *)right;
+    int order = compare64(b->pods[0]->shares.memory, a->pods[0]->shares.memory);
+    if (!order)
+        order = compare64(a - b, 0);
+    return order;
+}
+
+/* Small pods can use a limit up and leave too little room, where a large one would have done. */
+static bool make_room_on(struct victim_set *set, const struct device *focus)
+{
+    AUTO_FREE struct candidate_victim **order =
+        xcalloc(set->n_candidates, sizeof(struct candidate_victim *));
+    bool is_by_size = true;
+    for (size_t i = 0; i < set->n_candidates; i++) {
+        order[i] = &set->candidates[i];
+        is_by_size &= !i || largest_first(&order[i - 1], &order[i]) < 0;
+    }
+    set->met_limit = false;
+    if (make_room_in_order(set, order, focus))
+        return true;
+    if (!set->met_limit || is_by_size)
+        return false;
+    qsort(order, set->n_candidates, sizeof(struct candidate_victim *), largest_first);
+    return make_room_in_order(set, order, focus);
+}
+
+/* Puts back each victim that the pod can do without, the most harmful first. */
+static void reprieve_victims(struct victim_set *set, const struct device *focus, bool on_focus)
+{
+    for (size_t i = set->n_candidates; i-- > 0;) {
+        struct candidate_victim *candidate = &set->candidates[i];
+        if (!candidate->is_taken || is_on(set, candidate, focus) != on_focus)
+            continue;
+        victim_set_taken(set, candidate, false);
+        if (!pod_fits(set))
+            victim_set_taken(set, candidate, true);
+    }
+}
+
+static bool describe_victims(struct victim_set *set, struct preemption *plan)
+{
+    plan->harm = NO_HARM;
+    for (size_t i = 0; i < set->n_candidates; i++) {
+        const struct candidate_victim *candidate = &set->candidates[i];
+        if (!candidate->is_taken)
+            continue;
+        for (size_t p = 0; p < candidate->count; p++)
+            strings_add(&plan->victims, candidate->pods[p]->pod->uid);
+        plan->harm = harm_sum(plan->harm, candidate->harm);
+        plan->takes_group |= candidate->count > 1;
+    }
+    struct unschedulable_reason why;
+    set->steps++;
+    return fit_pod(set->cycle, set->node, &plan->allocated, &why);
+}
+
+static bool is_good_enough(const struct dry_run *run, const struct preemption *best)
+{
+    return best->node && (run->any_victims_do || harm_compare(best->harm, run->least) <= 0);
+}
+
+/* Returns false if no other device is worth a try. */
+static bool try_device(const struct dry_run *run, struct victim_set *set,
+                       const struct device *focus, struct preemption *best)
+{
+    /* If no limit was met, all candidates were taken, which any other focus would come to as well.
+     */
+    if (!make_room_on(set, focus))
+        return set->met_limit;
+    if (run->any_victims_do) {
+        best->node = run->node;
+        return false;
+    }
+    reprieve_victims(set, focus, false);
+    reprieve_victims(set, focus, true);
+    AUTO(preemption) next = {.node = run->node};
+    if (describe_victims(set, &next))
+        preemption_keep_better(best, &next);
+    return !is_good_enough(run, best);
+}
+
+static void try_devices(const struct dry_run *run, struct victim_set *set, struct preemption *best)
+{
+    const struct pod *pod = run->cycle->pod;
+    if (run->node->resources.counted && pod_has_shares(pod)) {
+        try_device(run, set, NULL, best);
+        return;
+    }
+    /* A pod with no kind can be short of a scalar resource that pods with shares have. */
+    const struct devices *devices = node_cards(run->node);
+    if (pod->kind)
+        devices = resources_devices(&run->node->resources, pod->kind);
+    for (size_t i = 0; i < devices->count && try_device(run, set, &devices->items[i], best); i++)
+        set->steps += (int64_t)set->n_candidates / 8;
+}
+
+/* Returns whether taking whole groups would give other candidates. */
+static bool try_candidates(struct dry_run *run, bool takes_groups, struct preemption *best)
+{
+    AUTO(victim_set) set = {run->cycle, run->node, .takes_groups = takes_groups};
+    victims_find(&set);
+    if (set.n_candidates)
+        try_devices(run, &set, best);
+    run->steps += set.steps + (int64_t)set.snapshot.n_removed;
+    run->is_unsettled |= set.is_unsettled;
+    return set.spares_groups;
+}
+
+bool dry_run_plan(struct dry_run *run, struct preemption *ret)
+{
+    if (try_candidates(run, false, ret) && !is_good_enough(run, ret))
+        try_candidates(run, true, ret);
+    return ret->node;
+}
