@@ -1,0 +1,7 @@
+/* Budgets in `kerf status` and `kerf doctor`. */
+#pragma once
+
+#include "inspect/hooks.h"
+
+extern const struct status_table teams_table;
+extern const struct inspect_hooks budget_inspect;

@@ -1,0 +1,202 @@
+#include "features/budget/plan/entitlement.h"
+
+#include "core/pod_group.h"
+
+static int64_t share_of_idle(const struct budgets *budgets, const struct team *team, enum unit unit,
+                             int64_t idle)
+{
+    int64_t min = team->min.of[unit];
+    if (!min)
+        return 0;
+    int64_t part = (int64_t)((__int128)idle * min / budgets->min_sum.of[unit]);
+    if (unit == UNIT_NOMINAL) /* nos rounds down to whole GB */
+        part -= part % 1024;
+    return min + part;
+}
+
+int64_t team_fair_share(const struct budgets *budgets, const struct team *team, enum unit unit)
+{
+    return share_of_idle(budgets, team, unit, budgets->idle.of[unit]);
+}
+
+bool team_has_headroom(const struct budgets *budgets, const struct team *team)
+{
+    for_each_unit (unit, team->min_units)
+        if (team->firm.of[unit] < team_fair_share(budgets, team, unit))
+            return true;
+    return false;
+}
+
+static struct charge charge_on(const struct applicant *applicant, struct card_size size)
+{
+    struct tariff *tariff = &applicant->budgets->tariff;
+    struct charge sum = charge_of_pod(tariff, applicant->ledger, applicant->pod, size);
+    for (size_t i = 0; i < applicant->n_rest; i++) {
+        struct charge more =
+            charge_of_pod(tariff, applicant->ledger, applicant->rest[i]->pod, size);
+        charge_add(&sum, &more, 1);
+    }
+    return sum;
+}
+
+/* What the team has without the pod, which may have a place already, or stand in for one that has.
+ */
+static int64_t used_by_others(const struct applicant *applicant, enum budget_line line,
+                              enum unit unit)
+{
+    const struct team *team = applicant->team;
+    const struct pod_info *info = ledger_pod(applicant->ledger, applicant->pod->uid);
+    const struct team_pod *own = info ? team_pod_of(info) : NULL;
+    int64_t used = line == LINE_CEILING ? team->booked.of[unit] : team->firm.of[unit];
+    if (own && own->is_counted && (line == LINE_CEILING || !own->is_loan))
+        used -= own->charge.of[unit];
+    return used;
+}
+
+/*
+ * The fair share is the one that the team will have once the pod runs. The present one can be
+ * larger, and a pod that only that one covered could be evicted by its own victim's successor.
+ */
+static int64_t height_of(const struct applicant *applicant, enum budget_line line, enum unit unit)
+{
+    const struct team *team = applicant->team;
+    if (line == LINE_CEILING)
+        return team->max.of[unit];
+    if (line == LINE_GUARANTEE)
+        return team->min.of[unit];
+    int64_t own_idle = max64(team->min.of[unit] - team->firm.of[unit], 0);
+    return share_of_idle(applicant->budgets, team, unit,
+                         applicant->budgets->idle.of[unit] - own_idle);
+}
+
+static bool fits_on(const struct applicant *applicant, enum budget_line line, struct card_size size,
+                    struct shortfall *why)
+{
+    const struct team *team = applicant->team;
+    struct charge charge = charge_on(applicant, size);
+    uint32_t named =
+        charge_units(&charge) & (line == LINE_CEILING ? team->max_units : team->min_units);
+    for_each_unit (unit, named) {
+        if (used_by_others(applicant, line, unit) + charge.of[unit] <=
+            height_of(applicant, line, unit))
+            continue;
+        if (!why->wanted || (why->unit == unit && charge.of[unit] < why->wanted))
+            *why = (struct shortfall){unit, charge.of[unit]};
+        return false;
+    }
+    return named || line == LINE_CEILING;
+}
+
+static bool is_too_small(const struct pod *pod, struct card_size size)
+{
+    for (size_t i = 0; pod_has_shares(pod) && i < pod->n_requests; i++)
+        if (pod->requests[i].memory > size.memory + size.reserved)
+            return true;
+    return false;
+}
+
+/* Each unit of a charge only rises or only falls with the card's size, so those that fit are a run.
+ */
+bool applicant_fits_under(const struct applicant *applicant, enum budget_line line,
+                          struct card_range *range, struct shortfall *ret_why)
+{
+    size_t count, first = 0;
+    const struct card_size *sizes =
+        tariff_sizes(&applicant->budgets->tariff, applicant->ledger, &count);
+    struct shortfall why = {0};
+    while (first + 1 < count && is_too_small(applicant->pod, sizes[first]))
+        first++;
+    size_t least = first;
+    while (least < count && !fits_on(applicant, line, sizes[least], &why))
+        least++;
+    size_t end = least + 1;
+    while (end < count && fits_on(applicant, line, sizes[end], &why))
+        end++;
+    if (ret_why)
+        *ret_why = why;
+    if (least == count)
+        return false;
+    if (least > first)
+        range->least = (int32_t)max64(range->least, sizes[least].memory);
+    if (end < count && (!range->most || sizes[end - 1].memory < range->most))
+        range->most = sizes[end - 1].memory;
+    return !range->most || range->least <= range->most;
+}
+
+struct guarantee_wait {
+    int64_t since;
+    bool is_running, is_overdue;
+};
+
+static const struct state_type wait_type = {.size = sizeof(struct guarantee_wait)};
+
+bool pod_is_overdue(const struct pod_info *info)
+{
+    const struct guarantee_wait *wait = states_find(&info->states, &wait_type);
+    return wait && wait->is_overdue;
+}
+
+/* The other members that the pod's group still needs. The caller frees the list. */
+static struct pod_info **list_rest(const struct pod_info *info, size_t *ret_count)
+{
+    struct pod_info **rest = NULL;
+    *ret_count = 0;
+    if (!pod_awaits_group(info))
+        return NULL;
+    const struct pod_group *group = info->group;
+    size_t n_placed = 1;
+    for (size_t i = 0; i < group->n_members; i++)
+        n_placed += group->members[i] != info && group->members[i]->allocations;
+    for (size_t i = 0; i < group->n_members && n_placed + *ret_count < group->n_needed; i++)
+        if (group->members[i] != info && !group->members[i]->allocations)
+            *APPEND(rest, *ret_count) = group->members[i];
+    return rest;
+}
+
+static bool is_within_guarantee(struct ledger *ledger, struct budgets *budgets,
+                                const struct pod_info *info)
+{
+    struct applicant applicant = {ledger, budgets, budgets_team(budgets, info->pod->namespace),
+                                  .pod = info->pod};
+    if (!applicant.team || !applicant.team->min_units)
+        return false;
+    AUTO_FREE struct pod_info **rest = list_rest(info, &applicant.n_rest);
+    applicant.rest = rest;
+    return applicant_fits_under(&applicant, LINE_GUARANTEE, &(struct card_range){0}, NULL);
+}
+
+static bool is_waiting(const struct pod_info *info)
+{
+    if (pod_awaits_group(info))
+        return info->group->n_members >= info->group->n_needed;
+    return pod_state_is_waiting(info->state);
+}
+
+void budgets_note_waiting(struct ledger *ledger, int64_t now,
+                          void (*overdue)(void *arg, struct pod_info *info), void *arg)
+{
+    struct budgets *budgets = budgets_of(ledger);
+    const struct pod_info *judged = NULL; /* the members of a group mostly come in a row */
+    bool is_covered = false;
+    for (struct pod_info *info = ledger->unbound; budgets && info; info = info->next) {
+        bool waits = is_waiting(info) && pod_is_charged(info->pod);
+        if (waits && !(judged && pod_awaits_group(info) && pods_are_grouped(info, judged))) {
+            is_covered = is_within_guarantee(ledger, budgets, info);
+            judged = info;
+        }
+        struct guarantee_wait *wait = states_find(&info->states, &wait_type);
+        if (!waits || !is_covered) {
+            if (wait)
+                *wait = (struct guarantee_wait){0};
+            continue;
+        }
+        wait = states_need(&info->states, &wait_type);
+        if (!wait->is_running)
+            *wait = (struct guarantee_wait){.since = now, .is_running = true};
+        if (wait->is_overdue || now - wait->since < budgets->take_back_ms)
+            continue;
+        wait->is_overdue = true;
+        ledger_note_gain(ledger, &budgets->changed_at);
+        overdue(arg, info);
+    }
+}
