@@ -43,6 +43,7 @@ struct model_pod {
 struct model_cluster {
     uint64_t seed;
     int64_t now;
+    bool is_verbose;
     struct ledger ledger;
     int n_nodes, n_cards[MOST_NODES];
     int guarantee[N_TEAMS]; /* in cards; -1 for a team with no quota */
@@ -74,6 +75,23 @@ static inline struct node *node_at(struct model_cluster *cluster, int number)
     return ledger_node(&cluster->ledger, (char[]){'n', (char)('0' + number), 0});
 }
 
+static inline void tell(const struct model_cluster *cluster, const struct model_job *job,
+                        const char *format, ...) PRINTF(3, 4);
+static inline void tell(const struct model_cluster *cluster, const struct model_job *job,
+                        const char *format, ...)
+{
+    if (!cluster->is_verbose)
+        return;
+    va_list args;
+    va_start(args, format);
+    AUTO_FREE char *text = xvasprintf(format, args);
+    va_end(args);
+    print_message("%4d s, job %td (team %d, priority %d, %d x %d MiB, %d CPUs, nodes %x%s): %s\n",
+                  (int)(cluster->now / 1000 % 10000), job - cluster->jobs, job->team, job->priority,
+                  job->size, job->memory, job->cpu, job->nodes & 15,
+                  job->is_spread ? ", spread" : "", text);
+}
+
 static inline json_t *metadata_of(const struct model_cluster *cluster, const struct model_pod *pod)
 {
     char created[32];
@@ -99,7 +117,11 @@ static inline json_t *metadata_of(const struct model_cluster *cluster, const str
 /* Shows the pod to kerf, as the watch would. */
 static inline void publish(struct model_cluster *cluster, struct model_pod *pod)
 {
+    static const char *const states[] = {"pending", "sent",  "parked",
+                                         "binding", "bound", "leaving"};
     pod->version = ++cluster->version;
+    tell(cluster, pod->job, "p%td is %s %s %s", pod - cluster->pods, states[pod->state],
+         pod->booking, pod->state < BOUND ? text_or(pod->message, "") : "");
     json_t *limits = json_pack("{si}", "cpu", pod->job->cpu), *conditions = json_array();
     if (pod->memory)
         json_object_update_new(
@@ -138,6 +160,7 @@ static inline void remove_pod(struct model_cluster *cluster, struct model_pod *p
     if (pod->state != PENDING)
         queue_all(cluster);
     pod->state = GONE;
+    tell(cluster, pod->job, "p%td is gone", pod - cluster->pods);
     AUTO_FREE char *uid = xprintf("p%td", pod - cluster->pods);
     ledger_remove_pod(&cluster->ledger, uid);
 }
@@ -173,8 +196,11 @@ static inline void model_requeue(void *cluster, struct pod_info *info)
     model_of(cluster, info->pod->uid)->is_queued = true;
 }
 
-static inline void model_ignore(UNUSED void *cluster, UNUSED struct gang *gang)
+static inline void model_ended(void *arg, struct gang *gang)
 {
+    const struct model_cluster *cluster = arg;
+    tell(cluster, &cluster->jobs[strtol(gang->name + 1, NULL, 10)], "%s",
+         text_or(gang->last_failure, "met"));
 }
 
 static inline void model_evict_for(UNUSED void *cluster, UNUSED struct pod_info *info)
@@ -184,7 +210,7 @@ static inline void model_evict_for(UNUSED void *cluster, UNUSED struct pod_info 
 
 static inline struct turns model_turns(struct model_cluster *cluster)
 {
-    static const struct turn_actions actions = {model_requeue, model_evict_for, NULL, model_ignore};
+    static const struct turn_actions actions = {model_requeue, model_evict_for, NULL, model_ended};
     return (struct turns){&cluster->ledger,
                           &actions,
                           cluster,
@@ -202,6 +228,7 @@ static inline void evict_victims(struct model_cluster *cluster, struct model_pod
         struct model_pod *victim = model_of(cluster, info->victims.items[i]);
         if (victim->state != BOUND)
             continue;
+        tell(cluster, pod->job, "evicts %s", info->victims.items[i]);
         stop_pod(cluster, victim);
         create_pod(cluster, victim->job, victim->is_head);
         pod->job->has_evicted = true;

@@ -1,4 +1,5 @@
-/* Gangs and team budgets together, over random histories. KERF_THOROUGH runs thousands. */
+/* Gangs and team budgets together, over random histories. KERF_THOROUGH runs thousands, and
+ * HISTORY=N tells the story of one. */
 #include "model_cluster.h"
 
 enum { QUIET_MS = 1200000 };
@@ -180,6 +181,7 @@ static void check_quiet(struct model_cluster *cluster)
     require(cluster->now - cluster->last_eviction > QUIET_MS / 2, "evictions do not stop");
     for (struct model_job *job = cluster->jobs; job < cluster->jobs + cluster->n_jobs; job++) {
         int n_bound = count_in(cluster, job, BOUND);
+        tell(cluster, job, "has %d bound%s", n_bound, job->has_evicted ? ", and has evicted" : "");
         require(!n_bound || n_bound == job->size, "a gang stays partly bound");
         require(!job->has_evicted, "a pod was evicted for one that does not run");
     }
@@ -205,6 +207,7 @@ static void run_history(void)
 {
     AUTO_FREE struct model_cluster *cluster = NEW(model_cluster);
     cluster->seed = history;
+    cluster->is_verbose = getenv("HISTORY");
     cluster->now = INT64_C(1700000000000);
     cluster->on_eviction = on_eviction;
     cluster->n_nodes = 1 + (int)roll(cluster, MOST_NODES);
@@ -217,6 +220,10 @@ static void run_history(void)
         if (has_teams && roll(cluster, 5))
             n_left -= cluster->guarantee[team] = (int)roll(cluster, (unsigned)n_left + 1);
     }
+    if (cluster->is_verbose)
+        print_message("cards %d %d %d %d, guarantees %d %d %d\n", cluster->n_cards[0],
+                      cluster->n_cards[1], cluster->n_cards[2], cluster->n_cards[3],
+                      cluster->guarantee[0], cluster->guarantee[1], cluster->guarantee[2]);
     restart(cluster);
     run_arrivals(cluster);
     run_for(cluster, QUIET_MS);
