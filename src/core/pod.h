@@ -25,7 +25,7 @@ struct pod {
     char *fault;
 
     struct cpu_memory cpu_memory;
-    char *labels;        /* ",key=value,key=value"; only if it is bound and has a kind */
+    char *labels;        /* ",key=value,key=value"; only if bound, with a kind or a group */
     char *nominated;     /* status.nominatedNodeName; only until it is bound */
     char *workload;      /* "NAMESPACE/KIND/NAME" of its owner or itself; NULL once it is running */
     int64_t version;     /* its resourceVersion; 0 if that is no number */

@@ -1,5 +1,6 @@
 #include "features/gang/model/mark.h"
 
+#include "core/selector.h"
 #include "features/gang/model/names.h"
 
 static void gang_mark_done(void *arg)
@@ -62,5 +63,7 @@ void gang_mark_read(struct pod *pod, const json_t *object, const struct settings
     mark->needs_other_pods =
         json_array_size(json_at(object, "spec", "affinity", "podAffinity",
                                 "requiredDuringSchedulingIgnoredDuringExecution"));
+    if (pod->node && !pod->kind) /* it is evicted with the others, so disruption budgets matter */
+        pod->labels = labels_join(json_at(object, "metadata", "labels"));
     mark->is_running = streq(json_text_at(object, "status", "phase"), "Running");
 }
