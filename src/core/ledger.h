@@ -90,6 +90,7 @@ struct node {
     bool agent_unready;      /* it has agent pods, and none is ready */
     bool kubelet_may_reject; /* it has caps or rejections, which the fingerprint leaves out */
     struct reservation *reservation; /* core/reservation.h; the fingerprint leaves it out too */
+    bool keeps_cpu_memory;  /* for an allocation that kube-scheduler does not know of; likewise */
     int32_t n_placeholders; /* among its allocations; the fingerprint leaves these out too */
     struct node_resources resources;
 

@@ -134,12 +134,15 @@ static bool recount_node(struct node *node)
     bool was_unready = node->agent_unready, has_agent = false, has_ready_agent = false;
     int32_t placeholders_before = node->n_placeholders;
     node->device_ids_used = node->scalars_used = node->n_placeholders = 0;
+    node->keeps_cpu_memory = false;
     node->cpu_memory_used = (struct cpu_memory){0};
     node->virtual_used = (struct virtual_amounts){0};
     for (const struct allocation *each = node->allocations; each; each = each->next) {
         const struct pod *pod = each->info->pod;
         if (!each->is_removed)
             count_on_node(node, pod, 1);
+        node->keeps_cpu_memory |=
+            pod->is_placeholder || each->info->victims.count || pod_awaits_group(each->info);
         has_agent |= pod->is_agent;
         has_ready_agent |= pod->is_agent && pod->ready;
     }

@@ -18,6 +18,6 @@ uint64_t cycle_equivalence_key(const struct cycle *cycle);
 /* False if the node's answer may depend on the time, or on more of the pod than its key has. */
 static inline bool node_treats_equals_alike(const struct cycle *cycle, const struct node *node)
 {
-    return !node->kubelet_may_reject && !node->reservation && !node->n_placeholders &&
+    return !node->kubelet_may_reject && !node->reservation && !node->keeps_cpu_memory &&
            !cycle->has_filters;
 }

@@ -14,13 +14,16 @@ static char *explain_by_node(const struct cycle *cycle)
         const struct node *node = cycle->nodes[i];
         struct unschedulable_reason why;
         if (!node ||
-            !(node->kubelet_may_reject || node->n_placeholders || cycle->ledger->without.count) ||
+            !(node->kubelet_may_reject || node->keeps_cpu_memory || cycle->ledger->without.count) ||
             fit_pod(cycle, node, NULL, &why))
             continue;
         if (why.feature)
             return xprintf("it needs the feature %s, which is switched off", why.feature);
         if (streq(why.of_node, REASON_KEPT_FOR_MOVES))
             return xstrdup("a node has room, but its CPU or memory is kept for pods being moved");
+        if (streq(why.of_node, REASON_KEPT_FOR_OTHERS))
+            return xstrdup(
+                "a node has room, but its CPU or memory is kept for pods about to be bound");
         /* The name breaks ties, so that each try gives the same text and raises no new event. */
         if ((why.cap || why.rejection) && (!rejecting || strcmp(node->name, rejecting->name) < 0)) {
             rejecting = node;

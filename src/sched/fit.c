@@ -60,10 +60,13 @@ bool fit_devices(const struct cycle *cycle, const struct node *node, struct devi
     return shares_fit(cycle, node, ret, ret_cost, why);
 }
 
-/* kube-scheduler does not know of placeholders, and counts their CPU and memory as free. */
-static bool lacks_cpu_memory_beside_placeholders(const struct pod *pod, const struct node *node)
+/*
+ * kube-scheduler counts as free the CPU and memory of a placeholder, of a pod that waits for its
+ * victims, and of a group's member that it has yet to bring.
+ */
+static bool lacks_kept_cpu_memory(const struct pod *pod, const struct node *node)
 {
-    return node->n_placeholders && !pod->is_placeholder &&
+    return node->keeps_cpu_memory && !pod->is_placeholder &&
            !cpu_memory_holds(node_spare(node), pod->cpu_memory);
 }
 
@@ -74,8 +77,9 @@ bool node_is_filtered(const struct cycle *cycle, const struct node *node,
         *why = (struct unschedulable_reason){.of_node = cycle->terms.blocked};
         return true;
     }
-    if (lacks_cpu_memory_beside_placeholders(cycle->pod, node)) {
-        *why = (struct unschedulable_reason){.of_node = REASON_KEPT_FOR_MOVES};
+    if (lacks_kept_cpu_memory(cycle->pod, node)) {
+        *why = (struct unschedulable_reason){
+            .of_node = node->n_placeholders ? REASON_KEPT_FOR_MOVES : REASON_KEPT_FOR_OTHERS};
         return true;
     }
     if (kubelet_would_reject(cycle->pod, node, cycle->now, why))

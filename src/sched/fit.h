@@ -23,6 +23,7 @@ enum device_reason {
     N_DEVICE_REASONS
 };
 
+#define REASON_KEPT_FOR_OTHERS "NodeKeptForEarlierPods"
 #define REASON_KEPT_FOR_MOVES "NodeKeptForMovedPods"
 
 struct unschedulable_reason {

@@ -3,6 +3,7 @@
 #include "api/extender/refuse.h"
 #include "control/hooks.h"
 #include "core/pod_group.h"
+#include "sched/made_room.h"
 #include "sched/precedence.h"
 #include "sched/queue.h"
 #include "sched/select.h"
@@ -256,6 +257,13 @@ void serve_filter(struct extender_call *call)
     if (extender->selection.uid)
         assume_selection(extender);
     struct pod_info *info = call_pod(call);
-    if (info)
-        schedule(call, info, names);
+    if (!info)
+        return;
+    struct ledger *ledger = &call->control->ledger;
+    AUTO(made_room) room = {0};
+    if (!pod_awaits_group(info) && info->victims.count &&
+        names_node(names, info->allocations->node))
+        room = made_room_of(ledger, info);
+    schedule(call, info, names);
+    made_room_restore(ledger, info, &room);
 }

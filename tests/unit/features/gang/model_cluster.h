@@ -14,6 +14,7 @@
 #include "core/feed.h"
 #include "features/gang/plan/holding.h"
 #include "features/gang/plan/turns.h"
+#include "sched/made_room.h"
 #include "sched/queue.h"
 #include "support.h"
 
@@ -245,6 +246,7 @@ static inline struct node *filter_alone(struct model_cluster *cluster, struct po
         if (pod_allocation_on(info, nodes[i]) && !victims_remain(&cluster->ledger, info) &&
             assumed_is_valid(info->allocations, cluster->now))
             return nodes[i];
+    AUTO(made_room) room = made_room_of(&cluster->ledger, info);
     ledger_release(&cluster->ledger, info, NULL);
     AUTO(snapshot) snapshot = snapshot_begin(&cluster->ledger);
     struct cycle cycle = cycle_begin(&cluster->ledger, info, cluster->now);
@@ -255,6 +257,7 @@ static inline struct node *filter_alone(struct model_cluster *cluster, struct po
     if (decision.type == DECISION_PLACE)
         return decision.node;
     ledger_mark_unschedulable(&cluster->ledger, info, nodes, n_nodes);
+    made_room_restore(&cluster->ledger, info, &room);
     return NULL;
 }
 

@@ -2,7 +2,7 @@
  * HISTORY=N tells the story of one. */
 #include "model_cluster.h"
 
-enum { QUIET_MS = 1200000 };
+enum { QUIET_MS = 600000, MOST_QUIET_TRIES = 8 };
 
 static uint64_t history;
 static struct {
@@ -176,9 +176,19 @@ static bool could_fit(const struct model_cluster *cluster, const struct model_jo
     return n_pods >= job->size && n_workers >= job->size - job->has_head;
 }
 
+/* Room that was held for a gang can be let go late, and bring about a few more evictions. */
+static void run_until_quiet(struct model_cluster *cluster)
+{
+    for (int tries = 0; !tries || cluster->now - cluster->last_eviction < QUIET_MS; tries++) {
+        require(tries < MOST_QUIET_TRIES, "evictions do not stop");
+        run_for(cluster, QUIET_MS);
+    }
+    for (int i = 0; i < 100 && is_binding_gang(cluster); i++)
+        run_for(cluster, 1);
+}
+
 static void check_quiet(struct model_cluster *cluster)
 {
-    require(cluster->now - cluster->last_eviction > QUIET_MS / 2, "evictions do not stop");
     for (struct model_job *job = cluster->jobs; job < cluster->jobs + cluster->n_jobs; job++) {
         int n_bound = count_in(cluster, job, BOUND);
         tell(cluster, job, "has %d bound%s", n_bound, job->has_evicted ? ", and has evicted" : "");
@@ -226,7 +236,7 @@ static void run_history(void)
                       cluster->guarantee[0], cluster->guarantee[1], cluster->guarantee[2]);
     restart(cluster);
     run_arrivals(cluster);
-    run_for(cluster, QUIET_MS);
+    run_until_quiet(cluster);
     check_quiet(cluster);
     run_to_end(cluster);
     ledger_done(&cluster->ledger);

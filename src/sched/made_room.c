@@ -1,0 +1,31 @@
+#include "sched/made_room.h"
+
+struct made_room made_room_of(const struct ledger *ledger, const struct pod_info *info)
+{
+    const struct allocation *assumed = info->allocations;
+    if (!victims_remain(ledger, info) || !assumed->node->exists)
+        return (struct made_room){0};
+    struct made_room room = {assumed->node, .evicts_by = info->evicts_by,
+                             .evicts_by_force = info->evicts_by_force, .expires = assumed->expires};
+    for (size_t i = 0; i < assumed->assumed.count; i++)
+        device_allocations_add(&room.devices, assumed->assumed.items[i]);
+    for (size_t i = 0; i < info->victims.count; i++)
+        strings_add(&room.victims, info->victims.items[i]);
+    return room;
+}
+
+void made_room_restore(struct ledger *ledger, struct pod_info *info, struct made_room *room)
+{
+    if (!room->node || info->allocations)
+        return;
+    ledger_assume(ledger, info, room->node, &room->devices, room->expires);
+    ledger_set_victims(ledger, info, &room->victims);
+    info->evicts_by = room->evicts_by;
+    info->evicts_by_force = room->evicts_by_force;
+}
+
+void made_room_done(struct made_room *room)
+{
+    device_allocations_done(&room->devices);
+    strings_done(&room->victims);
+}
