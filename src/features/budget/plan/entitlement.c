@@ -80,8 +80,11 @@ static bool fits_on(const struct applicant *applicant, enum budget_line line, st
         if (used_by_others(applicant, line, unit) + charge.of[unit] <=
             height_of(applicant, line, unit))
             continue;
-        if (!why->wanted || (why->unit == unit && charge.of[unit] < why->wanted))
-            *why = (struct shortfall){unit, charge.of[unit]};
+        if (!why->wanted)
+            *why = (struct shortfall){unit, .wanted = charge.of[unit]};
+        why->varies |= why->unit != unit || why->wanted != charge.of[unit];
+        if (why->unit == unit)
+            why->wanted = min64(why->wanted, charge.of[unit]);
         return false;
     }
     return named || line == LINE_CEILING;

@@ -24,6 +24,7 @@ struct applicant {
 struct shortfall {
     enum unit unit;
     int64_t wanted;
+    bool varies; /* it would be more on other cards */
 };
 
 /*

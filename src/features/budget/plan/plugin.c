@@ -59,8 +59,8 @@ static char *describe_shortfall(const struct applicant *applicant, enum budget_l
     bool is_ceiling = line == LINE_CEILING;
     const struct charge *used = is_ceiling ? &team->booked : &team->firm;
     return xprintf(
-        "%s counts %s of %s, and the team %s has booked %s with a %s of %s",
-        applicant->n_rest ? "its gang" : "it",
+        "%s counts %s%s of %s, and the team %s has booked %s with a %s of %s",
+        applicant->n_rest ? "its gang" : "it", why.varies ? "at least " : "",
         amount_text(quota_amount_value(amount, why.wanted)).text, amount->resource, team->name,
         amount_text(quota_amount_value(amount, used->of[why.unit])).text,
         is_ceiling ? "ceiling" : "guarantee",

@@ -49,6 +49,27 @@ TEST(a_quota_counts_every_card_and_container)
     expect(&ledger, ONE(1, 501, 0), "b,NVIDIA,501,0:;");
 }
 
+#define WANTS(resource) "'containers':[" WITH_LIMITS("c", "'nvidia.com/" resource "':1") "]"
+
+TEST(slices_count_towards_the_limit_on_memory)
+{
+    AUTO(ledger) ledger = {0};
+    struct node *node = test_put_node(&ledger, "m", "", "'nvidia.com/mig-1g.5gb':'7','nvidia.com/gpu-4gb':'9'");
+    test_node(&ledger, "n", T4("a"));
+    put_quota(&ledger, "q", "'limits.nvidia.com/gpumem':'10000'");
+    assert_string_equal(test_place(&ledger, node, test_pod("mig", "", WANTS("mig-1g.5gb"))), ";");
+    assert_contains(test_place(&ledger, node, test_pod("more", "", WANTS("mig-1g.5gb"))),
+                    "its slices count 5120 MiB, and its namespace's quota has 4880 MiB left");
+    assert_string_equal(test_place(&ledger, node, test_pod("mps", "", WANTS("gpu-4gb"))), ";");
+    expect(&ledger, ONE(1, 881, 0), "1/1 ResourceQuotaNotFit");
+
+    AUTO_JSON *pod = test_json("{'spec':{" WANTS("mig-1g.5gb") "}}"), *patch = json_array();
+    struct error err;
+    assert_int_equal(admit_pod(&ledger, pod, "ns", test_settings(), patch, &err), -1);
+    ledger_remove_pod(&ledger, "mig");
+    assert_int_equal(admit_pod(&ledger, pod, "ns", test_settings(), patch, &err), 0);
+}
+
 TEST(a_quota_refuses_at_creation)
 {
     static const struct {
@@ -144,7 +165,7 @@ TEST(a_quota_that_would_be_ignored_or_misread_is_named)
     test_warnings(cases, LENGTH(cases));
 }
 
-RUN_TESTS(T(a_quota_counts_every_card_and_container), T(a_quota_refuses_at_creation),
+RUN_TESTS(T(slices_count_towards_the_limit_on_memory), T(a_quota_counts_every_card_and_container), T(a_quota_refuses_at_creation),
           T(a_uid_that_comes_in_another_namespace_leaves_no_charge_behind),
           T(a_namespace_uses_the_sum_of_its_pods_shares_in_a_snapshot_too),
           T(a_quota_that_would_be_ignored_or_misread_is_named))
