@@ -142,6 +142,9 @@ static void add_member(struct victim_set *set, struct pod_info *info)
     struct victim_rank rank;
     if (!victim_rank(set->cycle, info, &rank))
         return;
+    set->is_unsettled |= info->group->is_starting;
+    if (info->group->is_starting)
+        return;
     int at = find_allowance(set, info->group);
     if (at == NO_ALLOWANCE) {
         at = add_allowance(set, info->group, group_surplus(info->group));
@@ -294,6 +297,8 @@ bool victims_adopt(struct snapshot *snapshot, const struct cycle *cycle, struct 
         struct pod_info *info = ledger_pod(cycle->ledger, uids->items[i]);
         if (!info || !pod_counted_allocation(info))
             continue;
+        if (info->group && info->group->is_starting)
+            return false;
         bool breaks_group = info->group && member_is_staying(info) &&
                             group_count_staying(info->group) > 1 && group_surplus(info->group) < 1;
         *ret_takes_group |= breaks_group;

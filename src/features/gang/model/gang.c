@@ -132,6 +132,7 @@ void gang_refresh(struct gang *gang)
     bool has_enough = gang->terms.minimum && !gang_lacks(gang);
     gang->has_run = has_enough || (gang->has_run && counts->staying);
     gang->is_binding &= counts->assumed > 0;
+    group->is_starting = counts->assumed && !gang->has_run;
     group->is_met = gang->has_run || gang->is_binding || gang->terms.minimum == 1;
 }
 
@@ -149,7 +150,12 @@ const char *gang_state(const struct gang *gang)
 /* May free the gang. */
 static void note_change(struct ledger *ledger, struct gang *gang)
 {
+    bool was_starting = gang->group.is_starting;
     gang_refresh(gang);
+    if (was_starting && !gang->group.is_starting)
+        for_each_member (info, gang)
+            if (info->pod->node && may_be_victim(ledger, info->pod))
+                ledger_note_gain(ledger, &info->allocations->node->generation);
     gang->is_stale = true;
     if (!gang->group.n_members && !gang->object && !json_object_size(gang->ended))
         drop_gang(gang_table_of(ledger), gang);
