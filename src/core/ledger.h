@@ -52,6 +52,10 @@ struct pod_info {
     int32_t n_preemptors; /* how many pods have it among their victims */
     struct pod_info *prev_chosen, *next_chosen; /* among the pods that have a preemptor */
 
+    /* The group of those preemptors that evict only once it is whole, and their number. */
+    const struct pod_group *wanted_by;
+    int32_t n_wanting;
+
     struct pod_group *group; /* core/pod_group.h; may be NULL */
     struct states states;    /* the modules' own, which outlast each version of the pod */
 
@@ -64,6 +68,7 @@ struct pod_info {
 
     /* The UIDs of the pods that must go before it can be bound. Cleared with its allocation. */
     struct strings victims;
+    bool evicts_with_group;         /* it chose them while it awaited its group */
     const char *evicts_by;          /* the step of the cycle that chose them */
     bool evicts_by_force;           /* they are deleted, whatever their disruption budgets say */
     int64_t next_nomination;        /* its status is not told its node again before this */

@@ -65,6 +65,10 @@ static void count_preemptor(struct ledger *ledger, const struct pod_info *info, 
         struct pod_info *victim = ledger_pod(ledger, info->victims.items[i]);
         if (!victim)
             continue;
+        if (info->evicts_with_group)
+            victim->n_wanting = (int32_t)max64(victim->n_wanting + sign, 0);
+        if (info->evicts_with_group && sign > 0)
+            victim->wanted_by = info->group;
         set_preemptors(ledger, victim, (int32_t)max64(victim->n_preemptors + sign, 0));
         note_fate(ledger, victim);
     }
@@ -79,6 +83,7 @@ void ledger_set_victims(struct ledger *ledger, struct pod_info *info, struct str
     if (!victims)
         return;
     info->victims = *victims;
+    info->evicts_with_group = pod_awaits_group(info);
     *victims = (struct strings){0};
     count_preemptor(ledger, info, 1);
 }

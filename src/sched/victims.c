@@ -13,7 +13,7 @@ static bool outranks(const struct cycle *cycle, const struct pod_info *victim)
         (cycle->victim_rules.ignores_priority || victim->pod->priority < pod->priority))
         return true;
     /* What earlier members have made room with serves the whole group. */
-    if (victim->n_preemptors && pod_awaits_group(cycle->info))
+    if (victim->n_wanting && victim->wanted_by == cycle->info->group)
         return true;
     for_each_plugin (may_evict)
         if (victim->pod->allocated.revocable && plugin->may_evict(pod, victim->pod))
@@ -29,9 +29,17 @@ static bool rank_by_rules(const struct cycle *cycle, const struct pod_info *vict
     return !cycle->victim_rules.rank || cycle->victim_rules.rank(cycle, victim, ret);
 }
 
+/* A group may yet give up, and its victims then stay. So nobody else may count on their going. */
+static bool is_undecided(const struct cycle *cycle, const struct pod_info *victim)
+{
+    return victim->n_wanting && victim->wanted_by != cycle->info->group && !victim->evicted &&
+           !victim->pod->leaving;
+}
+
 bool victim_rank(const struct cycle *cycle, const struct pod_info *victim, struct victim_rank *ret)
 {
-    return (!pods_are_grouped(cycle->info, victim) || pod_goes_anyway(victim)) &&
+    return !is_undecided(cycle, victim) &&
+           (!pods_are_grouped(cycle->info, victim) || pod_goes_anyway(victim)) &&
            outranks(cycle, victim) && rank_by_rules(cycle, victim, ret);
 }
 
@@ -142,8 +150,11 @@ static void add_member(struct victim_set *set, struct pod_info *info)
     struct victim_rank rank;
     if (!victim_rank(set->cycle, info, &rank))
         return;
-    set->is_unsettled |= info->group->is_starting;
-    if (info->group->is_starting)
+    bool is_in_doubt = info->group->is_starting;
+    for (size_t i = 0; i < info->group->n_members && !is_in_doubt; i++)
+        is_in_doubt = is_undecided(set->cycle, info->group->members[i]);
+    set->is_unsettled |= is_in_doubt;
+    if (is_in_doubt)
         return;
     int at = find_allowance(set, info->group);
     if (at == NO_ALLOWANCE) {
@@ -185,6 +196,7 @@ void victims_find(struct victim_set *set)
         set->steps++;
         if (!info->pod->node || !has_devices(set, info->pod) || each->is_removed)
             continue;
+        set->is_unsettled |= is_undecided(set->cycle, info);
         if (info->group && !pod_goes_anyway(info))
             add_member(set, info);
         else
@@ -297,7 +309,7 @@ bool victims_adopt(struct snapshot *snapshot, const struct cycle *cycle, struct 
         struct pod_info *info = ledger_pod(cycle->ledger, uids->items[i]);
         if (!info || !pod_counted_allocation(info))
             continue;
-        if (info->group && info->group->is_starting)
+        if (is_undecided(cycle, info) || (info->group && info->group->is_starting))
             return false;
         bool breaks_group = info->group && member_is_staying(info) &&
                             group_count_staying(info->group) > 1 && group_surplus(info->group) < 1;
