@@ -25,6 +25,13 @@ struct card_holding {
     bool revocable : 1, goes_anyway : 1;
 };
 
+/* Of a preemption: sched/least_harm.h. */
+struct harm {
+    int64_t highest_priority; /* the importance of its most important victim, or GOES_ANYWAY */
+    int64_t n_evictions;      /* pods that go anyway are not counted */
+    int64_t seniority;        /* the most among the victims of that importance */
+};
+
 /* A zeroed struct is empty. Allocations that a snapshot has removed are still in it. */
 struct evictable {
     struct card_holding *holdings; /* by card, and then the least important first */
@@ -39,6 +46,10 @@ struct evictable {
 
     /* Keys of requests that no eviction here helps, by `key % HOPELESS_SLOTS`. */
     uint64_t hopeless[HOPELESS_SLOTS];
+
+    /* The least harm that an earlier member of a group could do here, under its search's key. */
+    uint64_t ranked_for;
+    struct harm ranked_harm;
 };
 
 /* A revocable allocation counts for less than any priority. */

@@ -3,12 +3,6 @@
 
 #include "sched/cycle.h"
 
-struct harm {
-    int64_t highest_priority; /* the importance of its most important victim, or GOES_ANYWAY */
-    int64_t n_evictions;      /* pods that go anyway are not counted */
-    int64_t seniority;        /* the most among the victims of that importance */
-};
-
 /* Negative if `a` is the lesser harm. */
 static inline int harm_compare(struct harm a, struct harm b)
 {

@@ -9,9 +9,10 @@
 
 /*
  * Once some victims will do, the search for better ones ends after so many steps of effort. The
- * members of a group are planned in one go, so they share these, and the nodes that are ranked.
+ * members of a group are planned in one go, so they share these, and the nodes that are ranked
+ * anew.
  */
-enum { ENOUGH_STEPS = 30000, NODES_FOR_GROUP = 16384, LEAST_NODES = 16 };
+enum { ENOUGH_STEPS = 30000, NODES_FOR_GROUP = 2048, LEAST_NODES = 8 };
 
 /* Room that is assumed on several nodes for one pod is about to be free on all but one. */
 static bool fits_after_selection(const struct cycle *cycle, struct node *node)
@@ -39,9 +40,9 @@ struct victim_search {
         size_t order;
     } * nodes;
     size_t n_nodes;
-    size_t most_nodes; /* to list, beside those that pods are leaving */
-    bool is_partial;   /* it left some out for that */
-    bool is_unsettled; /* as for struct victim_set */
+    uint64_t failed_at; /* the ledger's `recounts` when an equal search failed, or 0 */
+    uint64_t group_key; /* under which a node notes its rank for the next members */
+    bool is_unsettled;  /* as for struct victim_set */
 };
 
 /* Where a node keeps the search's key if it is hopeless. NULL if that could not be relied on. */
@@ -79,29 +80,55 @@ static uint64_t key_of_whole_search(const struct victim_search *search)
     return hash_number(search->key, nodes) | 1;
 }
 
-/* Leaves out the nodes that have not changed since an equal search failed, at `failed_at`. */
-static void list_promising_nodes(struct victim_search *search, uint64_t failed_at)
+/* Leaves the node out if it has not changed since an equal search failed. */
+static void consider_node(struct victim_search *search, size_t index)
+{
+    struct promising_node next = {search->cycle->nodes[index], .order = index};
+    struct evictable *evictable = &next.node->evictable;
+    const uint64_t *hopeless = hopeless_slot(search, next.node);
+    bool is_hopeless =
+        hopeless && (evictable->counted_at <= search->failed_at || *hopeless == search->key);
+    if (!is_hopeless && least_harm(search->cycle, next.node, &next.least))
+        *APPEND(search->nodes, search->n_nodes) = next;
+    else
+        next.least = (struct harm){.highest_priority = INT64_MAX};
+    evictable->ranked_for = search->group_key;
+    evictable->ranked_harm = next.least;
+}
+
+static void list_all_nodes(struct victim_search *search)
+{
+    for (size_t i = 0; i < search->cycle->n_nodes; i++)
+        if (search->cycle->nodes[i])
+            consider_node(search, i);
+}
+
+/*
+ * For a member of a group: the nodes that have changed since an earlier member ranked them, and the
+ * `most` best of the others. A plugin's ranks shift with each victim, so the old ones only guide.
+ */
+static void list_best_nodes(struct victim_search *search, size_t most)
 {
     const struct cycle *cycle = search->cycle;
-    size_t n_others = 0;
+    AUTO_FREE struct promising_node *best = xcalloc(most, sizeof *best);
+    size_t count = 0;
     for (size_t i = 0; i < cycle->n_nodes; i++) {
-        struct promising_node next = {cycle->nodes[i], .order = i};
-        if (!next.node)
+        struct node *node = cycle->nodes[i];
+        if (!node)
             continue;
-        if (n_others == search->most_nodes && !next.node->evictable.has_leaving) {
-            search->is_partial = true;
-            continue;
+        struct harm harm = node->evictable.ranked_harm;
+        if (node->evictable.ranked_for != search->group_key) {
+            consider_node(search, i);
+        } else if (count < most || harm_compare(harm, best[count - 1].least) < 0) {
+            count += count < most;
+            size_t at = count - 1;
+            for (; at > 0 && harm_compare(best[at - 1].least, harm) > 0; at--)
+                best[at] = best[at - 1];
+            best[at] = (struct promising_node){node, harm, i};
         }
-        const uint64_t *hopeless = hopeless_slot(search, next.node);
-        bool is_hopeless =
-            hopeless && (next.node->evictable.counted_at <= failed_at || *hopeless == search->key);
-        if (is_hopeless || !least_harm(cycle, next.node, &next.least))
-            continue;
-        *APPEND(search->nodes, search->n_nodes) = next;
-        n_others += !next.node->evictable.has_leaving;
     }
-    if (search->nodes)
-        qsort(search->nodes, search->n_nodes, sizeof *search->nodes, least_harm_first);
+    for (size_t i = 0; i < count; i++)
+        consider_node(search, best[i].order);
 }
 
 /* Returns the steps that it took, and sets `*is_noted` if the node has been found hopeless. */
@@ -129,16 +156,17 @@ static size_t count_planned_together(const struct cycle *cycle)
     return (size_t)max64((int64_t)cycle->info->group->n_needed, 1);
 }
 
-/* Returns false if the cycle's effort ran out. */
-static bool try_nodes(struct victim_search *search, uint64_t failed_at, struct preemption *ret)
+/* Tries the nodes that have been listed, and empties the list. False if the effort ran out. */
+static bool try_nodes(struct victim_search *search, struct preemption *ret)
 {
     const struct cycle *cycle = search->cycle;
+    size_t count = search->n_nodes;
     search->n_nodes = 0;
-    search->is_partial = false;
-    list_promising_nodes(search, failed_at);
+    if (count)
+        qsort(search->nodes, count, sizeof *search->nodes, least_harm_first);
     AUTO_FREE struct promising_node *nodes = MOVE(search->nodes);
     int64_t steps_with_plan = 0, enough = ENOUGH_STEPS / (int64_t)count_planned_together(cycle);
-    for (size_t i = 0; i < search->n_nodes && steps_with_plan <= enough; i++) {
+    for (size_t i = 0; i < count && steps_with_plan <= enough; i++) {
         if (ret->node && (search->any_victims_do || harm_compare(nodes[i].least, ret->harm) >= 0))
             break;
         bool is_noted = false;
@@ -149,7 +177,7 @@ static bool try_nodes(struct victim_search *search, uint64_t failed_at, struct p
             continue;
         cycle->effort->steps_left -= steps;
         /* Only after a node that the next search will skip, so that some search comes to an end. */
-        if (cycle->effort->steps_left < 0 && !ret->node && is_noted && i + 1 < search->n_nodes) {
+        if (cycle->effort->steps_left < 0 && !ret->node && is_noted && i + 1 < count) {
             cycle->effort->gave_up = true;
             return false;
         }
@@ -167,16 +195,22 @@ static bool search_nodes(const struct cycle *cycle, bool any_victims_do, struct 
     struct victim_search search = {
         cycle, any_victims_do,
         .key = hash_number(cycle_equivalence_key(cycle), cycle->ledger->pdb_changes),
-        .most_nodes = LEAST_NODES + NODES_FOR_GROUP / count_planned_together(cycle)};
+        .group_key = HASH_ALL(cycle_requests_key(cycle), (intptr_t)cycle->info->group, cycle->now,
+                              cycle->victim_rules.variant)};
     score_cache_reserve(&cycle->ledger->score_cache, cycle->n_nodes);
     uint64_t key = key_of_whole_search(&search);
     struct score_cache_slot *failure = score_cache_slot(&cycle->ledger->score_cache, key);
-    uint64_t failed_at = failure->key == key ? (uint64_t)failure->cost : 0;
-    do {
-        if (!try_nodes(&search, failed_at, ret))
-            return false;
-        search.most_nodes = SIZE_MAX;
-    } while (!ret->node && search.is_partial);
+    if (failure->key == key)
+        search.failed_at = (uint64_t)failure->cost;
+    size_t most_nodes = LEAST_NODES + NODES_FOR_GROUP / count_planned_together(cycle);
+    if (pod_awaits_group(cycle->info) && most_nodes < cycle->n_nodes)
+        list_best_nodes(&search, most_nodes);
+    if (!try_nodes(&search, ret))
+        return false;
+    if (!ret->node)
+        list_all_nodes(&search);
+    if (!try_nodes(&search, ret))
+        return false;
     if (!ret->node && !search.is_unsettled)
         *failure = (struct score_cache_slot){key, (double)cycle->ledger->recounts};
     return ret->node;

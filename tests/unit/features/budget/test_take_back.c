@@ -257,6 +257,34 @@ TEST(a_gang_is_charged_and_admitted_as_one)
     assert_string_equal(group_outcome(&ledger, &gang), "b-1 b-2 b-3");
 }
 
+TEST(a_large_gang_takes_from_the_right_teams_on_any_node)
+{
+    AUTO(pod_group) gang = {0};
+    AUTO(ledger) ledger = {0};
+    put_quota(&ledger, "a", MIN(CARDS(64)));
+    put_quota(&ledger, "b", MIN(CARDS(90)));
+    put_quota(&ledger, "c", MIN(CARDS(56)));
+    put_quota(&ledger, "d", MIN(CARDS(60)));
+    for (int i = 0; i < 300; i++) {
+        AUTO_FREE char *node = xprintf("n%dx", i), *card = xprintf("%s0", node),
+                       *name = xprintf("%c-%d", 'b' + i / 100, i);
+        put_cards(&ledger, node, 1, 40);
+        POD(&ledger, name, card, 40);
+    }
+    for (int i = 0; i < 64; i++) {
+        AUTO_FREE char *name = xprintf("a-%d", i);
+        POD(&ledger, name);
+        make_group(&ledger, &gang, 64, name);
+    }
+    group_outcome(&ledger, &gang);
+    int lost[3] = {0};
+    for (const struct pod_info *info = ledger.chosen; info; info = info->next_chosen)
+        lost[*info->pod->namespace - 'b']++;
+    assert_int_equal(lost[0] + lost[1] + lost[2], 64);
+    assert_in_range(lost[0], 0, 1);
+    assert_in_range(lost[1], 32, 36);
+}
+
 TEST(slices_and_counted_cards_are_taken_back_too)
 {
     AUTO(ledger) ledger = {0};
@@ -288,4 +316,5 @@ RUN_TESTS(T(the_youngest_borrowers_go_whatever_their_priority_and_labels),
           T(a_disruption_budget_only_puts_it_off),
           T(so_does_a_pod_or_a_gang_that_its_guarantee_covers_in_part),
           T(small_borrowers_do_not_shield_a_large_one), T(a_gang_is_charged_and_admitted_as_one),
+          T(a_large_gang_takes_from_the_right_teams_on_any_node),
           T(slices_and_counted_cards_are_taken_back_too))
