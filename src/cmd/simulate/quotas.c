@@ -102,17 +102,23 @@ static void add_identity(json_t *metadata, size_t number)
                                          number / 60 % 60, number % 60));
 }
 
+static void add_notes(struct strings *notes, const json_t *quota, const struct strings *texts)
+{
+    for (size_t i = 0; i < texts->count; i++) {
+        char *text = xprintf("%s %s/%s: %s", json_text_at(quota, "kind"),
+                             json_text_at(quota, "metadata", "namespace"),
+                             json_text_at(quota, "metadata", "name"), texts->items[i]);
+        text_make_printable(text);
+        *APPEND(notes->items, notes->count) = text;
+    }
+}
+
 static void note_warnings(const struct quota_reader *reader, const json_t *quota)
 {
-    const char *kind = json_text_at(quota, "kind");
     AUTO(warnings) warnings = {0};
-    warnings_find(&warnings, kind, quota, reader->settings);
-    for (size_t i = 0; i < warnings.faults.count; i++) {
-        char *text = xprintf("%s %s/%s: %s", kind, json_text_at(quota, "metadata", "namespace"),
-                             json_text_at(quota, "metadata", "name"), warnings.faults.items[i]);
-        text_make_printable(text);
-        *APPEND(reader->notes->items, reader->notes->count) = text;
-    }
+    warnings_find(&warnings, json_text_at(quota, "kind"), quota, reader->settings);
+    add_notes(reader->notes, quota, &warnings.faults);
+    add_notes(reader->notes, quota, &warnings.hints);
 }
 
 static int read_object(struct quota_reader *reader, json_t *object, struct error *err)

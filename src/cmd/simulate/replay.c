@@ -7,8 +7,8 @@
 static double demand_of(const struct workload *workload, uint32_t first)
 {
     double demand = 0;
-    for_each_job_of_unit(job, workload, first) demand +=
-        workload_demand(workload, workload->jobs[job].pod);
+    for_each_job_of_unit (job, workload, first)
+        demand += workload_demand(workload, workload->jobs[job].pod);
     return demand;
 }
 
@@ -62,8 +62,8 @@ int arrivals_make(struct arrivals *arrivals, const struct workload *workload, ui
         return -1;
     *arrivals = (struct arrivals){.demand = units.demand, .seed = seed};
     for (size_t i = 0; i < units.count; i++)
-        for_each_job_of_unit(job, workload, units.items[i].job) *
-            APPEND(arrivals->items, arrivals->count) = (struct arrival){job, units.items[i].copy};
+        for_each_job_of_unit (job, workload, units.items[i].job)
+            *APPEND(arrivals->items, arrivals->count) = (struct arrival){job, units.items[i].copy};
     return 0;
 }
 

@@ -101,10 +101,9 @@ static struct pod_past *sum_pasts(const struct timed_state *state)
 static uint32_t longest_member(const struct workload *workload, uint32_t member)
 {
     uint32_t longest = workload->jobs[member].first_member;
-    for_each_job_of_unit(job, workload,
-                         longest) if (workload->times && workload->times[job].duration >
-                                                             workload->times[longest].duration)
-        longest = job;
+    for_each_job_of_unit (job, workload, longest)
+        if (workload->times && workload->times[job].duration > workload->times[longest].duration)
+            longest = job;
     return longest;
 }
 

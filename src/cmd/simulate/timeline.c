@@ -47,8 +47,7 @@ static void add_unit(struct timeline *timeline, const struct workload *workload,
 {
     if (!workload->times)
         pod.times.duration = llround(roll_exponential(dice, MEAN_DURATION));
-    for_each_job_of_unit(job, workload, pod.job)
-    {
+    for_each_job_of_unit (job, workload, pod.job) {
         pod.job = job;
         if (workload->times)
             pod.times.duration = workload->times[job].duration;

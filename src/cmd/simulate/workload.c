@@ -114,10 +114,11 @@ uint32_t *workload_signatures(const struct workload *workload, bool with_memory,
         AUTO(buf) key = {0};
         if (workload->quotas)
             buf_printf(&key, "%" PRIu32, workload->jobs[first].team);
-        for_each_job_of_unit(job, workload, first)
+        for_each_job_of_unit (job, workload, first)
             add_requests(&key, &workload->jobs[job], with_memory);
         uint32_t signature = number_of_key(numbers, key.data);
-        for_each_job_of_unit(job, workload, first) signatures[job] = signature;
+        for_each_job_of_unit (job, workload, first)
+            signatures[job] = signature;
     }
     *ret_count = json_object_size(numbers);
     return signatures;
