@@ -16,10 +16,9 @@ import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
-from pathlib import Path
 
 import scheduler
-from loop_timer import timing_the_loop
+from loop_timer import cpu_seconds, timing_the_loop
 from stand_in import CARD_MIB, CARDS, METRICS, Control, Object, StandIn, card_id, node, node_name
 from targets import verdict
 
@@ -63,15 +62,11 @@ def full_cluster(
     )
 
 
-def cpu_seconds(control: Control) -> float:
-    return int(Path(f"/proc/{control.pid}/schedstat").read_text().split()[0]) / 1e9
-
-
 def wait_until_idle(control: Control) -> None:
     while True:
-        before = cpu_seconds(control)
+        before = cpu_seconds(control.pid)
         time.sleep(1.5)
-        if cpu_seconds(control) - before < 0.1:
+        if cpu_seconds(control.pid) - before < 0.1:
             return
 
 
@@ -83,8 +78,8 @@ def run_backlog(n_waiting: int, distinct: bool) -> tuple[float, float, bool]:
         return (p % 7, 8192) if p % 2 else (URGENT - 1, CARD_MIB - 8192)
 
     server = full_cluster(1000, 2, describe)
-    with server.control() as control, timing_the_loop(nullcontext(), METRICS) as longest:
-        start = cpu_seconds(control)
+    with server.control() as control, timing_the_loop(nullcontext(), METRICS, control.pid) as hold:
+        start = cpu_seconds(control.pid)
         for p in range(n_waiting):
             if distinct:
                 waiting = pod(f"waiting-{p}", p, 10000 + 7 * p, 1 << p % 4)
@@ -104,7 +99,8 @@ def run_backlog(n_waiting: int, distinct: bool) -> tuple[float, float, bool]:
         if control.metric("kerf_ledger_pods") != 16000 + n_waiting + 10 - 100:
             sys.exit("backlog.py: control has missed some changes")
         is_told = server.events["Preempted"] == control.metric("kerf_evictions_total") > 0
-        return longest.value, cpu_seconds(control) - start, is_told
+        used = cpu_seconds(control.pid) - start
+    return hold.longest, used, is_told
 
 
 def loop() -> None:
@@ -144,11 +140,11 @@ def preempt() -> None:
 
 def sizes() -> None:
     with full_cluster(1000, 1, lambda p: (0, 1000 + 7 * p)).control() as control:
-        start = cpu_seconds(control)
+        start = cpu_seconds(control.pid)
         for p in range(500):
             if not control.filter(pod(f"new-{p}", 0, 1003 + 61 * p))["NodeNames"]:
                 sys.exit("backlog.py: a pod was not placed")
-        each = (cpu_seconds(control) - start) / 500
+        each = (cpu_seconds(control.pid) - start) / 500
     print(f"1,000 nodes and 8,000 share sizes: {1000 * each:.1f} ms of CPU time a filter call")
 
 

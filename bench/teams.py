@@ -20,7 +20,7 @@ from functools import partial
 from typing import Any
 
 import scheduler
-from loop_timer import timing_the_loop
+from loop_timer import Hold, timing_the_loop
 from scheduler import Bench, wait_for
 from targets import verdict
 
@@ -112,22 +112,23 @@ def cluster(namespaces: list[str]) -> Iterator[Bench]:
 def timed_kerf(bench: Bench, title: str) -> Iterator[None]:
     """Runs kerf from when its kube-scheduler has bound a pod, and then reports on its loop."""
     bench.note_binds()
-    with bench.kerf():
+    with bench.kerf() as (control, _):
         first = scheduler.pod_object(
             {"name": "first", "cpu_milli": "1", "memory_mib": "1", "num_gpu": "0"}, "kerf-scheduler"
         )
         bench.api.create(scheduler.PODS, first)
         last_bind(bench, 1)
         print(title)
-        with timing_the_loop(bench.api.network(), scheduler.METRICS) as longest:
+        with timing_the_loop(bench.api.network(), scheduler.METRICS, control) as hold:
             yield
-    print_stall(longest.value)
+    print_hold(hold)
 
 
-def print_stall(seconds: float) -> None:
+def print_hold(hold: Hold) -> None:
     print(
-        f"  the loop is held for at most {1000 * seconds:.0f} ms"
-        f" (target: under 100, {verdict(seconds < 0.1)})"
+        f"  the loop is held for at most {1000 * hold.longest:.0f} ms"
+        f" (target: under 100, {verdict(hold.longest < 0.1)}),"
+        f" and by control's own work for at most {1000 * hold.busiest:.0f} ms"
     )
 
 
@@ -200,7 +201,7 @@ def take_back() -> None:
             print(f"  a gang of {GANG} is bound {seconds:.2f} s after its last victim's end")
 
 
-def pace_of(has_quotas: bool) -> tuple[float, float]:
+def pace_of(has_quotas: bool) -> tuple[float, Hold]:
     """Binds a second, and the loop's longest hold. Only the quotas differ between two runs."""
     dice = random.Random(1)
     pods = [
@@ -211,11 +212,14 @@ def pace_of(has_quotas: bool) -> tuple[float, float]:
         if has_quotas:  # which each team passes about halfway, to borrow from then on
             create_all(bench, (quota(team, 2) for team in TEAMS))
         create_all(bench, pods)
-        with bench.kerf(), timing_the_loop(bench.api.network(), scheduler.METRICS) as longest:
+        with (
+            bench.kerf() as (control, _),
+            timing_the_loop(bench.api.network(), scheduler.METRICS, control) as hold,
+        ):
             rate = bench.rate()
             path = f"/apis/{QUOTAS}/elasticquotas"
             wait_for(lambda: all("status" in one for one in bench.api.items(path)), "their status")
-    return rate, longest.value
+    return rate, hold
 
 
 def pace() -> None:
@@ -228,7 +232,8 @@ def pace() -> None:
         print(f"  {title}: {statistics.median(rates):.0f}, the median of {each}")
     ratio = statistics.median(within) / statistics.median(without)
     print(f"  ratio {ratio:.2f} (target: at least 0.9, {verdict(ratio >= 0.9)})")
-    print_stall(max(held for _, held in runs[1::2]))
+    holds = [hold for _, hold in runs[1::2]]
+    print_hold(Hold(max(hold.longest for hold in holds), max(hold.busiest for hold in holds)))
 
 
 if __name__ == "__main__":

@@ -166,12 +166,13 @@ def test_quotas_may_be_a_list_in_json_and_what_is_not_simulated_is_noted():
         "spec": {"namespaces": ["a", "b"], "max": {GPU: "1500m", "cpu": 1}},
     }
     other = {"kind": "Namespace", "metadata": {"name": "a"}}
-    pods = [row("a", "a"), row("b", "b"), row("half", "b", milli=500), row("c", "C")]
+    pods = [row("a", "a"), row("b", "b"), row("half", "b", milli=500), row("c", "c", "g")]
     flags = inputs(pods, json.dumps({"kind": "List", "items": [other, composite]}))
     listed = "--config", save("settings.yaml", "nvidia: {compositeQuotaNamespaces: [admin]}")
     assert placed(simulate(*flags, *listed)[1]) == {"a", "half", "c"}
     notes = "\n".join(report(*flags, *listed)["notes"])
-    assert "Namespace a" in notes and "cpu" in notes and "only borrow: 1; the first is C" in notes
+    assert "Namespace a" in notes and "cpu" in notes and "only borrow: 1; the first is c" in notes
+    assert "alone in their gang: 1; the first is c" in notes
     assert "compositeQuotaNamespaces" in "".join(report(*flags)["notes"])
 
 
@@ -202,5 +203,6 @@ def test_what_cannot_be_simulated_is_refused():
     assert "fgd knows no quotas" in failure(*flags, "--policy=fgd")
     assert "--defrag cannot" in failure(*flags, "--defrag")
     assert "is an input file" in failure(*flags, "--plot=q.yaml")
-    assert "p.csv: has no column team" in failure(*tables(), "--quotas=q.yaml")
+    assert "p.csv:1: the header has no column team" in failure(*tables(), "--quotas=q.yaml")
+    assert 'p.csv:2: column 2 (team): "A"' in failure(*inputs([row("p", "A")], quota("a", 1)))
     assert "p.csv:4098: column 3 (gang)" in failure(*inputs(rows("p", 4097, gang="all")))

@@ -276,15 +276,11 @@ static bool has_feature(const char *feature)
     return false;
 }
 
-static int load_teams(struct simulation *sim, struct error *err)
+static int check_teams(struct simulation *sim, struct error *err)
 {
     const struct simulate_options *options = &sim->options;
     const struct workload *workload = &sim->workload;
-    if (options->quotas.count && !workload->teams.count)
-        return error_set(err, "%s: has no column team, which --quotas needs", options->pods);
-    for (size_t i = 0; i < options->quotas.count; i++)
-        if (read_quota_file(sim, options->quotas.items[i], err) < 0)
-            return -1;
+    tables_note_gangs_of_one(workload, &sim->notes);
     if (workload->quotas)
         quotas_note_mismatches(workload, &sim->notes);
     if (workload->n_gangs && !has_feature("gangs"))
@@ -305,6 +301,9 @@ static int load_tables(struct simulation *sim, struct error *err)
         tables_read_nodes(&sim->workload, options->nodes, &nodes, err) < 0 ||
         file_read(options->pods, CSV_MAX_BYTES, &pods, err) < 0)
         return -1;
+    for (size_t i = 0; i < options->quotas.count; i++)
+        if (read_quota_file(sim, options->quotas.items[i], err) < 0)
+            return -1;
     enum table_times times = TIMES_IGNORED;
     if (options->load)
         times = TIMES_OPTIONAL;
@@ -316,7 +315,7 @@ static int load_tables(struct simulation *sim, struct error *err)
         return error_set(err, "%s: no node has a card", options->nodes);
     if (!sim->workload.n_jobs)
         return error_set(err, "%s: has a header, but no pods", options->pods);
-    if (load_teams(sim, err) < 0)
+    if (check_teams(sim, err) < 0)
         return -1;
     tables_note_unknown_models(&sim->workload, &sim->notes);
     if (options->load && !sim->workload.times)

@@ -7,7 +7,7 @@
 #include "core/ledger.h"
 
 /*
- * Adds a file's elastic quotas to the workload, which has its teams. It fails for what the API
+ * Adds a file's elastic quotas to the workload, before its pods are read. It fails for what the API
  * server would refuse. What kerf would warn of is added to `notes`, as are other kinds of object.
  */
 int quotas_read(struct workload *workload, FILE *file, const char *name,

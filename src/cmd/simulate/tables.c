@@ -224,12 +224,22 @@ static uint32_t join_gang(struct workload *workload, struct membership *seen, co
     return job->n_members;
 }
 
+static bool is_namespace(const char *name)
+{
+    return strlen(name) <= 63 && !name[strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789-")];
+}
+
 /* For the job that was read last. */
 static int read_membership(struct workload *workload, const struct csv *csv,
                            struct membership *seen, struct error *err)
 {
     if (check_length(csv, TEAM, err) < 0 || check_length(csv, GANG, err) < 0)
         return -1;
+    if (workload->quotas && !is_namespace(csv_text(csv, TEAM))) {
+        error_write(err, "\"%.64s\" can have no quota: a namespace is up to 63 of a-z, 0-9 and -",
+                    csv_text(csv, TEAM));
+        return csv_blame(csv, TEAM, err);
+    }
     if (csv_has(csv, TEAM))
         workload->jobs[workload->n_jobs - 1].team = need_team(workload, seen, csv_text(csv, TEAM));
     if (*csv_text(csv, GANG) && join_gang(workload, seen, csv_text(csv, GANG)) > LARGEST_GANG) {
@@ -282,6 +292,8 @@ int tables_read_pods(struct workload *workload, const char *file, const struct b
     if (csv_open(&csv, file, bytes, columns, err) < 0 ||
         (!csv_has(&csv, CARD_MEMORY) && require_column(&csv, MILLI, err) < 0))
         return -1;
+    if (workload->quotas && require_column(&csv, TEAM, err) < 0)
+        return error_wrap(err, "--quotas");
     bool has_times = times == TIMES_REQUIRED;
     if (times == TIMES_OPTIONAL)
         has_times = csv_has(&csv, CREATION) || csv_has(&csv, DELETION);
@@ -340,4 +352,14 @@ void tables_note_unknown_models(const struct workload *workload, struct strings 
             first = job->pod->name;
     }
     workload_note(notes, count, "pods whose gpu_spec names no node's model", first);
+}
+
+void tables_note_gangs_of_one(const struct workload *workload, struct strings *notes)
+{
+    const char *first = NULL;
+    size_t count = 0;
+    for (size_t i = 0; i < workload->n_jobs; i++)
+        if (workload->jobs[i].n_members == 1 && !count++)
+            first = workload->jobs[i].pod->name;
+    workload_note(notes, count, "pods that are alone in their gang", first);
 }

@@ -14,3 +14,6 @@ int tables_read_pods(struct workload *workload, const char *file, const struct b
 
 /* Adds a note if some pods accept only models that no node has, which is often a misspelling. */
 void tables_note_unknown_models(const struct workload *workload, struct strings *notes);
+
+/* A gang of one is what a misspelt name of a gang or a team comes to. */
+void tables_note_gangs_of_one(const struct workload *workload, struct strings *notes);

@@ -43,7 +43,6 @@ static int read_quotas(struct workload *workload, const uint8_t *data, size_t si
     FILE *file = fmemopen((void *)data, size, "r");
     int result = quotas_read(workload, file, "quotas", fuzz_settings(), &notes, &err);
     fclose(file);
-    quotas_note_mismatches(workload, &notes);
     return result;
 }
 
@@ -62,12 +61,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     buf_add(&nodes, data, first);
     if (form_feed)
         buf_add(&pods, form_feed + 1, size - first - 1);
+    if (bell && bell + 1 < end && read_quotas(&workload, bell + 1, (size_t)(end - bell - 1)) < 0)
+        return 0;
     if (tables_read_nodes(&workload, "nodes", &nodes, &err) < 0 ||
         tables_read_pods(&workload, "pods", &pods, TIMES_OPTIONAL, &err) < 0)
         return 0;
-    if (bell && bell + 1 < end && read_quotas(&workload, bell + 1, (size_t)(end - bell - 1)) < 0)
-        return 0;
-    fuzz_simulation(&workload, &(struct strings){0});
+    AUTO(strings) notes = {0};
+    quotas_note_mismatches(&workload, &notes);
+    fuzz_simulation(&workload, &notes);
     if (workload.times && workload.n_cards)
         fuzz_timed(&workload);
     return 0;
