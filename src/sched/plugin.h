@@ -60,6 +60,9 @@ struct sched_plugin {
      */
     void (*plan_batch)(struct ledger *ledger, struct pod_info **waiting, size_t count, int64_t now);
 
+    /* For `kerf simulate`: notes how long pods have waited. Returns when next to, or FOREVER. */
+    int64_t (*keep_time)(struct ledger *ledger, int64_t now);
+
     /* For `kerf simulate`: one round of holding room (reserve.h) for the plugin's groups. */
     void (*hold_room)(const struct reserve_round *round);
 

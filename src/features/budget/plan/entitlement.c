@@ -175,12 +175,13 @@ static bool is_waiting(const struct pod_info *info)
     return pod_state_is_waiting(info->state);
 }
 
-void budgets_note_waiting(struct ledger *ledger, int64_t now,
-                          void (*overdue)(void *arg, struct pod_info *info), void *arg)
+int64_t budgets_note_waiting(struct ledger *ledger, int64_t now,
+                             void (*overdue)(void *arg, struct pod_info *info), void *arg)
 {
     struct budgets *budgets = budgets_of(ledger);
     const struct pod_info *judged = NULL; /* the members of a group mostly come in a row */
     bool is_covered = false;
+    int64_t next = FOREVER;
     for (struct pod_info *info = ledger->unbound; budgets && info; info = info->next) {
         bool waits = is_waiting(info) && pod_is_charged(info->pod);
         if (waits && !(judged && pod_awaits_group(info) && pods_are_grouped(info, judged))) {
@@ -196,10 +197,14 @@ void budgets_note_waiting(struct ledger *ledger, int64_t now,
         wait = states_need(&info->states, &wait_type);
         if (!wait->is_running)
             *wait = (struct guarantee_wait){.since = now, .is_running = true};
-        if (wait->is_overdue || now - wait->since < budgets->take_back_ms)
+        int64_t due = wait->since + budgets->take_back_ms;
+        if (now < due)
+            next = min64(next, due);
+        if (wait->is_overdue || now < due)
             continue;
         wait->is_overdue = true;
         ledger_note_gain(ledger, &budgets->changed_at);
         overdue(arg, info);
     }
+    return next;
 }

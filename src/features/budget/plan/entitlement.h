@@ -44,7 +44,8 @@ bool pod_is_overdue(const struct pod_info *info);
 
 /*
  * Keeps the time for which each pod has waited within its guarantee; call it every second or so.
- * Calls `overdue` for each pod that has just become that.
+ * Calls `overdue` for each pod that has just become that. Returns when the next one will if
+ * nothing changes, or FOREVER.
  */
-void budgets_note_waiting(struct ledger *ledger, int64_t now,
-                          void (*overdue)(void *arg, struct pod_info *info), void *arg);
+int64_t budgets_note_waiting(struct ledger *ledger, int64_t now,
+                             void (*overdue)(void *arg, struct pod_info *info), void *arg);

@@ -239,11 +239,21 @@ static uint64_t eased_at(const struct ledger *ledger, const struct pod *pod)
     return latest;
 }
 
+static void do_nothing(UNUSED void *arg, UNUSED struct pod_info *info)
+{
+}
+
+static int64_t keep_time(struct ledger *ledger, int64_t now)
+{
+    return budgets_note_waiting(ledger, now, do_nothing, NULL);
+}
+
 const struct sched_plugin budget_plugin = {
     .pre_filter = pre_filter,
     .post_filter = post_filter,
     .step = STEP,
     .cost = COST_RECLAIM,
     .eased_at = eased_at,
+    .keep_time = keep_time,
     .explain = explain,
 };
