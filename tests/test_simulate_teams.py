@@ -129,6 +129,14 @@ def test_a_borrowing_gang_goes_whole_and_later_runs_for_what_was_left():
     assert (figures["gangs"]["gangs_taken_back"], figures["gangs"]["mean_wait_seconds"]) == (1, 100)
 
 
+def test_a_gang_that_is_partly_within_its_guarantee_goes_only_after_the_set_time():
+    pods = [*rows("g", 4, "b", "g", end=9000), row("owner", start=400, end=500)]
+    flags = *inputs(pods, quota("a", 2), quota("b", 2)), "--timed"
+    assert starts(simulate(*flags)[1])["owner"] == 1000
+    sooner = save("settings.yaml", "nvidia: {takeBackAfterSeconds: 45}")
+    assert starts(simulate(*flags, "--config", sooner)[1])["owner"] == 445
+
+
 @pytest.mark.parametrize("mode", [["--inflate=2.5"], ["--load=120", "--hours=2"]])
 def test_copies_of_gangs_stay_whole_and_the_teams_add_up(mode):
     dice, pods = random.Random(1), []

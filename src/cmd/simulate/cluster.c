@@ -167,7 +167,8 @@ static bool place_gang(struct simulated_cluster *cluster, struct pod_info **memb
                                 .n_needed = count,
                                 .goal = goal_of(cluster, true),
                                 .now = cluster->now};
-    if (sched_run_group(&snapshot, &cycle).type == DECISION_UNSCHEDULABLE)
+    enum decision_type type = sched_run_group(&snapshot, &cycle).type;
+    if (type != DECISION_PLACE && type != DECISION_PREEMPT)
         return false;
     snapshot_commit(&snapshot, FOREVER);
     return true;

@@ -118,6 +118,26 @@ static void schedule_moves(struct timed_state *state)
         state->next_move_round = min64(state->next_move_round, state->now + MOVE_ROUND_SECONDS);
 }
 
+/* Call it after any change. A tick looks at every waiting pod, so they come a round apart. */
+static void schedule_tick(struct timed_state *state)
+{
+    if (state->replay->workload->quotas && state->n_busy_lines)
+        state->next_tick =
+            min64(state->next_tick, max64(state->now, state->last_tick + ROUND_SECONDS));
+}
+
+/* A pod that has waited long for its guarantee gains rights. */
+static void tick(struct timed_state *state)
+{
+    int64_t next = FOREVER;
+    for_each_plugin (keep_time)
+        next = min64(next, plugin->keep_time(&state->cluster.ledger, 1000 * state->now));
+    state->last_tick = state->now;
+    state->next_tick = FOREVER;
+    if (next != FOREVER)
+        state->next_tick = (next + 999) / 1000;
+}
+
 static int64_t next_departure(const struct timed_state *state)
 {
     if (!state->running.count)
@@ -141,6 +161,7 @@ static void run_events(struct timed_state *state)
     for (;;) {
         int64_t next =
             min64(min64(next_arrival(state), next_departure(state)), state->next_move_round);
+        next = min64(next, state->next_tick);
         if (next == FOREVER && ledger->reservations) { /* for pods that will never leave */
             ledger_unreserve(ledger, ledger->reservations);
             timed_settle(state);
@@ -150,6 +171,7 @@ static void run_events(struct timed_state *state)
             return;
         state->now = min64(next, state->next_deadline);
         state->cluster.now = end_of_second(state->now);
+        uint64_t changes = ledger->generation + (uint64_t)state->n_queued;
         hold_room(state);
         if (next_departure(state) == state->now) {
             timed_depart(state);
@@ -161,8 +183,12 @@ static void run_events(struct timed_state *state)
             schedule_moves(state);
         } else if (state->next_move_round == state->now) {
             move_pods(state);
+        } else if (state->next_tick == state->now) {
+            tick(state);
         }
         timed_settle(state);
+        if (changes != ledger->generation + (uint64_t)state->n_queued)
+            schedule_tick(state);
     }
 }
 
@@ -183,6 +209,8 @@ void timed_run(const struct replay *replay, const struct timeline *timeline,
         .busy_lines = xcalloc(workload->n_signatures, sizeof(uint32_t)),
         .freed = xcalloc(timeline->count + workload->n_nodes, sizeof(uint32_t)),
         .next_deadline = FOREVER,
+        .last_tick = -ROUND_SECONDS,
+        .next_tick = FOREVER,
         .next_move_round = FOREVER,
     };
     for (size_t i = 0; i < timeline->count; i++) {

@@ -52,7 +52,8 @@ struct timed_state {
     size_t n_busy_lines, n_freed;
 
     uint64_t generation_seen;
-    int64_t next_round, next_deadline;
+    int64_t next_round, next_deadline; /* of held room */
+    int64_t last_tick, next_tick;      /* at which plugins are told the time */
     uint32_t n_arrived, n_due; /* the first `n_due` pods have waited long enough for held room */
     int64_t n_queued;
     int64_t last_since; /* of the last pod that was made */

@@ -77,11 +77,15 @@ static void start_or_wait(struct timed_state *state, uint32_t pod)
         line->length++;
     } else if (try_place(state, pod, cluster->all, cluster->n_nodes)) {
         note_placed(state, pod);
+        return;
     } else {
         *line = (struct waiting_line){requests_of(state, pod), pod, pod, .length = 1,
                                       .tried_at = cluster->ledger.generation};
         state->busy_lines[state->n_busy_lines++] = signature_of(state, pod);
     }
+    if (cluster->workload->quotas) /* their plugin follows only what a waiting pod could use */
+        ledger_mark_unschedulable(&cluster->ledger, state->pods[pod].info, cluster->nodes,
+                                  cluster->n_nodes);
 }
 
 /* A gang joins its line with its last member. */
@@ -143,7 +147,7 @@ static bool may_fit_freed(const struct timed_state *state, const struct pod *pod
     return false;
 }
 
-/* Whether the line's first pod may now have room on nodes that have gained none. */
+/* Whether the line's first pod may now have room on other nodes than those in `freed`. */
 static bool looks_everywhere(const struct timed_state *state, const struct waiting_line *line)
 {
     const struct pod_info *info = state->pods[line->first].info;
@@ -152,7 +156,8 @@ static bool looks_everywhere(const struct timed_state *state, const struct waiti
     for_each_plugin (eased_at)
         if (plugin->eased_at(&state->cluster.ledger, info->pod) > line->tried_at)
             return true;
-    return info->group;
+    bool is_list_stale = state->generation_seen != state->cluster.ledger.generation;
+    return info->group || is_list_stale;
 }
 
 static void push_retry(struct timed_state *state, const struct waiting_line *line)
