@@ -14,6 +14,7 @@ from e2e.api import ApiError, wait_for
 from e2e.cluster import ROOT
 from e2e.driver import HELD_BY_MONITOR, hold_open
 from e2e.fabric import API, Control, Request, install_crds, serving
+from e2e.gangs import Gang
 from e2e.pods import booking, container, has_ended, name_of, pod
 
 NODE = "/api/v1/nodes/node1"
@@ -361,6 +362,18 @@ def test_the_charts_control_serves_waiting_pods_and_spreads_requests(
         ns.delete(some)
     wait_for(lambda: len(attached()) == 1, "the idle card to go back")
     assert all(is_there(ns, some) for some in pods)
+
+    # The pool has one card left, which is attached only for a gang that then fits.
+    def members(gang):
+        return ns.create_all(
+            [gang.marked(wants_a30(f"{gang.name}-{i}", 12000)) for i in range(gang.minimum)]
+        )
+
+    three = Gang(ns, "three", 3)
+    unserved = members(three)
+    wait_for(lambda: cluster.events(three.group, "GangWaiting"), "the larger gang's try")
+    assert len(attached()) == 1 and not cluster.events(unserved[0], "AttachingCard")
+    ns.wait_granted(members(Gang(ns, "two", 2)))
     ns.empty()
 
     with generation_of(cluster, ns, 2):

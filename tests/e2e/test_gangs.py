@@ -1,6 +1,7 @@
 """Gangs beside a stock kube-scheduler. Most nodes here have no kubelet, and run no pod."""
 
 import json
+import os
 import re
 import socket
 import time
@@ -190,6 +191,46 @@ def test_cpu_counts_for_the_whole_gang(ns, fakes):
     assert not bound(ns, pods[1::2])
     remove(ns, pods[::2])
     ns.wait_bound(pods[1::2])
+
+
+@pytest.mark.skipif(
+    not os.environ.get("KERF_THOROUGH"), reason="it takes minutes; set KERF_THOROUGH"
+)
+def test_members_that_need_each_other_and_slow_victims_are_waited_for(
+    cluster, ns, fakes, create_object
+):
+    """A parked call outlasts the timeouts of kerf's server and of kube-scheduler's other calls."""
+    fakes(2)
+    create_object(PRIORITY_CLASSES, {"metadata": {"name": "urgent"}, "value": 100})
+    low = ns.wait_bound([ns.create(pod("low", container(gpu=2), **ON_FAKES))])
+    term = {"labelSelector": {"matchLabels": {"role": "head"}}, "topologyKey": HOST}
+    near = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    gang, urgent = Gang(ns, "g", 2), {"priorityClassName": "urgent", **ON_FAKES}
+    worker = ns.create(gang.member("worker", affinity=near, **urgent))
+    assert "affinity" in ns.wait_refused(worker)
+    head = ns.create(gang.member("head", labels={"role": "head"}, **urgent))
+    wait_for(lambda: leaving(ns, low), "the eviction")
+    time.sleep(130)
+    assert metric(cluster, "kerf_gang_parked_pods") == 2
+    assert not cluster.events(gang.group, "GangReleased")
+    remove(ns, low)
+    ns.wait_bound([head, worker])
+
+
+def test_a_parked_member_is_released_and_not_deleted_for_an_urgent_pod(
+    cluster, ns, fakes, create_object
+):
+    fakes(2)
+    for name, value in ("high", 10), ("urgent", 100):
+        create_object(PRIORITY_CLASSES, {"metadata": {"name": name}, "value": value})
+    low = ns.wait_bound([ns.create(pod("low", container(gpu=2), **ON_FAKES))])
+    gang = Gang(ns, "g", 2)
+    members = gang.create(main=with_cpu("4", gpu=1), priorityClassName="high", **ON_FAKES)
+    wait_for(lambda: leaving(ns, low), "the eviction")
+    options = {"priorityClassName": "urgent", "schedulerName": "kerf-scheduler", **ON_FAKES}
+    ns.wait_bound([ns.create(pod("urgent", with_cpu("6"), **options))])
+    wait_said(cluster, gang.group, "GangReleased", "a pod of higher priority needs")
+    assert not bound(ns, members)
 
 
 def test_a_gang_that_control_left_half_bound_is_finished_first(cluster, ns, fakes, create_object):

@@ -16,6 +16,7 @@ import pytest
 from e2e.api import repeated, wait_for
 from e2e.cluster import ROOT
 from e2e.driver import HELD_BY_MONITOR, hold_open
+from e2e.gangs import Gang
 from e2e.pods import container, name_of, node_of, phase, pod
 from e2e.slices import APPLIED, FAILED, PLAN, CutNode, slice_pod
 from e2e.troubles import cases_of, wait_no_trouble, wait_trouble
@@ -432,3 +433,22 @@ def test_slices_come_from_the_driver_and_survive_kills_and_a_reboot(cluster, ns,
 def holds_lease(cluster):
     lease = cluster.api.get("/apis/coordination.k8s.io/v1/namespaces/kerf/leases/kerf-agent-node1")
     return lease["spec"].get("holderIdentity")
+
+
+def test_a_gang_gets_its_recuts_as_one(cluster, ns, node):
+    """The two A100 cards have room for four such slices."""
+    node.label("mig")
+    node.wait_settled([node.left, node.right])
+    plan = node.annotations()[PLAN]
+
+    def members(gang):
+        manifests = (slice_pod(f"{gang.name}-{i}", "mig-3g.20gb") for i in range(gang.minimum))
+        return [ns.create(gang.marked(manifest)) for manifest in manifests]
+
+    five = Gang(ns, "five", 5)
+    waiting = members(five)
+    wait_for(lambda: cluster.events(five.group, "GangWaiting"), "the larger gang's try")
+    assert node.annotations()[PLAN] == plan
+    three = ns.wait_admitted(members(Gang(ns, "three", 3)))
+    assert {given(ns, one)[1] for one in three} == {20224}
+    assert not any(node_of(ns.latest(one)) for one in waiting)
