@@ -52,6 +52,7 @@ struct model_cluster {
     struct model_pod pods[MOST_PODS];
     int n_jobs, n_pods;
     int64_t version, acts_since, last_eviction;
+    void (*on_step)(struct model_cluster *cluster);
     void (*on_eviction)(struct model_cluster *cluster, struct model_job *evictor,
                         struct model_pod *victim);
 };
@@ -421,5 +422,6 @@ static inline void step(struct model_cluster *cluster, int64_t ms)
         if (pod->state != GONE && pod->state != BOUND && test_random(&cluster->seed, 4))
             step_pod(cluster, pod);
     }
+    cluster->on_step(cluster);
     step_control(cluster);
 }

@@ -140,7 +140,6 @@ static void run_arrivals(struct model_cluster *cluster)
         if (may_crash && !roll(cluster, is_binding_gang(cluster) ? 3 : 100))
             kill_control(cluster);
         step(cluster, roll(cluster, 1500));
-        check_step(cluster);
     }
 }
 
@@ -158,7 +157,6 @@ static void run_for(struct model_cluster *cluster, int64_t ms)
     for (int64_t end = cluster->now + ms; cluster->now < end;) {
         create_pods(cluster);
         step(cluster, is_busy(cluster) ? 1500 : 30000);
-        check_step(cluster);
     }
 }
 
@@ -219,6 +217,7 @@ static void run_history(void)
     cluster->seed = history;
     cluster->is_verbose = getenv("HISTORY");
     cluster->now = INT64_C(1700000000000);
+    cluster->on_step = check_step;
     cluster->on_eviction = on_eviction;
     cluster->n_nodes = 1 + (int)roll(cluster, MOST_NODES);
     int n_left = 0;
