@@ -57,7 +57,7 @@ struct control_hooks {
      */
     void (*provision)(void *state, struct pod_info **waiting, size_t count);
 
-    /* Some placeholder (core/pod.h) names a device that has yet to be made. */
+    /* A placeholder (core/pod.h), or a pod whose victims have gone, names a device to be made. */
     void (*provision_placeholders)(void *state);
 
     /* True while the module has yet to read what an earlier leader left. No pod is placed then. */

@@ -117,7 +117,7 @@ static bool start_plan(struct repartitioner *repartitioner, const struct partiti
     /* A plan whose write was lost is replaced, or the ledger would go on expecting it. */
     bool is_write_lost = !partitioning->fingerprint && now >= state->pending_until;
     bool needs_plan = needs_initialising(partitioning) || is_write_lost;
-    if (!has_waiting_pods && !needs_plan && !node->n_placeholders)
+    if (!has_waiting_pods && !needs_plan && !node_has_held_space(node))
         return false;
     if (now < max64(state->paused_until, state->unwritable_until) ||
         node_why_unavailable(node, now)) {

@@ -71,14 +71,29 @@ bool partition_from_id(const struct geometry *card, const char *id, struct parti
     return true;
 }
 
+static bool holds_space(const struct allocation *allocation)
+{
+    const struct pod_info *info = allocation->info;
+    return !allocation->is_removed && (info->pod->is_placeholder || info->victims.count);
+}
+
+bool node_has_held_space(const struct node *node)
+{
+    for (const struct allocation *each = node->allocations;
+         each && (node->n_placeholders || node->evictable.has_assumed); each = each->next)
+        if (holds_space(each))
+            return true;
+    return false;
+}
+
 size_t partitions_held(const struct node *node, const struct geometry *card,
                        struct partition ret[MAX_POSITIONS])
 {
     size_t count = 0;
-    if (!node->n_placeholders)
+    if (!node_has_held_space(node))
         return 0;
     for (const struct allocation *each = node->allocations; each; each = each->next) {
-        if (!each->info->pod->is_placeholder || each->is_removed)
+        if (!holds_space(each))
             continue;
         for (size_t i = 0; i < each->assumed.count && count < MAX_POSITIONS; i++)
             if (partition_from_id(card, each->assumed.items[i].uuid, &ret[count]))

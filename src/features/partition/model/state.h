@@ -42,7 +42,10 @@ bool partition_is_busy(const struct node *node, const struct geometry *geometry,
 /* The reverse of partition_id(), for a MIG card. `ret` borrows the name of the card's profile. */
 bool partition_from_id(const struct geometry *card, const char *id, struct partition *ret);
 
-/* Lists the slices of a MIG card that placeholders name, made or not, and returns their number. */
+/* Whether a placeholder, or a pod that has victims, is assumed on the node. */
+bool node_has_held_space(const struct node *node);
+
+/* Lists the slices of a MIG card that these name, made or not, and returns their number. */
 size_t partitions_held(const struct node *node, const struct geometry *card,
                        struct partition ret[MAX_POSITIONS]);
 

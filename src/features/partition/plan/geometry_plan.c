@@ -45,7 +45,7 @@ static void add_missing_allocated(struct geometry *planned, const struct node *n
     }
 }
 
-/* Puts the slices that placeholders name in the place of idle ones that are in their way. */
+/* Puts the slices that are held in the place of idle ones that are in their way. */
 static void add_held(struct geometry *planned, const struct node *node, const struct geometry *card)
 {
     struct partition held[MAX_POSITIONS];
@@ -103,7 +103,7 @@ bool geometry_plan_adds_held(const struct geometry_plan *plan)
 
 void geometry_plan_drop_blocked(struct geometry_plan *plan)
 {
-    for (size_t i = 0; plan->node->n_placeholders && i < plan->geometries.count; i++) {
+    for (size_t i = 0; node_has_held_space(plan->node) && i < plan->geometries.count; i++) {
         struct geometry *planned = &plan->geometries.items[i];
         for (size_t p = planned->n_partitions; p-- > 0;)
             if (is_blocked(planned, geometry_plan_card(plan, i), &planned->partitions[p]))
