@@ -1,7 +1,10 @@
 #include "sched/dry_run.h"
 
+#include "sched/plugin.h"
 #include "sched/select.h"
 #include "sched/victims.h"
+
+enum { STEPS_ONCE_MADE = 40 };
 
 void preemption_done(struct preemption *preemption)
 {
@@ -19,17 +22,40 @@ void preemption_keep_better(struct preemption *best, struct preemption *next)
     *next = old;
 }
 
-static bool pod_fits(struct victim_set *set)
+static bool fits_once_made(struct victim_set *set, struct device_allocations *ret)
 {
+    set->steps += STEPS_ONCE_MADE;
+    for_each_plugin (fit_once_made)
+        if (!cycle_is_without(set->cycle, plugin_module) &&
+            plugin->fit_once_made(set->cycle, set->node, ret))
+            return true;
+    return false;
+}
+
+/* `ret` may be NULL. */
+static bool pod_fits(struct victim_set *set, struct device_allocations *ret)
+{
+    struct unschedulable_reason why;
     set->steps++;
-    return pod_would_fit(set->cycle, set->node);
+    if (set->cycle->terms.flags & TERM_ONCE_MADE)
+        return fits_once_made(set, ret);
+    if (!ret)
+        return pod_would_fit(set->cycle, set->node);
+    return fit_pod(set->cycle, set->node, ret, &why);
 }
 
 /* With no device, on a node whose cards are only counted, every candidate is on it. */
 static bool is_on(const struct victim_set *set, const struct candidate_victim *candidate,
                   const struct device *device)
 {
-    return !device || victim_is_on(set, candidate, device);
+    if (!device || !(set->cycle->terms.flags & TERM_ONCE_MADE))
+        return !device || victim_is_on(set, candidate, device);
+    /* Devices are made of a whole card, and those of one card have the same index. */
+    const struct devices *all = resources_devices(&set->node->resources, set->cycle->pod->kind);
+    for (size_t i = 0; i < all->count; i++)
+        if (all->items[i].index == device->index && victim_is_on(set, candidate, &all->items[i]))
+            return true;
+    return false;
 }
 
 /* Takes the candidates that are on `focus`, or those that are not, as far as limits allow. */
@@ -49,10 +75,10 @@ static bool make_room_in_order(struct victim_set *set, struct candidate_victim *
         if (set->candidates[i].is_taken)
             victim_set_taken(set, &set->candidates[i], false);
     take_candidates(set, order, focus, true);
-    if (pod_fits(set))
+    if (pod_fits(set, NULL))
         return true;
     take_candidates(set, order, focus, false);
-    return pod_fits(set);
+    return pod_fits(set, NULL);
 }
 
 static int largest_first(const void *left, const void *right)
@@ -92,7 +118,7 @@ static void reprieve_victims(struct victim_set *set, const struct device *focus,
         if (!candidate->is_taken || is_on(set, candidate, focus) != on_focus)
             continue;
         victim_set_taken(set, candidate, false);
-        if (!pod_fits(set))
+        if (!pod_fits(set, NULL))
             victim_set_taken(set, candidate, true);
     }
 }
@@ -109,9 +135,7 @@ static bool describe_victims(struct victim_set *set, struct preemption *plan)
         plan->harm = harm_sum(plan->harm, candidate->harm);
         plan->takes_group |= candidate->count > 1;
     }
-    struct unschedulable_reason why;
-    set->steps++;
-    return fit_pod(set->cycle, set->node, &plan->allocated, &why);
+    return pod_fits(set, &plan->allocated);
 }
 
 static bool is_good_enough(const struct dry_run *run, const struct preemption *best)
@@ -134,7 +158,8 @@ static bool try_device(const struct dry_run *run, struct victim_set *set,
     reprieve_victims(set, focus, false);
     reprieve_victims(set, focus, true);
     AUTO(preemption) next = {.node = run->node};
-    if (describe_victims(set, &next))
+    if (describe_victims(set, &next) &&
+        (next.victims.count || !(run->cycle->terms.flags & TERM_ONCE_MADE)))
         preemption_keep_better(best, &next);
     return !is_good_enough(run, best);
 }
@@ -150,8 +175,14 @@ static void try_devices(const struct dry_run *run, struct victim_set *set, struc
     const struct devices *devices = node_cards(run->node);
     if (pod->kind)
         devices = resources_devices(&run->node->resources, pod->kind);
-    for (size_t i = 0; i < devices->count && try_device(run, set, &devices->items[i], best); i++)
+    bool by_card = run->cycle->terms.flags & TERM_ONCE_MADE;
+    for (size_t i = 0; i < devices->count; i++) {
+        if (by_card && i && devices->items[i].index == devices->items[i - 1].index)
+            continue;
+        if (!try_device(run, set, &devices->items[i], best))
+            return;
         set->steps += (int64_t)set->n_candidates / 8;
+    }
 }
 
 /* Returns whether taking whole groups would give other candidates. */

@@ -74,8 +74,9 @@ struct sched_plugin {
 
     /*
      * Like fit_pod(), but it may also pick devices that could be made of idle space, by the names
-     * that they would have. It does not look at CPU and memory. A placeholder (core/pod.h) that
-     * names such a device keeps its space, and has the plugin's controller make it.
+     * that they would have. It does not look at CPU and memory. A placeholder (core/pod.h), or
+     * a pod with victims, that names such a device keeps its space, and has the plugin's controller
+     * make it.
      */
     bool (*fit_once_made)(const struct cycle *cycle, struct node *node,
                           struct device_allocations *ret);

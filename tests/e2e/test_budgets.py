@@ -12,7 +12,7 @@ import yaml
 
 from e2e.api import wait_for
 from e2e.pods import container, name_of, node_of, pod
-from e2e.slices import APPLIED, PLAN, SLICES, SPEC, CutNode
+from e2e.slices import APPLIED, PLAN, SLICES, SPEC, CutNode, slice_pod
 
 GB, CARDS = "nos.nebuly.com/gpu-memory", "nvidia.com/gpu"
 CAPACITY = "nos.nebuly.com/capacity"
@@ -238,6 +238,29 @@ def test_every_kind_of_pod_counts_towards_the_ceiling_and_cpu_does_not(
     a.ns.wait_bound([whole])
 
 
+def test_a_card_is_cut_anew_for_a_team_that_takes_it_back(cluster, team, quota):
+    """On node1, whose kubelet and agent are real."""
+    a, b = team(), team()
+    node, card = CutNode(cluster, "node1"), cluster.card("node1", "A100")["id"]
+    both = [each["id"] for each in cluster.cards("node1") if "A100" in each["type"]]
+    quota(a.name, {"min": {GB: 40}})
+    node.label("mig")
+    try:
+        node.wait_settled(both)
+        [borrower] = b.ns.wait_admitted([b.ns.create(slice_pod("small", "mig-1g.5gb", card=card))])
+        own = a.ns.create(slice_pod("large", "mig-7g.40gb", card=card))
+        b.ns.wait_event(borrower, "TakenBack")
+        again = b.ns.create(slice_pod("again", "mig-1g.5gb", card=card))
+        [own] = a.ns.wait_admitted([own])
+        assert own["status"]["phase"] == "Running"
+        assert list(node.hardware(card)) == [("7g.40gb", 0)]
+        assert not node_of(b.ns.latest(again))
+    finally:
+        a.ns.empty()
+        b.ns.empty()
+        node.restore()
+
+
 def test_the_other_spellings_take_back_from_a_namespace_with_no_quota(team, cards, quota):
     plugins, named, listed, other = team(), team(), team(), team()
     cards(3)
@@ -284,7 +307,9 @@ def test_kube_scheduler_evicts_only_borrowers_for_another_teams_cpu(team, cards,
     quota.settle()
     [own] = b.run(1, 10, cpu="5")
     # kube-scheduler spares the pod that started first.
-    b.ns.api.patch(f"{b.ns.pod_path(own)}/status", {"status": {"startTime": "2020-01-01T00:00:00Z"}})
+    b.ns.api.patch(
+        f"{b.ns.pod_path(own)}/status", {"status": {"startTime": "2020-01-01T00:00:00Z"}}
+    )
     urgent = a.submit(10, cpu="5", **high)
     a.ns.wait_refused(urgent)
     time.sleep(1)

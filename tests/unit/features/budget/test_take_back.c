@@ -306,7 +306,33 @@ TEST(slices_and_counted_cards_are_taken_back_too)
     assert_string_equal(outcome(&ledger, info), "b-1 cut");
 }
 
-RUN_TESTS(T(the_youngest_borrowers_go_whatever_their_priority_and_labels),
+#define SMALL_MIG "'containers':[" WITH_LIMITS("c", "'nvidia.com/mig-1g.6gb':1") "]"
+
+TEST(slices_of_another_sort_go_and_their_space_is_kept)
+{
+    AUTO(ledger) ledger = {0};
+    AUTO(geometries) cards = {0};
+    add_card(&cards, "n", a30, "1g.6gb@0! 1g.6gb@1! 1g.6gb@2! 1g.6gb@3");
+    put_partition_node(&ledger, test_settings(), "n", &cards);
+    put_quota(&ledger, "a", MIN(GB(12)));
+    for (int i = 0; i < 3; i++) {
+        AUTO_FREE char *name = xprintf("s%d", i),
+                       *booking =
+                           xprintf("'" POD_KERF_DEVICES "':'GPU-n-0-1g.6gb-%d,NVIDIA,5952,0:;'", i);
+        ledger_put_pod(&ledger, test_pod(name, booking, "'nodeName':'n'," SMALL_MIG));
+    }
+    struct pod_info *info = POD(&ledger, "a-0", .limits = "'nvidia.com/mig-2g.12gb':1");
+    info->no_provisioner = true;
+    assert_string_equal(outcome(&ledger, info), "s2");
+    assert_string_equal(info->allocations->assumed.items->uuid, "GPU-n-0-2g.12gb-2");
+    struct pod_info *rival = ledger_put_pod(&ledger, test_pod("rival", "", SMALL_MIG));
+    assert_string_equal(outcome(&ledger, rival), "waits");
+    ledger_remove_pod(&ledger, "a-0");
+    assert_string_equal(outcome(&ledger, rival), "runs");
+}
+
+RUN_TESTS(T(slices_of_another_sort_go_and_their_space_is_kept),
+          T(the_youngest_borrowers_go_whatever_their_priority_and_labels),
           T(loans_go_first_then_the_team_furthest_above_then_the_lowest_priority),
           T(priority_stops_at_the_edge_of_a_team),
           T(that_holds_for_the_victims_of_kube_scheduler_too),
