@@ -19,7 +19,7 @@ enum {
     MOST_MEMBERS = 3,
     PER_CARD = 64, /* a team's amounts are in GB, or in these parts of a card */
     BUSY_ROUNDS = 10,
-    MOST_QUIET_ROUNDS = 60,
+    MOST_QUIET_ROUNDS = 300,
     ROUND_MS = 100000,
 };
 
