@@ -35,25 +35,28 @@ static void review(const struct reserve_round *round, struct gang *gang, size_t 
 static bool is_due(const struct reserve_round *round, const struct gang *gang)
 {
     int64_t after = (int64_t)(round->settings->hold_room_after * 1000);
-    return round->settings->hold_room_percent > 0 && round->wall_now >= gang->held.not_before &&
+    return round->settings->hold_room_percent > 0 && !gang_keeps_failing(gang) &&
+           round->wall_now >= gang->held.not_before &&
            round->wall_now - gang->latest_since >= after;
 }
 
 struct gang *holding_review(const struct reserve_round *round)
 {
     struct gang *holder = NULL;
+    bool is_in_flux = false; /* the places of a gang that assembles may be free again in a moment */
     for_each_gang (gang, round->ledger) {
         if (gang->group.is_met)
             memset(&gang->held, 0, sizeof gang->held);
         if (gang->group.is_met || !gang->counts.waiting)
             continue;
+        is_in_flux |= gang->phase == GANG_ASSEMBLING;
         struct group_reservations held = group_count_reservations(&gang->group);
-        if (held.n_nodes && (holder || !gang_is_complete(gang)))
+        if (held.n_nodes && (holder || !gang_is_complete(gang) || gang_keeps_failing(gang)))
             end_holding(round->ledger, gang);
         else if (held.n_nodes)
             holder = gang;
     }
-    if (holder && holder->phase != GANG_WAITING)
+    if (is_in_flux || (holder && holder->phase != GANG_WAITING))
         return NULL;
     AUTO(gang_line) line = gang_line_of(round->ledger);
     for (size_t i = 0; i < line.count; i++) {

@@ -5,6 +5,8 @@ static int first_in_line_first(const void *left, const void *right)
     const struct gang *a = *(struct gang *const *)left, *b = *(struct gang *const *)right;
     int order = compare64(b->counts.staying > 0, a->counts.staying > 0);
     if (!order)
+        order = compare64(gang_keeps_failing(a), gang_keeps_failing(b));
+    if (!order)
         order = compare64(b->priority, a->priority);
     if (!order)
         order = compare64(a->since, b->since);

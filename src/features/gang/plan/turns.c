@@ -7,6 +7,7 @@ enum {
     RETRY_MS = 10000, /* for what no generation shows, such as the end of a backoff */
     FIRST_PAUSE_MS = 2000,
     MOST_DOUBLINGS = 6,
+    FORGET_MS = 3600000, /* failures are forgotten this long after the last */
     MEMBERS_PER_CALL = 128, /* planned before the loop gets its turn */
 };
 
@@ -353,6 +354,8 @@ static void follow_devices(const struct turns *turns, struct gang *gang)
 static void follow(const struct turns *turns, struct gang *gang)
 {
     gang_refresh(gang);
+    if (turns->now - gang->paused_until >= FORGET_MS)
+        gang->n_failures = 0;
     if (gang->phase != GANG_WAITING && gang->group.is_met) { /* as when its minimum is lowered */
         bool has_victim = has_victims(turns->ledger, gang);
         if (has_victim || gang->phase == GANG_PROVISIONING)

@@ -207,8 +207,11 @@ static void run_to_end(struct model_cluster *cluster)
         }
         run_for(cluster, 150000);
     }
-    for (struct model_job *job = cluster->jobs; job < cluster->jobs + cluster->n_jobs; job++)
+    for (struct model_job *job = cluster->jobs; job < cluster->jobs + cluster->n_jobs; job++) {
+        if (!job->is_over && could_fit(cluster, job))
+            tell(cluster, job, "is blocked");
         require(job->is_over || !could_fit(cluster, job), "a gang that fits is blocked");
+    }
 }
 
 static void run_history(void)
