@@ -153,17 +153,20 @@ size_t queue_count_waiting(const struct ledger *ledger)
     return count;
 }
 
-static bool needs_provisioner(const struct pod_info *info, int64_t now)
+/* Space that was cut for a pod which a limit holds back would be lost to the others. */
+static bool needs_provisioner(struct ledger *ledger, struct pod_info *info, int64_t now)
 {
-    return queue_is_expected_back(info, now) && !info->pod->is_daemon && !info->pod->nominated;
+    return queue_is_expected_back(info, now) && !info->pod->is_daemon && !info->pod->nominated &&
+           !(pod_wants_devices_on_demand(info->pod) &&
+             cycle_begin(ledger, info, now).terms.blocked);
 }
 
-struct pod_info **queue_list_waiting(const struct ledger *ledger, int64_t now, size_t *ret_count)
+struct pod_info **queue_list_waiting(struct ledger *ledger, int64_t now, size_t *ret_count)
 {
     struct pod_info **waiting = NULL;
     *ret_count = 0;
     for (struct pod_info *info = ledger->unbound; info; info = info->next)
-        if (needs_provisioner(info, now))
+        if (needs_provisioner(ledger, info, now))
             *APPEND(waiting, *ret_count) = info;
     if (waiting)
         qsort(waiting, *ret_count, sizeof(struct pod_info *), most_urgent_first);

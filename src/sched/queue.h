@@ -51,7 +51,7 @@ bool queue_is_expected_back(const struct pod_info *info, int64_t now);
 size_t queue_count_waiting(const struct ledger *ledger);
 
 /* The pods that provisioners should serve, the most urgent first. The caller frees the list. */
-struct pod_info **queue_list_waiting(const struct ledger *ledger, int64_t now, size_t *ret_count);
+struct pod_info **queue_list_waiting(struct ledger *ledger, int64_t now, size_t *ret_count);
 
 /*
  * Cuts such a list down to `most` pods that want devices made, and as many others, and returns its
