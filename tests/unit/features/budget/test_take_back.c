@@ -306,6 +306,45 @@ TEST(slices_and_counted_cards_are_taken_back_too)
     assert_string_equal(outcome(&ledger, info), "b-1 cut");
 }
 
+TEST(a_team_within_its_fair_share_loses_room_only_to_a_guarantee)
+{
+    AUTO(ledger) ledger = {0};
+    put_cards(&ledger, "n", 2, 40);
+    put_quota(&ledger, "a", MIN(GB(40)));
+    put_quota(&ledger, "b", MIN(GB(30)));
+    put_quota(&ledger, "c", MIN(GB(70)));
+    POD(&ledger, "a-0", "n0", 40);
+    POD(&ledger, "b-0", "n1", 30);
+    POD(&ledger, "b-1", "n1", 10);
+    EXPECT(&ledger, "waits", "a-1", .gigabytes = 10, .priority = 9);
+    EXPECT(&ledger, "b-1", "c-0", .gigabytes = 10);
+}
+
+TEST(a_failed_search_is_made_again_when_the_borrower_grows_elsewhere)
+{
+    AUTO(ledger) ledger = {0};
+    put_cards(&ledger, "n", 1, 40);
+    put_quota(&ledger, "a", MIN(GB(30)));
+    put_quota(&ledger, "b", MIN(GB(20)));
+    POD(&ledger, "b-0", "n0", 10);
+    POD(&ledger, "b-1", "n0", 30);
+    EXPECT(&ledger, "waits", "a-0", .gigabytes = 30);
+    POD(&ledger, "b-2", "elsewhere0", 10);
+    EXPECT(&ledger, "b-1", "a-0", .gigabytes = 30);
+}
+
+TEST(no_slice_is_cut_for_a_pod_above_its_ceiling)
+{
+    AUTO(ledger) ledger = {0};
+    put_quota(&ledger, "a", MAX(GB(10)));
+    EXPECT(&ledger, "waits", "a-0", .limits = "'nvidia.com/mig-3g.20gb':1");
+    EXPECT(&ledger, "waits", "a-1", .limits = "'nvidia.com/mig-1g.5gb':1");
+    size_t count;
+    AUTO_FREE struct pod_info **waiting = queue_list_waiting(&ledger, 0, &count);
+    assert_int_equal(count, 1);
+    assert_string_equal(waiting[0]->pod->name, "a-1");
+}
+
 #define SMALL_MIG "'containers':[" WITH_LIMITS("c", "'nvidia.com/mig-1g.6gb':1") "]"
 
 TEST(slices_of_another_sort_go_and_their_space_is_kept)
@@ -331,7 +370,10 @@ TEST(slices_of_another_sort_go_and_their_space_is_kept)
     assert_string_equal(outcome(&ledger, rival), "runs");
 }
 
-RUN_TESTS(T(slices_of_another_sort_go_and_their_space_is_kept),
+RUN_TESTS(T(a_team_within_its_fair_share_loses_room_only_to_a_guarantee),
+          T(a_failed_search_is_made_again_when_the_borrower_grows_elsewhere),
+          T(no_slice_is_cut_for_a_pod_above_its_ceiling),
+          T(slices_of_another_sort_go_and_their_space_is_kept),
           T(the_youngest_borrowers_go_whatever_their_priority_and_labels),
           T(loans_go_first_then_the_team_furthest_above_then_the_lowest_priority),
           T(priority_stops_at_the_edge_of_a_team),
