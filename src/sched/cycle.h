@@ -23,9 +23,10 @@ enum cycle_goal {
 };
 
 enum {
-    TERM_REVOCABLE = 1, /* look for a revocable allocation, in place of a firm one */
-    TERM_ONLY_FIRM = 2, /* the pod must not be given a revocable one */
-    TERM_ONCE_MADE = 4, /* a preemption may count on devices that would be made of its victims' */
+    TERM_REVOCABLE = 1,  /* look for a revocable allocation, in place of a firm one */
+    TERM_ONLY_FIRM = 2,  /* the pod must not be given a revocable one */
+    TERM_ONCE_MADE = 4,  /* a preemption may count on devices that would be made of its victims' */
+    TERM_GUARANTEED = 8, /* room that is held for a pod of another namespace does not stop it */
 };
 
 /* All that plugins may change about fitting. The score cache hashes its bytes, so no padding. */

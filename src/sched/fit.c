@@ -84,7 +84,7 @@ bool node_is_filtered(const struct cycle *cycle, const struct node *node,
     }
     if (kubelet_would_reject(cycle->pod, node, cycle->now, why))
         return true;
-    const struct reservation *held = reservation_against(node, cycle->info);
+    const struct reservation *held = cycle_reservation(cycle, node);
     if (held && !cpu_memory_holds(reservation_spare(held), cycle->pod->cpu_memory)) {
         *why = (struct unschedulable_reason){.of_node = "NodeHeldForLargePod"};
         return true;

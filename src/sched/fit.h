@@ -1,6 +1,7 @@
 /* Whether a pod fits on one node, for any kind of device, and if not, why. */
 #pragma once
 
+#include "core/reservation.h"
 #include "sched/cycle.h"
 
 /* Why a card cannot take a request: the first that applies. reason_text() uses HAMi's names. */
@@ -68,6 +69,17 @@ bool scalars_fit(const struct pod *pod, const struct node *node, bool only_unboo
 /* Whether the pod's annotations accept a card of this type and UUID. */
 enum device_reason card_wanted(const char *type, const char *uuid,
                                const struct constraints *constraints);
+
+/* The node's reservation, if it counts against the cycle's pod; else NULL. */
+static inline const struct reservation *cycle_reservation(const struct cycle *cycle,
+                                                          const struct node *node)
+{
+    const struct reservation *held = reservation_against(node, cycle->info);
+    if (held && (cycle->terms.flags & TERM_GUARANTEED) &&
+        !streq(held->holder->pod->namespace, cycle->pod->namespace))
+        return NULL;
+    return held;
+}
 
 /* Whether an assumed allocation can still be bound: its node is up, and its devices have room. */
 bool assumed_is_valid(const struct allocation *assumed, int64_t now);

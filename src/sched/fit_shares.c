@@ -354,7 +354,7 @@ bool shares_pick(const struct cycle *cycle, const struct node *node, struct devi
         .resources = &node->resources,
         .cards = node_cards(node),
         .pod = pod,
-        .held = reservation_against(node, cycle->info),
+        .held = cycle_reservation(cycle, node),
         .limit = cycle->terms.limit,
         .sizes = cycle->terms.cards,
         .revocable = cycle->terms.flags & TERM_REVOCABLE,

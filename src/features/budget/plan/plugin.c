@@ -97,6 +97,8 @@ static struct decision take_back(const struct cycle *cycle, const struct applica
         return (struct decision){0};
     struct cycle own = *cycle;
     own.terms.cards = cards;
+    if (grounds >= GROUNDS_GUARANTEE)
+        own.terms.flags |= TERM_GUARANTEED;
     own.victim_rules = budget_victim_rules(applicant->budgets, applicant->team, grounds);
     struct decision decision = preempt_decide(&own, needs_victims);
     /* The borrowers' slices need not be of the sort that the pod wants. */
@@ -184,6 +186,19 @@ static void trace_failure(const struct cycle *cycle, const struct applicant *app
     }
 }
 
+/* Room that is held for another team's pod is only borrowed too, and nobody need go for it. */
+static struct decision take_held_room(const struct cycle *cycle, struct card_range cards)
+{
+    struct cycle own = *cycle;
+    own.terms.cards = cards;
+    own.terms.flags |= TERM_GUARANTEED;
+    struct decision decision = {0};
+    decision.node = select_node(&own, &decision.allocated);
+    if (decision.node)
+        decision.type = DECISION_PLACE;
+    return decision;
+}
+
 static struct decision decide(const struct cycle *cycle, const struct applicant *applicant,
                               bool needs_victims, const char **ret_line)
 {
@@ -191,9 +206,12 @@ static struct decision decide(const struct cycle *cycle, const struct applicant 
     struct card_range guaranteed = cycle->terms.cards, fair = cycle->terms.cards;
     bool is_guaranteed = applicant_fits_under(applicant, LINE_GUARANTEE, &guaranteed, NULL);
     bool is_fair = applicant_fits_under(applicant, LINE_FAIR_SHARE, &fair, NULL);
-    if (!(is_guaranteed || is_fair) || !others_borrow(applicant->budgets, applicant->team))
-        return decision;
     *ret_line = "guarantee";
+    if (is_guaranteed && cycle->ledger->reservations)
+        decision = take_held_room(cycle, guaranteed);
+    if (decision.node || !(is_guaranteed || is_fair) ||
+        !others_borrow(applicant->budgets, applicant->team))
+        return decision;
     if (is_guaranteed && pod_is_overdue(cycle->info))
         decision = take_back_on_any(cycle, applicant, guaranteed, GROUNDS_OVERDUE,
                                     GROUNDS_LAST_RESORT, needs_victims);
@@ -219,7 +237,12 @@ static struct decision post_filter(const struct cycle *cycle, struct trace *trac
     }
     const char *line = NULL;
     struct decision decision = decide(cycle, &applicant, trace, &line);
-    if (trace && decision.node) {
+    if (decision.type == DECISION_PLACE) {
+        trace_add(
+            trace, STEP, true,
+            "it is within the guarantee of %s, and gets room on %s that was held for another team",
+            applicant.team->name, decision.node->name);
+    } else if (trace && decision.node) {
         AUTO_FREE char *plan = preempt_describe(cycle->ledger, &decision);
         trace_add(trace, STEP, true, "%s, and is within the %s of %s", plan, line,
                   applicant.team->name);

@@ -69,6 +69,21 @@ TEST(the_youngest_borrowers_go_whatever_their_priority_and_labels)
     assert_contains(step_text(&ledger, "a-3", "take-back"), "has booked 2 with a guarantee of 2");
 }
 
+TEST(room_that_is_held_for_a_borrower_does_not_stop_a_guarantee)
+{
+    AUTO(ledger) ledger = {0};
+    struct node *node = put_cards(&ledger, "n", 2, 40);
+    put_quota(&ledger, "a", MIN(CARDS(2)));
+    POD(&ledger, "b-0", "n0", 40);
+    AUTO(strings) cards = {0};
+    for (size_t i = 0; i < 2; i++)
+        strings_add(&cards, node_cards(node)->items[i].uuid);
+    ledger_reserve(&ledger, POD(&ledger, "b-large", .priority = 9), node, &cards, 0);
+    EXPECT(&ledger, "waits", "c-0");
+    EXPECT(&ledger, "runs", "a-0");
+    EXPECT(&ledger, "b-0", "a-1");
+}
+
 TEST(loans_go_first_then_the_team_furthest_above_then_the_lowest_priority)
 {
     AUTO(ledger) ledger = {0};
@@ -382,6 +397,7 @@ RUN_TESTS(T(a_team_within_its_fair_share_loses_room_only_to_a_guarantee),
           T(a_ceiling_steers_a_pod_to_the_cards_on_which_it_stays_below),
           T(a_pod_is_woken_when_its_entitlement_changes_elsewhere),
           T(a_disruption_budget_only_puts_it_off),
+          T(room_that_is_held_for_a_borrower_does_not_stop_a_guarantee),
           T(so_does_a_pod_or_a_gang_that_its_guarantee_covers_in_part),
           T(small_borrowers_do_not_shield_a_large_one), T(a_gang_is_charged_and_admitted_as_one),
           T(a_large_gang_takes_from_the_right_teams_on_any_node),
