@@ -218,8 +218,10 @@ static bool least_harm_on_cards(const struct cycle *cycle, const struct node *no
     struct card_holding few[128];
     AUTO_FREE struct card_holding *many = NULL;
     struct evictable_holdings holdings = {few, .least = {IMPOSSIBLE, 0}};
-    if (node->evictable.n_holdings > LENGTH(few))
-        holdings.items = many = xcalloc(node->evictable.n_holdings, sizeof *many);
+    if (node->evictable.n_holdings > LENGTH(few)) {
+        many = xcalloc(node->evictable.n_holdings, sizeof *many);
+        holdings.items = many;
+    }
     list_holdings(cycle, &node->evictable, &holdings);
     if (!holdings.count && cycle->victim_rules.rank)
         return false;

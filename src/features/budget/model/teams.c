@@ -1,5 +1,6 @@
 #include "features/budget/model/teams.h"
 
+#include <assert.h>
 #include <utlist.h>
 
 #include "features/budget/model/settings.h"
@@ -14,6 +15,7 @@ static const struct state_type team_pod_type = {.size = sizeof(struct team_pod)}
 
 static void drop_team(struct team **table, struct team *team)
 {
+    assert(*table);
     HASH_DEL(*table, team);
     elastic_quota_done(&team->quota);
     strings_done(&team->held);

@@ -97,6 +97,8 @@ static bool may_take(const struct cycle *cycle, struct pod_info *const *victims,
         for_each_unit (unit, victim->units & team->min_units)
             sum.of[unit] += victim->charge.of[unit];
     }
+    if (!team)
+        return true;
     uint32_t named = charge_units(&sum);
     for_each_unit (unit, named)
         if (can_spare(budgets_of(cycle->ledger), team, grounds_of(cycle), unit, sum.of[unit]))

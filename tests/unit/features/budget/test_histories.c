@@ -232,13 +232,13 @@ static void evict(struct history *history, const struct job *winner)
     }
 }
 
-static bool is_woken(struct history *history, struct pod_info *info)
+static bool is_requeued(struct history *history, struct pod_info *info)
 {
     AUTO(requeue_scan) scan = requeue_scan_begin(&history->ledger, info->tried_at, INT32_MAX, 0);
     return queue_may_have_room(&scan, info);
 }
 
-static void try_job(struct history *history, struct job *job, bool only_if_woken)
+static void try_job(struct history *history, struct job *job, bool only_if_requeued)
 {
     struct ledger *ledger = &history->ledger;
     if (count_in(job, WAITING) < job->size)
@@ -248,7 +248,7 @@ static void try_job(struct history *history, struct job *job, bool only_if_woken
     if (job->size > 1)
         group_outcome(ledger, &(struct pod_group){in_order, .n_members = (size_t)job->size,
                                                   .n_needed = (size_t)job->size});
-    else if (!only_if_woken || is_woken(history, job->infos[0]))
+    else if (!only_if_requeued || is_requeued(history, job->infos[0]))
         run_cycle(ledger, job->infos[0], NULL);
     if (!job->infos[0]->allocations)
         return;

@@ -34,10 +34,10 @@ static void put_a100(struct ledger *ledger)
 
 TEST(a_whole_card_counts_its_nominal_size_in_whatever_order_things_arrive)
 {
-    static const char *const orders[] = {"npq", "nqp", "pnq", "pqn", "qnp", "qpn"};
-    for (size_t i = 0; i < LENGTH(orders); i++) {
+    static const char *const sequences[] = {"npq", "nqp", "pnq", "pqn", "qnp", "qpn"};
+    for (size_t i = 0; i < LENGTH(sequences); i++) {
         AUTO(ledger) ledger = {0};
-        for (const char *step = orders[i]; *step; step++) {
+        for (const char *step = sequences[i]; *step; step++) {
             if (*step == 'n')
                 put_a100(&ledger);
             else if (*step == 'p')

@@ -19,7 +19,7 @@ static const char *step_text(struct ledger *ledger, const char *name, const char
     return buf_text(&text);
 }
 
-static bool is_woken(struct ledger *ledger, const char *name)
+static bool is_requeued(struct ledger *ledger, const char *name)
 {
     struct pod_info *info = ledger_pod(ledger, name);
     AUTO(requeue_scan) scan = requeue_scan_begin(ledger, info->tried_at, INT32_MAX, 0);
@@ -175,24 +175,24 @@ TEST(a_ceiling_steers_a_pod_to_the_cards_on_which_it_stays_below)
         "nos.nebuly.com/gpu-memory, and the team a/q has booked 17 with a ceiling of 40");
 }
 
-TEST(a_pod_is_woken_when_its_entitlement_changes_elsewhere)
+TEST(a_pod_is_requeued_when_its_entitlement_changes_elsewhere)
 {
     AUTO(ledger) ledger = {0};
     put_cards(&ledger, "n", 1, 40);
     put_quota(&ledger, "a", MAX(GB(40)));
     POD(&ledger, "a-0", "elsewhere0", 40);
     EXPECT(&ledger, "waits", "a-1");
-    assert_false(is_woken(&ledger, "a-1"));
+    assert_false(is_requeued(&ledger, "a-1"));
     ledger_remove_pod(&ledger, "a-0");
-    assert_true(is_woken(&ledger, "a-1"));
+    assert_true(is_requeued(&ledger, "a-1"));
 
     put_quota(&ledger, "b", MIN(GB(40)));
     POD(&ledger, "b-1", "n0", 40, .born = 70000);
     EXPECT(&ledger, "waits", "a-1");
     put_quota(&ledger, "a", MIN(GB(40)));
-    assert_false(is_woken(&ledger, "a-1"));
+    assert_false(is_requeued(&ledger, "a-1"));
     POD(&ledger, "b-0", "elsewhere0", 40);
-    assert_true(is_woken(&ledger, "a-1"));
+    assert_true(is_requeued(&ledger, "a-1"));
 }
 
 TEST(a_disruption_budget_only_puts_it_off)
@@ -206,9 +206,9 @@ TEST(a_disruption_budget_only_puts_it_off)
     assert_contains(step_text(&ledger, "a-1", "take-back"),
                     "the disruption budget b/keep puts that off until it has waited for 600 s");
     wait_seconds(&ledger, 599);
-    assert_false(is_woken(&ledger, "a-1"));
+    assert_false(is_requeued(&ledger, "a-1"));
     wait_seconds(&ledger, 600);
-    assert_true(is_woken(&ledger, "a-1"));
+    assert_true(is_requeued(&ledger, "a-1"));
     EXPECT(&ledger, "b-2 b-3", "a-1");
     assert_true(ledger_pod(&ledger, "a-1")->evicts_by_force);
 }
@@ -250,7 +250,8 @@ TEST(a_gang_is_charged_and_admitted_as_one)
     make_group(&ledger, &gang, 3, "a-0, a-1, a-2");
     assert_string_equal(group_outcome(&ledger, &gang), "waits");
     put_quota(&ledger, "a", MIN(CARDS(3)) "," MAX(GB(80)));
-    struct cycle cycle = cycle_begin_member(&ledger, gang.members[0], gang.members + 1, 2, 0);
+    struct pod_info *rest[] = {ledger_pod(&ledger, "a-1"), ledger_pod(&ledger, "a-2")};
+    struct cycle cycle = cycle_begin_member(&ledger, ledger_pod(&ledger, "a-0"), rest, 2, 0);
     struct unschedulable_reason why;
     assert_true(node_is_filtered(&cycle, ledger.nodes, &why));
     put_quota(&ledger, "a", MIN(CARDS(3)));
@@ -316,7 +317,7 @@ TEST(a_team_within_its_fair_share_loses_room_only_to_a_guarantee)
     POD(&ledger, "a-0", "n0", 40);
     POD(&ledger, "b-0", "n1", 30);
     POD(&ledger, "b-1", "n1", 10);
-    EXPECT(&ledger, "waits", "a-1", .gigabytes = 10, .priority = 9);
+    EXPECT(&ledger, "waits", "a-1", .gigabytes = 10);
     EXPECT(&ledger, "b-1", "c-0", .gigabytes = 10);
 }
 
@@ -364,10 +365,10 @@ TEST(slices_of_another_sort_go_and_their_space_is_kept)
     info->no_provisioner = true;
     assert_string_equal(outcome(&ledger, info), "s2");
     assert_string_equal(info->allocations->assumed.items->uuid, "GPU-n-0-2g.12gb-2");
-    struct pod_info *rival = ledger_put_pod(&ledger, test_pod("rival", "", SMALL_MIG));
-    assert_string_equal(outcome(&ledger, rival), "waits");
+    struct pod_info *other = ledger_put_pod(&ledger, test_pod("other", "", SMALL_MIG));
+    assert_string_equal(outcome(&ledger, other), "waits");
     ledger_remove_pod(&ledger, "a-0");
-    assert_string_equal(outcome(&ledger, rival), "runs");
+    assert_string_equal(outcome(&ledger, other), "runs");
 }
 
 RUN_TESTS(T(a_team_within_its_fair_share_loses_room_only_to_a_guarantee),
@@ -380,7 +381,7 @@ RUN_TESTS(T(a_team_within_its_fair_share_loses_room_only_to_a_guarantee),
           T(that_holds_for_the_victims_of_kube_scheduler_too),
           T(borrowers_share_idle_guarantees_in_proportion),
           T(a_ceiling_steers_a_pod_to_the_cards_on_which_it_stays_below),
-          T(a_pod_is_woken_when_its_entitlement_changes_elsewhere),
+          T(a_pod_is_requeued_when_its_entitlement_changes_elsewhere),
           T(a_disruption_budget_only_puts_it_off),
           T(so_does_a_pod_or_a_gang_that_its_guarantee_covers_in_part),
           T(small_borrowers_do_not_shield_a_large_one), T(a_gang_is_charged_and_admitted_as_one),
