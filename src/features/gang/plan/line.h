@@ -9,7 +9,14 @@ struct gang_line {
     size_t count;
 };
 
-/* The complete gangs that hold nothing: those partly bound first, then by priority, age and name.
+/* Its cards were there, so it has a rule that only kube-scheduler knows, and may never meet it. */
+static inline bool gang_keeps_failing(const struct gang *gang)
+{
+    return gang->n_failures > 1;
+}
+
+/* The complete gangs that hold nothing, by priority, age and name. Those that are partly bound come
+ * first, and those that keep failing last.
  */
 struct gang_line gang_line_of(const struct ledger *ledger);
 void gang_line_done(struct gang_line *line);
