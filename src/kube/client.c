@@ -1,11 +1,20 @@
 #include "kube/client.h"
 
+#include <utlist.h>
+
 #include "base/log.h"
 #include "base/metrics.h"
 #include "kube/watch.h"
 #include "net/loop.h"
 
 enum { REFRESH_MS = 30000, MOST_TRIES = 5 };
+
+/*
+ * Each request under way has a connection, and a new one costs the loop a TLS handshake of some
+ * milliseconds. So in a burst, a request beyond the first few waits until another has ended. In
+ * case those hang, one more is let go at each interval.
+ */
+enum { SENT_AT_ONCE = 12, RAMP_MS = 50 };
 
 int kube_open(struct kube *kube, const char *kubeconfig, struct error *err)
 {
@@ -66,11 +75,16 @@ struct pending_write {
     uint64_t term; /* the leader's term in which the write was decided on */
     kube_done_fn *done;
     void *arg;
+    struct pending_write *prev, *next;
 };
+
+static void send_next(void *arg);
 
 static void on_written(void *arg, const struct http_response *response)
 {
     struct pending_write *write = arg;
+    write->kube->n_sent--;
+    send_next(write->kube);
     struct kube_reply reply = kube_judge(write->kube, response);
     log_debug("%s %s: %d", write->method, write->url, reply.status);
     if (reply.status == 401 && write->tries == 1) {
@@ -93,9 +107,16 @@ static bool is_in_term(void *arg)
     return write->term && write->term == write->kube->term(write->kube->term_arg);
 }
 
-static void send_write(void *arg)
+static void send_next(void *arg)
 {
-    struct pending_write *write = arg;
+    struct kube *kube = arg;
+    struct pending_write *write = kube->unsent;
+    if (!write)
+        return;
+    DL_DELETE(kube->unsent, write);
+    if (kube->unsent)
+        timer_set_by(kube->ramp, RAMP_MS);
+    kube->n_sent++;
     struct http_request request = kube_request(write->kube, write->method, write->url);
     request.content_type = write->content_type;
     request.body = write->body;
@@ -105,6 +126,19 @@ static void send_write(void *arg)
     request.arg = write;
     write->tries++;
     http_send(&request);
+}
+
+static void send_write(void *arg)
+{
+    struct pending_write *write = arg;
+    struct kube *kube = write->kube;
+    DL_APPEND(kube->unsent, write);
+    if (!kube->ramp)
+        kube->ramp = timer_new(send_next, kube);
+    if (kube->n_sent < SENT_AT_ONCE)
+        send_next(kube);
+    else
+        timer_set_by(kube->ramp, RAMP_MS);
 }
 
 static const char *content_type_of(const char *method, const json_t *body)

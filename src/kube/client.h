@@ -25,6 +25,9 @@ struct kube {
     int64_t refresh_at;
     struct recorder *recorder;
     struct watch *watches;
+    struct pending_write *unsent;
+    struct timer *ramp;
+    int n_sent; /* and not yet answered */
     uint64_t requests, failures, relists, events_dropped;
 
     /*

@@ -2,6 +2,7 @@
 #include <event2/buffer.h>
 
 #include "base/file.h"
+#include "kube/absence.h"
 #include "kube/informer.h"
 #include "kube/queue.h"
 #include "kube/watch.h"
@@ -83,6 +84,45 @@ TEST(a_write_outlasts_throttling_and_a_rotated_token_but_reports_a_conflict)
     RUN_UNTIL(seen.length);
     assert_string_equal(seen.data, "409 HTTP 409: changed");
     unlink(token_path);
+}
+
+static struct evhttp_request *held[20];
+static size_t n_held;
+
+static void hold(UNUSED void *arg, struct evhttp_request *request)
+{
+    held[n_held++] = request;
+}
+
+TEST(a_burst_of_writes_is_spread_out_even_if_none_is_answered)
+{
+    static const struct http_route routes[] = {{EVHTTP_REQ_POST, "/write", hold}, {0}};
+    static struct http_server *volatile server;
+    static struct kube own;
+    AUTO_FREE char *address = free_address();
+    struct error err;
+    server = http_server_start(&(struct http_listener){address, routes, .max_body = 99}, &err);
+    assert_non_null(server);
+    own.config =
+        (struct kube_config){.server = xprintf("http://%s", address), .proxy = xstrdup("")};
+    buf_clear(&seen);
+    for (size_t i = 0; i < LENGTH(held); i++)
+        kube_write(&own, "POST", "/write", json_object(), on_written, NULL);
+    assert_int_equal(own.requests, 12);
+    RUN_UNTIL(n_held == LENGTH(held));
+    for (size_t i = 0; i < LENGTH(held); i++)
+        http_reply(held[i], 200, "");
+    RUN_UNTIL(seen.length == LENGTH(held) * strlen("200 "));
+}
+
+TEST(only_kinds_that_every_cluster_serves_may_not_be_absent)
+{
+    assert_false(kind_is_optional("/api/v1/pods"));
+    assert_false(kind_is_optional("/apis/policy/v1/poddisruptionbudgets"));
+    assert_false(kind_is_optional("/apis/scheduling.k8s.io/v1/priorityclasses"));
+    assert_true(kind_is_optional("/apis/scheduling.k8s.io/v1beta1/podgroups"));
+    assert_true(kind_is_optional("/apis/scheduling.sigs.k8s.io/v1alpha1/podgroups"));
+    assert_true(kind_is_optional("/apis/deviceplugin.intel.com/v1/gpudeviceplugins"));
 }
 
 static uint64_t term;
@@ -302,5 +342,7 @@ TEST(a_kubeconfig_gives_its_current_context)
 RUN_TESTS(T(a_write_outlasts_throttling_and_a_rotated_token_but_reports_a_conflict),
           T(a_leaders_write_is_sent_only_in_the_term_in_which_it_was_decided),
           T(the_queue_merges_limits_retries_and_delays), T(a_kubeconfig_gives_its_current_context),
+          T(a_burst_of_writes_is_spread_out_even_if_none_is_answered),
+          T(only_kinds_that_every_cluster_serves_may_not_be_absent),
           T(a_watch_pages_resumes_and_relists),
           T(an_informer_reports_what_was_deleted_while_its_watch_was_broken))
