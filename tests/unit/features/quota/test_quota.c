@@ -54,7 +54,8 @@ TEST(a_quota_counts_every_card_and_container)
 TEST(slices_count_towards_the_limit_on_memory)
 {
     AUTO(ledger) ledger = {0};
-    struct node *node = test_put_node(&ledger, "m", "", "'nvidia.com/mig-1g.5gb':'7','nvidia.com/gpu-4gb':'9'");
+    struct node *node =
+        test_put_node(&ledger, "m", "", "'nvidia.com/mig-1g.5gb':'7','nvidia.com/gpu-4gb':'9'");
     test_node(&ledger, "n", T4("a"));
     put_quota(&ledger, "q", "'limits.nvidia.com/gpumem':'10000'");
     assert_string_equal(test_place(&ledger, node, test_pod("mig", "", WANTS("mig-1g.5gb"))), ";");
@@ -165,7 +166,8 @@ TEST(a_quota_that_would_be_ignored_or_misread_is_named)
     test_warnings(cases, LENGTH(cases));
 }
 
-RUN_TESTS(T(slices_count_towards_the_limit_on_memory), T(a_quota_counts_every_card_and_container), T(a_quota_refuses_at_creation),
+RUN_TESTS(T(slices_count_towards_the_limit_on_memory), T(a_quota_counts_every_card_and_container),
+          T(a_quota_refuses_at_creation),
           T(a_uid_that_comes_in_another_namespace_leaves_no_charge_behind),
           T(a_namespace_uses_the_sum_of_its_pods_shares_in_a_snapshot_too),
           T(a_quota_that_would_be_ignored_or_misread_is_named))
