@@ -19,8 +19,9 @@ struct pod_group {
     bool is_met;         /* it has been bound, so further members and replacements go alone */
     bool may_evict;      /* all its members have a place, so their victims can be told to go */
     bool awaits_devices; /* provisioners are to serve the members that have no allocation */
-    bool is_starting; /* some members are about to be bound, so the bound ones cannot go as one yet */
-    bool is_in_the_way;  /* kube-scheduler would delete a parked member for a more urgent pod */
+    bool is_starting; /* some members are about to be bound, so the bound ones cannot go as one yet
+                       */
+    bool is_in_the_way; /* kube-scheduler would delete a parked member for a more urgent pod */
 };
 
 /* Whether the pod can be bound only together with others. */

@@ -7,7 +7,7 @@ enum {
     RETRY_MS = 10000, /* for what no generation shows, such as the end of a backoff */
     FIRST_PAUSE_MS = 2000,
     MOST_DOUBLINGS = 6,
-    FORGET_MS = 3600000, /* failures are forgotten this long after the last */
+    FORGET_MS = 3600000,    /* failures are forgotten this long after the last */
     MEMBERS_PER_CALL = 128, /* planned before the loop gets its turn */
 };
 
