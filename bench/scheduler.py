@@ -156,7 +156,7 @@ class Bench:
             with suppress(OSError, HTTPException):  # until the cluster is taken down
                 while True:
                     with self.api.open("GET", path + since, timeout=None) as stream:
-                        while line := stream.fp.readline():
+                        while line := stream.readline():
                             since = self.note_event(line.decode(errors="replace")) or since
 
         threading.Thread(target=follow, daemon=True).start()
