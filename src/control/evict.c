@@ -147,7 +147,8 @@ static void start_round(struct control *control, struct work *work, const struct
     *APPEND(victims, count) = first;
     for (size_t i = 0; first->group && i < first->group->n_members; i++) {
         struct pod_info *member = first->group->members[i];
-        if (member != first && member->n_preemptors && needs_request(info, member))
+        if (member != first && member->n_preemptors && needs_request(info, member) &&
+            strings_has(&info->victims, member->pod->uid))
             *APPEND(victims, count) = member;
     }
     struct eviction_round *round = NEW(eviction_round);

@@ -133,6 +133,8 @@ static void run_members(struct group_attempt *attempt)
         if (info->allocations)
             decision->n_fitting++;
     }
+    for (size_t i = 0; i < group->n_members; i++)
+        group->members[i]->no_provisioner = false;
 }
 
 /* Sets to NULL the members in `left` that would be served, and returns their number. */

@@ -16,7 +16,7 @@ struct group_cycle {
     size_t n_needed;      /* of these */
     enum cycle_goal goal; /* CYCLE_SCHEDULE or CYCLE_PLACE */
     int64_t now;
-    bool may_provision; /* it may count on devices that would be made or attached */
+    bool may_provision; /* it may count on devices to come; if not, slices are evicted for */
 };
 
 struct group_decision {

@@ -228,6 +228,10 @@ def test_a_parked_member_is_released_and_not_deleted_for_an_urgent_pod(
     members = gang.create(main=with_cpu("4", gpu=1), priorityClassName="high", **ON_FAKES)
     wait_for(lambda: leaving(ns, low), "the eviction")
     options = {"priorityClassName": "urgent", "schedulerName": "kerf-scheduler", **ON_FAKES}
+    hopeless = ns.create(pod("hopeless", with_cpu("6", gpu=3), **options))
+    ns.wait_refused(hopeless)
+    time.sleep(0.5)
+    assert metric(cluster, "kerf_gang_parked_pods") == 2
     ns.wait_bound([ns.create(pod("urgent", with_cpu("6"), **options))])
     wait_said(cluster, gang.group, "GangReleased", "a pod of higher priority needs")
     assert not bound(ns, members)

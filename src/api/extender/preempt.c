@@ -6,21 +6,6 @@
 #include "sched/queue.h"
 #include "sched/victims.h"
 
-/*
- * kube-scheduler would delete a member that waits in its bind, and still count its CPU. So its
- * group is asked to give way instead.
- */
-static bool names_parked_member(const struct ledger *ledger, const struct strings *victims)
-{
-    bool found = false;
-    for (size_t i = 0; i < victims->count; i++) {
-        const struct pod_info *info = ledger_pod(ledger, victims->items[i]);
-        if (info && info->allocations && pod_awaits_group(info))
-            found = info->group->is_in_the_way = true;
-    }
-    return found;
-}
-
 /* Adds the victims that the pod's devices need on the plan's node. False if no victims will do. */
 static bool complete_victims(const struct cycle *cycle, struct preemption *plan)
 {
@@ -58,16 +43,30 @@ static bool frees_devices(const struct cycle *cycle, struct preemption *plan)
     return complete_victims(cycle, plan);
 }
 
-/* Fills an empty plan from the victims that kube-scheduler names on its node. */
+/*
+ * Fills an empty plan from the victims that kube-scheduler names on its node. It would delete a
+ * member that waits in its bind, and still count its CPU. So such a member is left out, and its
+ * group is stored in `*ret_parked`. Where a plugin has rules for victims, only a neighbour in its
+ * namespace gives way so; another is judged once it is bound.
+ */
 static bool is_worth_preempting(const struct cycle *cycle, const json_t *victims,
-                                struct preemption *plan)
+                                struct preemption *plan, struct pod_group **ret_parked)
 {
-    for_each_json (victim, victims)
-        if (json_text_at(victim, "UID"))
-            strings_add(&plan->victims, json_text_at(victim, "UID"));
-    if (names_parked_member(cycle->ledger, &plan->victims))
-        return false;
     AUTO(snapshot) snapshot = snapshot_begin(cycle->ledger);
+    for_each_json (victim, victims) {
+        const char *uid = text_or(json_text_at(victim, "UID"), "");
+        struct pod_info *info = ledger_pod(cycle->ledger, uid);
+        if (!info || !info->allocations || !pod_awaits_group(info)) {
+            if (*uid)
+                strings_add(&plan->victims, uid);
+            continue;
+        }
+        if (cycle->victim_rules.rank && !streq(info->pod->namespace, cycle->pod->namespace))
+            return false;
+        if (!info->allocations->is_removed)
+            snapshot_remove(&snapshot, info->allocations);
+        *ret_parked = info->group;
+    }
     return victims_adopt(&snapshot, cycle, &plan->victims, &plan->takes_group) &&
            frees_devices(cycle, plan);
 }
@@ -97,13 +96,17 @@ static void add_useful_nodes(struct extender_call *call, struct pod_info *info, 
     if (cycle.terms.blocked)
         return;
     AUTO(preemption) with_groups = {0};
+    struct pod_group *in_the_way = NULL;
     const char *name;
     json_t *candidate;
     json_object_foreach (json_at(call->body, "NodeNameToMetaVictims"), name, candidate) {
         AUTO(preemption) plan = {.node = ledger_node(ledger, name)};
-        if (!is_worth_preempting(&cycle, json_at(candidate, "Pods"), &plan))
+        struct pod_group *parked = NULL;
+        if (!is_worth_preempting(&cycle, json_at(candidate, "Pods"), &plan, &parked))
             continue;
-        if (!plan.takes_group) {
+        if (parked) {
+            in_the_way = parked;
+        } else if (!plan.takes_group) {
             set_victims(candidate, &plan.victims);
             json_object_set(useful, name, candidate);
         } else if (plan.node) {
@@ -111,7 +114,9 @@ static void add_useful_nodes(struct extender_call *call, struct pod_info *info, 
             preemption_keep_better(&with_groups, &plan);
         }
     }
-    if (!json_object_size(useful) && with_groups.node)
+    if (!json_object_size(useful) && in_the_way)
+        in_the_way->is_in_the_way = true;
+    else if (!json_object_size(useful) && with_groups.node)
         evict_with_groups(call->control, info, &with_groups);
 }
 

@@ -21,10 +21,10 @@ struct charge {
     int64_t of[MAX_UNITS];
 };
 
-static inline void charge_add(struct charge *sum, const struct charge *more, int sign)
+static inline void charge_add(struct charge *sum, const struct charge *more, int times)
 {
     for (int unit = 0; unit < MAX_UNITS; unit++)
-        sum->of[unit] += sign * more->of[unit];
+        sum->of[unit] += times * more->of[unit];
 }
 
 /* The units of which there is any, as a bit for each. */

@@ -27,14 +27,28 @@ bool team_has_headroom(const struct budgets *budgets, const struct team *team)
     return false;
 }
 
+/* A quick test, for the long runs of equal members in a large group. It may miss equals. */
+static bool are_charged_alike(const struct pod *a, const struct pod *b)
+{
+    if (a->n_requests != 1 || b->n_requests != 1 || a->scalars.count || b->scalars.count ||
+        a->kind != b->kind)
+        return false;
+    const struct request *x = a->requests, *y = b->requests;
+    return x->count == y->count && x->memory == y->memory && x->percent == y->percent &&
+           x->cores == y->cores && x->kind == y->kind;
+}
+
 static struct charge charge_on(const struct applicant *applicant, struct card_size size)
 {
     struct tariff *tariff = &applicant->budgets->tariff;
     struct charge sum = charge_of_pod(tariff, applicant->ledger, applicant->pod, size);
-    for (size_t i = 0; i < applicant->n_rest; i++) {
-        struct charge more =
-            charge_of_pod(tariff, applicant->ledger, applicant->rest[i]->pod, size);
-        charge_add(&sum, &more, 1);
+    for (size_t i = 0, end; i < applicant->n_rest; i = end) {
+        const struct pod *pod = applicant->rest[i]->pod;
+        end = i + 1;
+        while (end < applicant->n_rest && are_charged_alike(pod, applicant->rest[end]->pod))
+            end++;
+        struct charge each = charge_of_pod(tariff, applicant->ledger, pod, size);
+        charge_add(&sum, &each, (int)(end - i));
     }
     return sum;
 }
@@ -168,6 +182,18 @@ static bool is_within_guarantee(struct ledger *ledger, struct budgets *budgets,
     return applicant_fits_under(&applicant, LINE_GUARANTEE, &(struct card_range){0}, NULL);
 }
 
+/* A group is judged only once. `known` has each answer so far, by the UID of a first member. */
+static bool is_covered_once(struct ledger *ledger, struct budgets *budgets,
+                            const struct pod_info *info, json_t *known)
+{
+    if (!pod_awaits_group(info))
+        return is_within_guarantee(ledger, budgets, info);
+    const char *key = info->group->members[0]->pod->uid;
+    if (!json_at(known, key))
+        json_object_set_new(known, key, json_boolean(is_within_guarantee(ledger, budgets, info)));
+    return json_is_true(json_at(known, key));
+}
+
 static bool is_waiting(const struct pod_info *info)
 {
     if (pod_awaits_group(info))
@@ -179,17 +205,13 @@ int64_t budgets_note_waiting(struct ledger *ledger, int64_t now,
                              void (*overdue)(void *arg, struct pod_info *info), void *arg)
 {
     struct budgets *budgets = budgets_of(ledger);
-    const struct pod_info *judged = NULL; /* the members of a group mostly come in a row */
-    bool is_covered = false;
+    AUTO_JSON *covered_groups = json_object();
     int64_t next = FOREVER;
     for (struct pod_info *info = ledger->unbound; budgets && info; info = info->next) {
         bool waits = is_waiting(info) && pod_is_charged(info->pod);
-        if (waits && !(judged && pod_awaits_group(info) && pods_are_grouped(info, judged))) {
-            is_covered = is_within_guarantee(ledger, budgets, info);
-            judged = info;
-        }
+        bool is_covered = waits && is_covered_once(ledger, budgets, info, covered_groups);
         struct guarantee_wait *wait = states_find(&info->states, &wait_type);
-        if (!waits || !is_covered) {
+        if (!is_covered) {
             if (wait)
                 *wait = (struct guarantee_wait){0};
             continue;

@@ -17,6 +17,12 @@ static void advance_soon(struct gang_controller *controller)
     timer_set_by(controller->timer, max64(SOON_MS, controller->rests_until - now_ms()));
 }
 
+static void rest_after(struct gang_controller *controller, int64_t began)
+{
+    int64_t now = now_ms();
+    controller->rests_until = max64(controller->rests_until, now + REST_PER_MS * (now - began));
+}
+
 static void on_touched(void *work, const struct kube_reply *reply)
 {
     if (reply->status == 404)
@@ -75,9 +81,13 @@ static struct turns turns_of(struct gang_controller *controller)
 {
     static const struct turn_actions actions = {requeue, evict, provision, ended};
     int64_t now = now_ms();
-    return (struct turns){
-        &controller->control->ledger,        &actions, controller, now, .bind_by = now + ASSUME_MS,
-        .acts_since = controller->acts_since};
+    return (struct turns){&controller->control->ledger,
+                          &actions,
+                          controller,
+                          now,
+                          .bind_by = now + ASSUME_MS,
+                          .acts_since = controller->acts_since,
+                          .is_resting = now < controller->rests_until};
 }
 
 /* The parked call's pod, or NULL if the call is to be answered. */
@@ -99,6 +109,7 @@ static void unpark(struct gang_controller *controller)
             controller->parked[kept++] = parked;
             continue;
         }
+        parked.call->arrived = now_ms(); /* its other waits are counted from here */
         timer_set(parked.call->timer, 0);
         free(parked.uid);
     }
@@ -139,27 +150,32 @@ static void requeue_delayed(struct gang_controller *controller)
     strings_done(&controller->delayed);
 }
 
+/* While the ledger is only being read again, the gangs keep what they hold. */
 static void advance(void *arg)
 {
     struct gang_controller *controller = arg;
-    bool was_acting = controller->is_acting, has_more = false;
-    if (!was_acting)
+    const struct control *control = controller->control;
+    bool has_more = false;
+    if (!controller->is_leading)
         controller->acts_since = now_ms();
     struct turns turns = turns_of(controller);
-    timer_set(controller->timer, TICK_MS);
-    controller->is_acting = control_may_act(controller->control);
-    if (controller->is_acting) {
+    timer_cancel(controller->timer);
+    if (control_may_act(control)) {
+        controller->is_leading = true;
         release_abandoned(controller, &turns);
         has_more = turns_advance(&turns);
         if (!turns_are_restoring(&turns))
             requeue_delayed(controller);
         gang_report_all(controller);
         gang_holding_review(controller);
-    } else if (was_acting) {
+    } else if (controller->is_leading && (!control_is_leading(control) || control->stopping_since ||
+                                          lead_is_fencing(control))) {
+        controller->is_leading = false;
         stand_by(&turns);
     }
     unpark(controller);
-    controller->rests_until = now_ms() + REST_PER_MS * (now_ms() - turns.now);
+    rest_after(controller, turns.now);
+    timer_set_by(controller->timer, max64(TICK_MS, controller->rests_until - now_ms()));
     if (has_more)
         advance_soon(controller);
 }
@@ -168,7 +184,7 @@ static void advance(void *arg)
 static bool pre_filter(void *arg, struct pod_info *info)
 {
     struct gang_controller *controller = arg;
-    if (!controller->is_acting)
+    if (!controller->is_leading)
         advance(controller);
     struct turns turns = turns_of(controller);
     if (pod_awaits_group(info) || !turns_are_restoring(&turns))
@@ -183,6 +199,9 @@ static struct node *filter_member(void *arg, const struct cycle *cycle, const ch
     struct turns turns = turns_of(controller);
     *ret_reason = MEMBER_REASON;
     struct node *node = turns_filter(&turns, cycle->info, cycle->nodes, cycle->n_nodes);
+    rest_after(controller, turns.now);
+    if (turns.is_resting)
+        advance_soon(controller);
     unpark(controller);
     return node;
 }

@@ -8,7 +8,7 @@ struct gang_controller {
     struct control *control;
     struct timer *timer;
     int64_t rests_until; /* so that planning takes only a part of the loop's time */
-    bool is_acting;
+    bool is_leading;     /* it has acted since this replica last took the lead */
     int64_t acts_since;
     struct strings delayed; /* UIDs of pods that were refused while turns_are_restoring() */
 

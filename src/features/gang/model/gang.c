@@ -177,8 +177,13 @@ static void leave_gang(struct ledger *ledger, struct pod_info *info)
     *member_of(info) = (struct gang_member){0};
     if (!info->pod->node)
         pod_state_apply(&info->state, POD_CHANCES_CHANGED);
-    if (!gang->group.n_members)
+    if (!gang->group.n_members) { /* its PodGroup may see another run, which starts afresh */
+        gang->group = (struct pod_group){.members = gang->group.members};
         gang->phase = GANG_WAITING;
+        gang->must_be_seen = false;
+        gang->paused_until = gang->n_failures = 0;
+        memset(&gang->held, 0, sizeof gang->held);
+    }
     gang->tried_at = 0;
     note_change(ledger, gang);
 }

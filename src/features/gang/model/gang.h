@@ -91,6 +91,7 @@ struct gang {
 struct gang_table {
     struct gang *gangs;
     uint64_t pass; /* gangs that were last tried before this generation are being tried again */
+    int64_t pass_began;
 };
 
 extern const struct ledger_hooks gang_ledger_hooks;
@@ -120,10 +121,10 @@ static inline struct gang *gang_of(const struct pod_info *info)
 const struct gang_mark *mark_of(const struct pod_info *info);
 struct gang_member *member_of(struct pod_info *info);
 
-/* Whether a member is unbound, and fit to be placed. */
+/* Whether a member is unbound, and fit to be placed. One that only a call has shown may be gone. */
 static inline bool member_waits(const struct pod_info *info)
 {
-    return !info->pod->node && !info->pod->leaving && !info->pod->fault;
+    return !info->pod->node && !info->pod->leaving && !info->pod->fault && info->expires == FOREVER;
 }
 
 /* Works out the counts, and whether the gang is met. The ledger's hooks call it too. */

@@ -34,7 +34,8 @@ static void wake(const struct turns *turns, struct pod_info *info)
 
 void turns_release(const struct turns *turns, struct gang *gang, const char *why)
 {
-    bool was_costly = gang->phase == GANG_PROVISIONING;
+    bool was_costly =
+        gang->phase == GANG_PROVISIONING || turns->now - gang->phase_since >= FIRST_PAUSE_MS;
     for_each_member (info, gang) {
         struct gang_member *member = member_of(info);
         if (!info->pod->node)
@@ -157,14 +158,35 @@ static bool is_turn_taken(const struct turns *turns)
     return turns_are_restoring(turns);
 }
 
+static bool is_guessed(struct pod_info *info)
+{
+    return may_be_planned(info) && !is_seen(info) && !member_of(info)->is_rejected;
+}
+
+static bool wants_devices_made(struct pod_info *info)
+{
+    return pod_wants_devices_on_demand(info->pod);
+}
+
+/* Members that wait for another must not take its place among those that are needed. */
+static void drop_spare_rejected(struct group_cycle *cycle)
+{
+    for (size_t i = cycle->n_members; i-- > 0 && cycle->n_members > cycle->n_needed;)
+        if (member_of(cycle->members[i])->is_rejected)
+            cycle->members[i] = cycle->members[--cycle->n_members];
+}
+
 /* Assumes the members that the gang still lacks, unless they do not all fit. */
 static enum decision_type assume_members(const struct turns *turns, struct gang *gang)
 {
     AUTO(group_cycle) cycle = gang_cycle_begin(gang, may_be_planned, turns->now);
-    bool is_guess = count_members(gang, is_seen) < count_members(gang, may_be_planned);
+    drop_spare_rejected(&cycle);
+    bool is_guess = count_members(gang, is_guessed);
     /* Two gangs could count on the same idle space, or the same spare cards. */
-    cycle.may_provision =
-        !is_guess && gang->phase != GANG_ASSEMBLING && !is_other_provisioning(turns->ledger, gang);
+    bool must_wait = is_guess || is_other_provisioning(turns->ledger, gang);
+    cycle.may_provision = !must_wait && gang->phase != GANG_ASSEMBLING;
+    if (must_wait && count_members(gang, wants_devices_made)) /* a re-cut may spare the victims */
+        cycle.goal = CYCLE_PLACE;
     AUTO(snapshot) snapshot = snapshot_begin(turns->ledger);
     struct group_decision decision = sched_run_group(&snapshot, &cycle);
     if (decision.type == DECISION_UNSCHEDULABLE) {
@@ -229,15 +251,18 @@ static bool serve_line(const struct turns *turns)
     struct gang_table *table = gang_table_of(ledger);
     AUTO(gang_line) line = gang_line_of(ledger);
     bool is_taken = is_turn_taken(turns);
-    if (!table->pass)
+    if (!table->pass) {
         table->pass = ledger->generation;
+        table->pass_began = turns->now;
+    }
     size_t n_planned = 0, n_ready = 0;
     for (size_t i = 0; i < line.count && (!is_taken || line.gangs[i]->counts.staying); i++) {
         struct gang *gang = line.gangs[i];
         if (!is_ready(gang, turns->now))
             continue;
         bool is_first = !n_ready++;
-        if (!is_due(gang, is_first ? ledger->generation : table->pass, turns->now))
+        if (is_first ? !is_due(gang, ledger->generation, turns->now)
+                     : !is_due(gang, table->pass, table->pass_began))
             continue;
         if (n_planned >= MEMBERS_PER_CALL)
             return true;
@@ -257,9 +282,14 @@ static bool is_parked(struct pod_info *info)
     return member_of(info)->is_parked && info->allocations;
 }
 
+static bool is_assumed_but_rejected(struct pod_info *info)
+{
+    return info->allocations && member_of(info)->is_rejected;
+}
+
 static bool is_stuck(struct pod_info *info)
 {
-    return info->allocations && member_of(info)->is_rejected && !mark_of(info)->needs_other_pods;
+    return is_assumed_but_rejected(info) && !mark_of(info)->needs_other_pods;
 }
 
 static bool has_victims(const struct ledger *ledger, const struct gang *gang)
@@ -317,7 +347,8 @@ static void follow_members(const struct turns *turns, struct gang *gang)
     if (is_evicting)
         gang->last_progress = turns->now;
     AUTO_FREE char *rejected = NULL;
-    if (count_members(gang, is_stuck))
+    if (count_members(gang, is_stuck) ||
+        count_members(gang, is_assumed_but_rejected) == gang->counts.assumed)
         rejected = gang_describe_rejected(gang);
     const char *why = text_or(rejected, why_give_up(turns, gang, is_evicting));
     if (why) {
@@ -429,7 +460,7 @@ struct node *turns_filter(const struct turns *turns, struct pod_info *info,
                                    .is_sent = member->is_sent,
                                    .seen_version = info->pod->version,
                                    .rejection = member->rejection};
-    if (is_new && gang->phase == GANG_WAITING && gang_is_complete(gang) &&
+    if (is_new && !turns->is_resting && gang->phase == GANG_WAITING && gang_is_complete(gang) &&
         is_ready(gang, turns->now))
         serve_line(turns);
     bool has_place = gang->phase == GANG_ASSEMBLING && info->allocations;

@@ -42,6 +42,7 @@ struct turns {
     int64_t now;
     int64_t bind_by;    /* when the allocations of a gang that is met now expire */
     int64_t acts_since; /* when this replica began to place pods */
+    bool is_resting; /* plans have had their part of the loop's time, so a filter call makes none */
 };
 
 /* Moves each gang on as far as it can go. Returns true if there are plans left to try. */

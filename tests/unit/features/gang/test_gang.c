@@ -232,6 +232,68 @@ TEST(slices_are_cut_only_for_a_whole_gang)
     }
 }
 
+static void ignore_pod(UNUSED void *arg, UNUSED struct pod_info *info)
+{
+}
+
+static void ignore_gang(UNUSED void *arg, UNUSED struct gang *gang)
+{
+}
+
+static void ignore(UNUSED void *arg)
+{
+}
+
+static struct turns turns_at(struct ledger *ledger, int64_t now)
+{
+    static const struct turn_actions actions = {ignore_pod, ignore_pod, ignore, ignore_gang};
+    return (struct turns){ledger, &actions, .now = now, .acts_since = -GANG_PATIENCE_MS};
+}
+
+TEST(members_that_wait_for_a_head_do_not_take_its_place_or_keep_the_turn)
+{
+    AUTO(ledger) ledger = {0};
+    struct node *node = test_node(&ledger, "n", CARD("a") CARD("b"));
+    struct gang *gang = put_train(&ledger, 2, 2,
+                                  "'affinity':{'podAffinity':{'"
+                                  "requiredDuringSchedulingIgnoredDuringExecution':[{}]}}," WHOLE);
+    for_each_member (info, gang)
+        member_of(info)->is_rejected = true;
+    struct pod_info *head = put_member(&ledger, "head", IN_TRAIN, "'containers':[{'name':'c'}]");
+    struct turns turns = turns_at(&ledger, 0);
+    assert_ptr_equal(turns_filter(&turns, head, &node, 1), node);
+    assert_true(turns_park(&turns, head, node));
+    turns = turns_at(&ledger, GANG_PATIENCE_MS);
+    turns_advance(&turns);
+    assert_int_equal(gang->phase, GANG_WAITING);
+    assert_null(node->allocations);
+    assert_true(gang->paused_until > turns.now);
+}
+
+TEST(a_gang_evicts_no_slice_before_a_recut_has_been_considered)
+{
+    AUTO(ledger) ledger = {0};
+    AUTO(geometries) geometries = {0};
+    add_card(&geometries, "n", a100, "3g.20gb@0 3g.20gb@4");
+    add_card(&geometries, "n", a100, "");
+    struct node *node = put_partition_node(&ledger, test_settings(), "n", &geometries);
+#define HALF "'containers':[" WITH_LIMITS("c", "'nvidia.com/mig-3g.20gb':1") "]"
+    for (int i = 0; i < 2; i++) {
+        const char *name = (char[]){'l', (char)('0' + i), 0};
+        AUTO_FREE char *booking = xprintf("'kerf.io/devices-allocated':'%s'",
+                                          test_place(&ledger, node, test_pod(name, "", HALF)));
+        assert_int_equal(ledger_put_pod(&ledger, test_pod(name, booking, "'nodeName':'n'," HALF))
+                             ->pod->allocated.count,
+                         1);
+    }
+    struct gang *gang = put_train(&ledger, 2, 2, "'priority':9," HALF);
+    struct turns turns = turns_at(&ledger, 0);
+    for_each_member (info, gang)
+        assert_null(turns_filter(&turns, info, &node, 1));
+    assert_int_equal(gang->phase, GANG_PROVISIONING);
+    assert_int_equal(ledger_pod(&ledger, "l0")->n_preemptors, 0);
+}
+
 TEST(room_is_held_on_several_nodes_for_one_gang_that_can_fit)
 {
     AUTO(ledger) ledger = {0};
@@ -270,5 +332,7 @@ RUN_TESTS(T(each_spelling_gives_a_minimum_and_a_timeout),
           T(replacements_go_alone_until_no_member_is_left),
           T(the_status_follows_the_members_unless_it_is_final_or_anothers),
           T(what_is_not_honoured_draws_a_warning), T(a_member_gets_no_loan),
+          T(members_that_wait_for_a_head_do_not_take_its_place_or_keep_the_turn),
+          T(a_gang_evicts_no_slice_before_a_recut_has_been_considered),
           T(slices_are_cut_only_for_a_whole_gang),
           T(room_is_held_on_several_nodes_for_one_gang_that_can_fit))
