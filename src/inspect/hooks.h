@@ -38,6 +38,7 @@ struct inspect_hooks {
 
     const struct status_table *table;
     const struct doctor_check *check;
+    const char *finding_if_off; /* in place of the check, while the module is switched off */
 };
 
 /* Visits the modules' tables. */

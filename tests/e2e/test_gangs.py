@@ -116,6 +116,21 @@ def test_a_head_with_no_card_runs_with_its_workers_or_keeps_them_unbound(cluster
     assert metric(cluster, "kerf_gang_parked_pods") == 0
 
 
+def test_members_that_exit_well_when_they_are_stopped_have_not_succeeded(cluster, ns):
+    gang, finalizer = Gang(ns, "g", 2), {"finalizers": ["example.com/keep"]}
+    manifests = [gang.member(i, container()) for i in range(2)]
+    old = ns.run(*(one | {"metadata": one["metadata"] | finalizer} for one in manifests))
+    try:
+        for one in old:
+            ns.delete(one)
+        ns.wait(old, lambda one: one["status"]["phase"] == "Succeeded", "the pods to stop")
+        new = ns.create(gang.member("new", container()))
+        wait_said(cluster, new, "GangWaiting", "only 1 of 2 pods exist")
+    finally:
+        for one in old:
+            cluster.api.patch(ns.pod_path(one), {"metadata": {"finalizers": None}})
+
+
 def test_nothing_is_held_while_a_member_is_gated_or_the_group_is_missing(cluster, ns, fakes, kerf):
     fakes(2)
     gang = Gang(ns, "g", 2)

@@ -363,6 +363,14 @@ static void run_check(struct check *check, const struct doctor_check *row)
         check_note(check, "ok", NULL, "%s", row->all_well);
 }
 
+static void run_module_check(struct check *check, const struct module *module)
+{
+    struct doctor_check own = *module->inspect->check;
+    if (module->inspect->finding_if_off && module_is_off(module, &check->cluster->ledger.without))
+        own = (struct doctor_check){own.name, .all_well = module->inspect->finding_if_off};
+    run_check(check, &own);
+}
+
 json_t *doctor_report(struct cluster *cluster)
 {
     static const struct doctor_check checks[] = {
@@ -392,7 +400,7 @@ json_t *doctor_report(struct cluster *cluster)
         run_check(&check, &checks[i]);
     for_each_module (module)
         if (module->inspect && module->inspect->check)
-            run_check(&check, module->inspect->check);
+            run_module_check(&check, module);
     run_check(&check, &own_pods);
     return check.findings;
 }

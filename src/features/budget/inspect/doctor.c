@@ -82,4 +82,5 @@ const struct inspect_hooks budget_inspect = {
         &(const struct doctor_check){
             "budgets", "all quotas are honoured, and the cluster can keep their guarantees",
             check_budgets},
+    .finding_if_off = "switched off, so no elastic quota has any effect",
 };

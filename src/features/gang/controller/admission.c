@@ -67,7 +67,7 @@ static void check_pod(struct warnings *warnings, const json_t *pod, const struct
         return;
     }
     AUTO(strings) ignored = {0};
-    koordinator_list_ignored(&ignored, pod);
+    annotations_list_ignored(&ignored, pod, name);
     add_faults(warnings, &ignored);
     if (!spelling->api)
         check_terms(warnings, spelling, pod);

@@ -186,6 +186,8 @@ static bool pre_filter(void *arg, struct pod_info *info)
     struct gang_controller *controller = arg;
     if (!controller->is_leading)
         advance(controller);
+    if (info->group) /* whether it is met can depend on other gangs */
+        gang_refresh(gang_of(info));
     struct turns turns = turns_of(controller);
     if (pod_awaits_group(info) || !turns_are_restoring(&turns))
         return false;

@@ -180,7 +180,7 @@ void gang_write_metrics(void *arg, struct buf *out)
     for_each_gang (gang, &controller->control->ledger) {
         for (size_t i = 0; i < LENGTH(states); i++)
             counts[i] += streq(gang_state(gang), states[i]);
-        if (gang_is_complete(gang))
+        if (gang_is_complete(gang) || (gang->is_short && gang->counts.waiting))
             longest_wait = max64(longest_wait, wall_ms() - gang->latest_since);
     }
     metric_family(out, "kerf_gangs", "gauge", "Gangs that have pods, by their state.");

@@ -194,4 +194,5 @@ const struct inspect_hooks gang_inspect = {
                                      list_cells},
     .check = &(const struct doctor_check){"gangs", "no gang is faulty, or has long lacked pods",
                                           check_gangs},
+    .finding_if_off = "switched off, so each pod is placed alone",
 };

@@ -19,6 +19,7 @@ struct gang_member *member_of(struct pod_info *info)
 static void drop_gang(struct gang_table *table, struct gang *gang)
 {
     HASH_DEL(table->gangs, gang);
+    table->n_short -= gang->is_short;
     free(gang->group.members);
     free(gang->key);
     free(gang->namespace);
@@ -73,7 +74,7 @@ static struct gang *need_gang(struct ledger *ledger, const struct gang_spelling 
                           .namespace = xstrdup(namespace),
                           .name = xstrdup(name),
                           .spelling = spelling};
-    struct gang_table *table = gang_table_of(ledger);
+    struct gang_table *table = gang->table = gang_table_of(ledger);
     HASH_ADD_KEYPTR(hh, table->gangs, gang->key, strlen(gang->key), gang);
     return gang;
 }
@@ -121,6 +122,17 @@ static void count_members(struct gang *gang)
             1000 * timestamp_parse(json_text_at(gang->object, "metadata", "creationTimestamp"));
 }
 
+/*
+ * If two gangs have both lost members, and each took back a part, each could wait for ever for the
+ * other's cards. So a gang that has all its replacements then takes all that it lacks, or nothing.
+ */
+static bool must_refill_at_once(const struct gang *gang)
+{
+    bool has_begun_alone = gang->phase == GANG_WAITING && gang->counts.assumed;
+    return gang->is_short && gang->table->n_short > 1 && gang_lacks(gang) > 1 &&
+           gang->counts.waiting >= gang_lacks(gang) && !has_begun_alone;
+}
+
 void gang_refresh(struct gang *gang)
 {
     if (!gang->spelling->api)
@@ -132,16 +144,20 @@ void gang_refresh(struct gang *gang)
     bool has_enough = gang->terms.minimum && !gang_lacks(gang);
     gang->has_run = has_enough || (gang->has_run && counts->staying);
     gang->is_binding &= counts->assumed > 0;
-    group->is_starting = counts->assumed && !gang->has_run;
-    group->is_met = gang->has_run || gang->is_binding || gang->terms.minimum == 1;
+    gang->table->n_short -= gang->is_short;
+    gang->is_short = gang->has_run && !has_enough;
+    gang->table->n_short += gang->is_short;
+    group->is_starting = counts->assumed && !has_enough;
+    group->is_met = (gang->has_run && !must_refill_at_once(gang)) || gang->is_binding ||
+                    gang->terms.minimum == 1;
 }
 
 const char *gang_state(const struct gang *gang)
 {
-    if (!gang->counts.staying && !gang->counts.waiting)
-        return NULL;
+    if (!gang->counts.waiting)
+        return gang->counts.staying ? "running" : NULL;
     if (gang->group.is_met)
-        return gang->counts.staying ? "running" : "waiting";
+        return gang_lacks(gang) || !gang->counts.staying ? "waiting" : "running";
     if (gang->phase != GANG_WAITING)
         return "assembling";
     return gang_is_complete(gang) ? "waiting" : "incomplete";
@@ -282,7 +298,8 @@ const struct ledger_hooks gang_ledger_hooks = {
 
 const struct field_mask ended_pod_mask[] = {
     KEEP_IN("metadata", KEEP("name"), KEEP("namespace"), KEEP("uid"), KEEP("resourceVersion"),
-            KEEP("labels"), KEEP_IN("annotations", KEEP(KOORD_GANG "name"), KEEP(VOLCANO_GROUP))),
+            KEEP("deletionTimestamp"), KEEP("labels"),
+            KEEP_IN("annotations", KEEP(KOORD_GANG "name"), KEEP(VOLCANO_GROUP))),
     KEEP_IN("spec", KEEP("schedulerName"), KEEP("schedulingGroup")),
     KEEP_IN("status", KEEP("phase")),
     {0},
@@ -305,6 +322,9 @@ struct gang *gang_put_ended(struct ledger *ledger, const json_t *pod,
     const char *namespace = json_text_at(pod, "metadata", "namespace");
     const char *phase = json_text_at(pod, "status", "phase");
     const struct gang_spelling *spelling = pod_gang_spelling(pod, settings, &name);
+    /* A pod that is told to stop, and exits with 0, has not done its work. */
+    if (json_at(pod, "metadata", "deletionTimestamp"))
+        return NULL;
     if (!spelling || !uid || !namespace || !phase ||
         !scheduler_is_kerfs(json_text_at(pod, "spec", "schedulerName"), settings))
         return NULL;

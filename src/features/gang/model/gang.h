@@ -51,6 +51,7 @@ struct gang_counts {
 
 struct gang {
     struct pod_group group;
+    struct gang_table *table;
     char *key, *namespace, *name;
     const struct gang_spelling *spelling;
     struct gang_terms terms; /* zeroed while they are missing or faulty */
@@ -64,6 +65,7 @@ struct gang {
     int64_t since;        /* when it or its oldest member was made, by the wall clock */
     int64_t latest_since; /* when its youngest waiting member was made */
     bool has_run;         /* it was bound whole, and some member is still there */
+    bool is_short;        /* it has run, and is below its minimum now */
 
     /* plan/turns.c */
     enum gang_phase phase;
@@ -92,6 +94,7 @@ struct gang_table {
     struct gang *gangs;
     uint64_t pass; /* gangs that were last tried before this generation are being tried again */
     int64_t pass_began;
+    int n_short;
 };
 
 extern const struct ledger_hooks gang_ledger_hooks;

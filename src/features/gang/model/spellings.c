@@ -146,20 +146,31 @@ void pod_group_list_ignored(struct strings *out, const json_t *object)
     const json_t *mode = json_at(object, "spec", "disruptionMode");
     if (streq(json_string_value(mode), "PodGroup") || json_at(mode, "all"))
         add_sentence(out, "spec.disruptionMode", "members above the minimum are evicted alone");
-    koordinator_list_ignored(out, object);
+    annotations_list_ignored(out, object, text_or(json_text_at(object, "metadata", "name"), ""));
 }
 
-void koordinator_list_ignored(struct strings *out, const json_t *object)
+/* `groups` is a JSON list of "NAMESPACE/NAME", or NULL. */
+static bool names_other_gang(const char *groups, const char *name)
+{
+    AUTO_FREE char *own = xprintf("/%s\"", name);
+    return groups && (strchr(groups, ',') || (strchr(groups, '/') && !strstr(groups, own)));
+}
+
+void annotations_list_ignored(struct strings *out, const json_t *object, const char *name)
 {
     static const struct ignored_field annotations[] = {
         {KOORD_GANG "mode", "Strict", "one member's failure releases the others"},
         {KOORD_GANG "match-policy", "once-satisfied", "once the gang has run, members go alone"},
+        {KOORD_LABEL "/match-policy", "once-satisfied", "once the gang has run, members go alone"},
+        {KOORD_GANG "network-topology-spec", "", "use node selectors or pod affinity"},
+        {"scheduling.volcano.sh/queue-name", "default",
+         "a team's budget is its namespace's ElasticQuota"},
     };
     const json_t *all = json_at(object, "metadata", "annotations");
     for (size_t i = 0; i < LENGTH(annotations); i++)
         if (is_set(json_at(all, annotations[i].key), annotations[i].usual))
             add_sentence(out, annotations[i].key, annotations[i].effect);
-    if (strchr(text_or(json_text_at(all, KOORD_GANG "groups"), ""), ','))
+    if (names_other_gang(json_text_at(all, KOORD_GANG "groups"), name))
         add_sentence(out, KOORD_GANG "groups", "each gang starts by itself");
     int32_t seconds;
     if (waiting_time(object) && !duration_parse(waiting_time(object), &seconds))

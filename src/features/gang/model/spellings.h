@@ -51,5 +51,5 @@ int gang_terms_read(struct gang_terms *ret, const struct gang_spelling *spelling
 /* Adds a sentence for each field of a PodGroup that kerf does not honour. */
 void pod_group_list_ignored(struct strings *out, const json_t *object);
 
-/* The same for Koordinator's annotations, on a Pod or a PodGroup. */
-void koordinator_list_ignored(struct strings *out, const json_t *object);
+/* The same for the annotations of a Pod or a PodGroup, whose gang has this name. */
+void annotations_list_ignored(struct strings *out, const json_t *object, const char *name);

@@ -119,10 +119,14 @@ static size_t count_members(const struct gang *gang, bool (*test)(struct pod_inf
     return count;
 }
 
-/* After a restart, a gang that is partly bound takes its room before any member has come. */
-static bool is_ready(const struct gang *gang, int64_t now)
+/*
+ * A gang that is partly bound takes its room before any member has come. So may any gang just after
+ * a restart: it may have evicted for that room, and its members are backing off.
+ */
+static bool is_ready(const struct turns *turns, const struct gang *gang)
 {
-    return now >= gang->paused_until && (gang->counts.staying || count_members(gang, is_seen)) &&
+    bool needs_no_call = gang->counts.staying || turns->now - turns->acts_since < GANG_PATIENCE_MS;
+    return turns->now >= gang->paused_until && (needs_no_call || count_members(gang, is_seen)) &&
            count_members(gang, may_be_planned) >= gang_lacks(gang);
 }
 
@@ -258,7 +262,7 @@ static bool serve_line(const struct turns *turns)
     size_t n_planned = 0, n_ready = 0;
     for (size_t i = 0; i < line.count && (!is_taken || line.gangs[i]->counts.staying); i++) {
         struct gang *gang = line.gangs[i];
-        if (!is_ready(gang, turns->now))
+        if (!is_ready(turns, gang))
             continue;
         bool is_first = !n_ready++;
         if (is_first ? !is_due(gang, ledger->generation, turns->now)
@@ -461,7 +465,7 @@ struct node *turns_filter(const struct turns *turns, struct pod_info *info,
                                    .seen_version = info->pod->version,
                                    .rejection = member->rejection};
     if (is_new && !turns->is_resting && gang->phase == GANG_WAITING && gang_is_complete(gang) &&
-        is_ready(gang, turns->now))
+        is_ready(turns, gang))
         serve_line(turns);
     bool has_place = gang->phase == GANG_ASSEMBLING && info->allocations;
     if (has_place && !pod_may_run_on(info, info->allocations->node) &&

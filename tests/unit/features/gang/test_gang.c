@@ -120,6 +120,37 @@ TEST(replacements_go_alone_until_no_member_is_left)
     assert_true(gang_is_complete(gang));
 }
 
+TEST(a_pod_that_was_told_to_stop_has_not_succeeded)
+{
+    AUTO(ledger) ledger = {0};
+    struct gang *gang = put_train(&ledger, 2, 1, WHOLE);
+    AUTO_JSON *stopped =
+        member_object("old", "'deletionTimestamp':'now'," IN_TRAIN, WHOLE, "Succeeded");
+    assert_null(gang_put_ended(&ledger, stopped, test_settings()));
+    assert_false(gang_is_complete(gang));
+}
+
+TEST(two_gangs_that_lost_members_do_not_each_take_back_a_part)
+{
+#define IN_BLUE "'annotations':{" KOORD "name':'blue'," KOORD "min-available':'2'}"
+    AUTO(ledger) ledger = {0};
+    struct gang *red = put_train(&ledger, 3, 3, "'nodeName':'n'," WHOLE);
+    put_member(&ledger, "b0", IN_BLUE, "'nodeName':'n'," WHOLE);
+    put_member(&ledger, "b1", IN_BLUE, "'nodeName':'n'," WHOLE);
+    ledger_remove_pod(&ledger, "m0");
+    ledger_remove_pod(&ledger, "m1");
+    put_train(&ledger, 3, 2, WHOLE);
+    assert_true(red->group.is_met);
+    assert_string_equal(gang_state(red), "waiting");
+    ledger_remove_pod(&ledger, "b1");
+    gang_refresh(red);
+    assert_true(gang_is_complete(red));
+    assert_false(pod_awaits_group(put_member(&ledger, "b2", IN_BLUE, WHOLE)));
+    put_member(&ledger, "b2", IN_BLUE, "'nodeName':'n'," WHOLE);
+    gang_refresh(red);
+    assert_true(red->group.is_met);
+}
+
 static void assert_phase(const struct gang *gang, const char *phase)
 {
     AUTO_JSON *changes = gang_status_changes(gang);
@@ -155,6 +186,9 @@ TEST(what_is_not_honoured_draws_a_warning)
 #define GROUP(api, spec) "{'apiVersion':'" api "','spec':{" spec "}}"
     static const struct warning_case cases[] = {
         {"Pod", MEMBER("'2'," KOORD "mode':'Strict'," KOORD "groups':'[\\'ns/g\\']'"), NULL, NULL},
+        {"Pod", MEMBER("'2'," KOORD "groups':'[\\'ns/h\\']'"), "groups is ignored", NULL},
+        {"Pod", MEMBER("'2'," KOORD "network-topology-spec':'{}'"), "topology-spec is ignored",
+         NULL},
         {"Pod", MEMBER("'two'"), "min-available must be a whole number", NULL},
         {"Pod", MEMBER("'2'," KOORD "groups':'[\\'ns/g\\',\\'ns/h\\']'"), "groups is ignored",
          NULL},
@@ -334,5 +368,7 @@ RUN_TESTS(T(each_spelling_gives_a_minimum_and_a_timeout),
           T(what_is_not_honoured_draws_a_warning), T(a_member_gets_no_loan),
           T(members_that_wait_for_a_head_do_not_take_its_place_or_keep_the_turn),
           T(a_gang_evicts_no_slice_before_a_recut_has_been_considered),
+          T(a_pod_that_was_told_to_stop_has_not_succeeded),
+          T(two_gangs_that_lost_members_do_not_each_take_back_a_part),
           T(slices_are_cut_only_for_a_whole_gang),
           T(room_is_held_on_several_nodes_for_one_gang_that_can_fit))
