@@ -14,13 +14,13 @@ struct limited_client {
     struct http_limits *limits;
     struct bufferevent *socket; /* we keep a reference, since no callback says when it is freed */
     size_t bytes;
-    bool dropped;
+    bool dropped, is_exempt;
     struct limited_client *prev, *next;
 };
 
 struct http_limits {
     struct limited_client *clients; /* the longest quiet first */
-    size_t count, most_connections, bytes, most_bytes;
+    size_t count, bytes, most_bytes;
     struct timer *sweep;
 };
 
@@ -31,7 +31,7 @@ static void uncount(struct limited_client *client)
     assert(limits->bytes >= client->bytes);
     limits->bytes -= client->bytes;
     client->bytes = 0;
-    if (!client->dropped)
+    if (!client->dropped && !client->is_exempt)
         limits->count--;
     client->dropped = true;
 }
@@ -57,6 +57,10 @@ static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *info
     struct http_limits *limits = client->limits;
     if (client->dropped)
         return;
+    if (info->n_added && client->is_exempt) {
+        client->is_exempt = false;
+        limits->count++;
+    }
     client->bytes += info->n_added;
     limits->bytes += info->n_added;
     if (limits->bytes <= limits->most_bytes) {
@@ -90,21 +94,20 @@ static void sweep(void *arg)
         timer_set(limits->sweep, SWEEP_MS);
 }
 
-struct http_limits *http_limits_new(size_t most_connections, size_t most_bytes)
+struct http_limits *http_limits_new(size_t most_bytes)
 {
     struct http_limits *limits = NEW(http_limits);
-    *limits = (struct http_limits){.most_connections = most_connections,
-                                   .most_bytes = most_bytes,
-                                   .sweep = timer_new(sweep, limits)};
+    *limits = (struct http_limits){.most_bytes = most_bytes, .sweep = timer_new(sweep, limits)};
     return limits;
 }
 
 void http_limits_add(struct http_limits *limits, struct bufferevent *socket)
 {
     sweep(limits);
-    for (struct limited_client *old = limits->clients;
-         old && limits->count >= limits->most_connections; old = old->next)
-        drop(old);
+    for (struct limited_client *old = limits->clients; old && limits->count >= HTTP_MAX_CONNECTIONS;
+         old = old->next)
+        if (!old->is_exempt)
+            drop(old);
     struct limited_client *client = NEW(limited_client);
     *client = (struct limited_client){.limits = limits, .socket = socket};
     DL_APPEND(limits->clients, client);
@@ -124,4 +127,14 @@ void http_limits_note_request(struct http_limits *limits, const struct buffereve
     client->bytes = 0;
     DL_DELETE(limits->clients, client);
     DL_APPEND(limits->clients, client);
+}
+
+void http_limits_exempt(struct http_limits *limits, const struct bufferevent *socket)
+{
+    struct limited_client *client;
+    DL_SEARCH_SCALAR(limits->clients, client, socket, socket);
+    if (!client || client->dropped || client->is_exempt)
+        return;
+    client->is_exempt = true;
+    limits->count--;
 }

@@ -7,7 +7,7 @@
 
 enum { HTTP_MAX_CONNECTIONS = 256 };
 
-struct http_limits *http_limits_new(size_t most_connections, size_t most_bytes);
+struct http_limits *http_limits_new(size_t most_bytes);
 
 /*
  * Starts counting a new connection. With too many connections, the one that has been quiet for
@@ -18,3 +18,6 @@ void http_limits_add(struct http_limits *limits, struct bufferevent *socket);
 
 /* Call it when a request has arrived in full. Its bytes then stop counting. */
 void http_limits_note_request(struct http_limits *limits, const struct bufferevent *socket);
+
+/* Stops counting a connection, and never drops it for another, until it next sends anything. */
+void http_limits_exempt(struct http_limits *limits, const struct bufferevent *socket);

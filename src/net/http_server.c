@@ -7,7 +7,6 @@
 #include <netinet/tcp.h>
 #include <openssl/ssl.h>
 #include <poll.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/text.h"
@@ -108,6 +107,13 @@ bool http_is_abandoned(struct evhttp_request *request)
     return poll(&socket, 1, 0) > 0;
 }
 
+void http_keep_open(const struct http_server *server, struct evhttp_request *request)
+{
+    struct evhttp_connection *connection = evhttp_request_get_connection(request);
+    if (connection)
+        http_limits_exempt(server->limits, evhttp_connection_get_bufferevent(connection));
+}
+
 static void route(struct evhttp_request *request, void *arg)
 {
     const struct http_server *server = arg;
@@ -203,14 +209,6 @@ static SSL_CTX *new_tls(void)
     return tls;
 }
 
-/* A container's soft limit can be as low as 1,024. */
-static void allow_all_files(void)
-{
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
-}
-
 struct http_server *http_server_start(const struct http_listener *listener, struct error *err)
 {
     struct evconnlistener *socket = listen_on(listener, err);
@@ -225,11 +223,8 @@ struct http_server *http_server_start(const struct http_listener *listener, stru
     evhttp_set_gencb(server->http, route, server);
     if (listener->tls)
         server->tls = new_tls();
-    if (listener->most_connections)
-        allow_all_files();
     server->limits =
-        http_limits_new((size_t)max64((int64_t)listener->most_connections, HTTP_MAX_CONNECTIONS),
-                        3 * listener->max_body + (size_t)HTTP_MAX_CONNECTIONS * HTTP_MAX_HEADERS);
+        http_limits_new(3 * listener->max_body + (size_t)HTTP_MAX_CONNECTIONS * HTTP_MAX_HEADERS);
     evhttp_set_bevcb(server->http, accept_client, server);
     evhttp_bind_listener(server->http, socket);
     return server;

@@ -20,9 +20,8 @@ struct http_listener {
     const struct http_route *routes; /* ends with a zeroed row */
     void *arg;
     size_t max_body;
-    bool tls;                /* handshakes fail until http_server_set_certificate() */
-    bool loopback_only;      /* refuse any other address */
-    size_t most_connections; /* 0 for HTTP_MAX_CONNECTIONS */
+    bool tls;           /* handshakes fail until http_server_set_certificate() */
+    bool loopback_only; /* refuse any other address */
 };
 
 /* On failure errno is EADDRINUSE if the port is taken. A server lasts as long as the process. */
@@ -34,6 +33,9 @@ int http_server_set_certificate(struct http_server *server, const char *cert, co
 
 /* The request's body, which the caller owns. If it is not JSON, answers 400 and returns NULL. */
 json_t *http_read_json(struct evhttp_request *request, const struct field_mask *mask);
+
+/* For a request that will be answered much later: no other client's connection displaces it. */
+void http_keep_open(const struct http_server *server, struct evhttp_request *request);
 
 /* Whether the client has closed the connection of a request that is yet to be answered. */
 bool http_is_abandoned(struct evhttp_request *request);

@@ -196,6 +196,15 @@ def test_kube_schedulers_own_rules_hold_for_the_whole_gang(cluster, ns, fakes, c
     wait_for(lambda: len(leaving(ns, low)) == 2, "the whole gang to be evicted")
 
 
+def test_more_members_are_parked_than_a_listener_takes_connections(cluster, ns, fakes):
+    fakes(0, 0, 0)
+    gang = Gang(ns, "wide", 280)
+    pods = ns.create_all([gang.member(i, container(), **ON_FAKES) for i in range(gang.minimum)])
+    ns.wait_bound(pods)
+    assert not cluster.events(gang.group, "GangReleased")
+    cluster.api.delete(f"{ns.path}/pods?gracePeriodSeconds=0")
+
+
 def test_cpu_counts_for_the_whole_gang(ns, fakes):
     fakes(8)
     gangs = [Gang(ns, name, 3) for name in "ab"]

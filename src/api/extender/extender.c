@@ -1,12 +1,13 @@
 #include "api/extender/extender.h"
 
+#include <sys/resource.h>
+
 #include "core/names.h"
 #include "net/http_server.h"
 #include "net/loop.h"
 
 enum {
     MAX_BODY = 8 << 20,
-    MOST_CALLS = 8192, /* each bind that waits for the rest of its group has a connection */
     /* How long a call waits for the ledger or the lead; less than the scheduler's time-out. */
     PATIENCE_MS = 20000,
 };
@@ -101,6 +102,14 @@ VERB(prioritize)
 VERB(preempt)
 VERB(bind)
 
+/* Each parked bind has a connection, and a container's soft limit can be as low as 1,024. */
+static void allow_all_files(void)
+{
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+}
+
 int extender_start(struct control *control, struct error *err)
 {
     static const struct http_route routes[] = {
@@ -113,10 +122,11 @@ int extender_start(struct control *control, struct error *err)
     static struct extender extender;
     extender.control = control;
     /* Whoever reaches this port can bind and evict pods. */
-    struct http_listener listener = {
-        control->options.extender_listen, routes, &extender, MAX_BODY, .loopback_only = true,
-        .most_connections = MOST_CALLS};
-    if (!http_server_start(&listener, err))
+    struct http_listener listener = {control->options.extender_listen, routes, &extender, MAX_BODY,
+                                     .loopback_only = true};
+    allow_all_files();
+    extender.server = http_server_start(&listener, err);
+    if (!extender.server)
         return error_wrap(err, "--extender-listen");
     return 0;
 }

@@ -9,6 +9,7 @@
 
 struct extender {
     struct control *control;
+    struct http_server *server;
     struct node_index index;
     struct pending_selection {
         char *uid;   /* of the pod whose node kube-scheduler is choosing; NULL if there is none */

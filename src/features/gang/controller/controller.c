@@ -214,6 +214,7 @@ static void park(void *arg, struct extender_call *call, struct pod_info *info)
     struct turns turns = turns_of(controller);
     const struct node *node = ledger_node(turns.ledger, json_text_at(call->body, "Node"));
     if (turns_park(&turns, info, node)) {
+        http_keep_open(call->extender->server, call->request);
         *APPEND(controller->parked, controller->n_parked) =
             (struct parked_call){call, xstrdup(info->pod->uid)};
         advance_soon(controller);

@@ -39,7 +39,7 @@ void gang_report_all(struct gang_controller *controller);
 void gang_raise(struct control *control, const struct gang *gang, bool warning, const char *reason,
                 const char *text);
 
-void gang_write_metrics(void *controller, struct buf *out);
+void gang_write_metrics(void *arg, struct buf *out);
 
 /* held_room.c */
 
@@ -50,4 +50,4 @@ void gang_holding_review(struct gang_controller *controller);
 
 void gang_find_warnings(struct warnings *warnings, const char *kind, const json_t *object,
                         const struct settings *settings);
-bool gang_is_named(const void *controller, const json_t *pod);
+bool gang_is_named(const void *arg, const json_t *pod);

@@ -135,9 +135,10 @@ static json_t *list_rows(struct cluster *cluster, const char *namespace)
     for_each_gang (gang, &cluster->ledger)
         if (gang_state(gang) && (!namespace || streq(gang->namespace, namespace)))
             *APPEND(shown.gangs, shown.count) = gang;
-    if (shown.gangs)
-        qsort(shown.gangs, shown.count, sizeof(struct gang *), by_key);
     json_t *rows = json_array();
+    if (!shown.gangs)
+        return rows;
+    qsort(shown.gangs, shown.count, sizeof(struct gang *), by_key);
     for (size_t i = 0; i < shown.count; i++)
         json_array_append_new(rows, gang_row(shown.gangs[i]));
     return rows;

@@ -63,12 +63,12 @@ struct gang *holding_review(const struct reserve_round *round)
         struct gang *gang = line.gangs[i];
         struct group_reservations held = group_count_reservations(&gang->group);
         /* A node may have gone, or the reservations may be an earlier leader's. */
-        bool is_whole = gang == holder && held.n_nodes == gang->held.n_nodes;
+        bool is_whole = held.n_nodes && held.n_nodes == gang->held.n_nodes;
         if (is_whole)
             review(round, gang, held.n_awaited);
         if (is_whole)
             return NULL;
-        if (gang == holder || is_due(round, gang))
+        if (held.n_nodes || is_due(round, gang))
             return gang;
     }
     return NULL;

@@ -94,8 +94,9 @@ static void guess_nodes(struct gang *gang, const struct pod_info *like)
     for_each_member (info, gang) {
         if (!member_waits(info) || is_seen(info) || info->pod->kind != like->pod->kind)
             continue;
+        uint64_t *copy = memcpy(xcalloc(1, size), like->allowed, size);
         free(info->allowed);
-        info->allowed = memcpy(xcalloc(1, size), like->allowed, size);
+        info->allowed = copy;
         info->n_allowed_words = like->n_allowed_words;
     }
 }

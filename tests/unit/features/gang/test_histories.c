@@ -247,8 +247,9 @@ static void run_history(void)
 TEST(no_history_breaks_a_gang_or_a_guarantee)
 {
     uint64_t first = 1, last = getenv("KERF_THOROUGH") ? 5000 : 150;
-    if (getenv("HISTORY"))
-        first = last = strtoull(getenv("HISTORY"), NULL, 10);
+    const char *chosen = getenv("HISTORY");
+    if (chosen)
+        first = last = strtoull(chosen, NULL, 10);
     test_settings()->hold_room_after = 30;
     test_settings()->hold_room_timeout = 120;
     for (history = first; history <= last; history++)
