@@ -218,6 +218,9 @@ void ledger_set_evicted(struct ledger *ledger, struct pod_info *info, bool evict
 /* Replaces the pod's victims. Takes the contents of `victims`, which may be NULL for none. */
 void ledger_set_victims(struct ledger *ledger, struct pod_info *info, struct strings *victims);
 
+/* Adds one to those of a pod that has some. */
+void ledger_add_victim(struct ledger *ledger, struct pod_info *info, struct pod_info *victim);
+
 static inline bool pod_goes_anyway(const struct pod_info *info)
 {
     return info->pod->leaving || info->evicted || info->n_preemptors;

@@ -58,20 +58,31 @@ static void set_preemptors(struct ledger *ledger, struct pod_info *victim, int32
     victim->n_preemptors = count;
 }
 
-/* Counts one more preemptor for each of the pod's victims, or with a `sign` of -1 one less. */
+/* Counts one more preemptor for the victim, or with a `sign` of -1 one less. */
+static void count_for_victim(struct ledger *ledger, const struct pod_info *info,
+                             struct pod_info *victim, int sign)
+{
+    if (info->evicts_with_group)
+        victim->n_wanting = (int32_t)max64(victim->n_wanting + sign, 0);
+    if (info->evicts_with_group && sign > 0)
+        victim->wanted_by = info->group;
+    set_preemptors(ledger, victim, (int32_t)max64(victim->n_preemptors + sign, 0));
+    note_fate(ledger, victim);
+}
+
 static void count_preemptor(struct ledger *ledger, const struct pod_info *info, int sign)
 {
     for (size_t i = 0; i < info->victims.count; i++) {
         struct pod_info *victim = ledger_pod(ledger, info->victims.items[i]);
-        if (!victim)
-            continue;
-        if (info->evicts_with_group)
-            victim->n_wanting = (int32_t)max64(victim->n_wanting + sign, 0);
-        if (info->evicts_with_group && sign > 0)
-            victim->wanted_by = info->group;
-        set_preemptors(ledger, victim, (int32_t)max64(victim->n_preemptors + sign, 0));
-        note_fate(ledger, victim);
+        if (victim)
+            count_for_victim(ledger, info, victim, sign);
     }
+}
+
+void ledger_add_victim(struct ledger *ledger, struct pod_info *info, struct pod_info *victim)
+{
+    strings_add(&info->victims, victim->pod->uid);
+    count_for_victim(ledger, info, victim, 1);
 }
 
 void ledger_set_victims(struct ledger *ledger, struct pod_info *info, struct strings *victims)

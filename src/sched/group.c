@@ -214,3 +214,37 @@ char *group_explain(struct ledger *ledger, const struct group_cycle *group, stru
         return xstrdup("no node that it may use has enough CPU and memory left");
     return explain_unschedulable(&cycle);
 }
+
+static bool has_victim_in(const struct ledger *ledger, const struct pod_info *info,
+                          const struct pod_group *group)
+{
+    for (size_t i = 0; i < info->victims.count; i++) {
+        const struct pod_info *victim = ledger_pod(ledger, info->victims.items[i]);
+        if (victim && victim->group == group)
+            return true;
+    }
+    return false;
+}
+
+static void hand_over(struct ledger *ledger, const struct pod_info *from, struct pod_info *victim)
+{
+    const struct pod_group *own = from->group;
+    for (size_t i = 0; i < own->n_members; i++) {
+        struct pod_info *heir = own->members[i];
+        if (heir == from || !has_victim_in(ledger, heir, victim->group))
+            continue;
+        if (!strings_has(&heir->victims, victim->pod->uid))
+            ledger_add_victim(ledger, heir, victim);
+        return;
+    }
+}
+
+void group_release_member(struct ledger *ledger, struct pod_info *member)
+{
+    for (size_t i = 0; i < member->victims.count; i++) {
+        struct pod_info *victim = ledger_pod(ledger, member->victims.items[i]);
+        if (victim && victim->group && !group_count_staying(victim->group))
+            hand_over(ledger, member, victim);
+    }
+    ledger_release(ledger, member, NULL);
+}

@@ -36,6 +36,12 @@ struct group_decision sched_run_group(struct snapshot *snapshot, const struct gr
  */
 char *group_explain(struct ledger *ledger, const struct group_cycle *group, struct pod_info *unfit);
 
+/*
+ * Drops one member's place. Others may count on a part of a group that was to go whole for it, and
+ * they take the rest of that group over as their victims.
+ */
+void group_release_member(struct ledger *ledger, struct pod_info *member);
+
 /* Puts the members in the order in which they are placed: the largest first, and equals together.
  */
 void group_sort(struct pod_info **members, size_t count);

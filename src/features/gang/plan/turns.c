@@ -232,7 +232,7 @@ static void release_unsent(struct ledger *ledger, const struct gang *gang)
 {
     for_each_member (info, gang)
         if (!info->pod->node && !member_of(info)->is_sent)
-            ledger_release(ledger, info, NULL);
+            group_release_member(ledger, info);
 }
 
 static void release_as_unfit(const struct turns *turns, struct gang *gang)
@@ -432,7 +432,7 @@ static uint64_t allowed_hash(const struct pod_info *info)
 /* kube-scheduler knows of rules that the plan did not. If need be, others are moved too. */
 static bool move_member(const struct turns *turns, struct gang *gang, struct pod_info *info)
 {
-    ledger_release(turns->ledger, info, NULL);
+    group_release_member(turns->ledger, info);
     member_of(info)->is_sent = false;
     AUTO(snapshot) snapshot = snapshot_begin(turns->ledger);
     struct group_cycle alone = {&info, 1, 1, CYCLE_PLACE, .now = turns->now};

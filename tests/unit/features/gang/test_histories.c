@@ -254,6 +254,12 @@ TEST(no_history_breaks_a_gang_or_a_guarantee)
     test_settings()->hold_room_timeout = 120;
     for (history = first; history <= last; history++)
         run_history();
+    /* Rare histories that have shown a fault. */
+    static const uint64_t rare[] = {347, 1009, 1752, 1789, 1843, 2315};
+    for (size_t i = 0; !chosen && i < LENGTH(rare); i++) {
+        history = rare[i];
+        run_history();
+    }
     print_message("%d gangs ran; %d evictions, %d of members and %d against priority; "
                   "%d kills between two binds\n",
                   seen.gangs_run, seen.evictions, seen.gang_victims, seen.takebacks,
