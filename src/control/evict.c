@@ -8,6 +8,7 @@
 #include "control/hooks.h"
 #include "core/pod_group.h"
 #include "kube/queue.h"
+#include "sched/made_room.h"
 #include "sched/plugin.h"
 
 enum { RENEW_MS = 10000, EVICTION_BACKOFF_MS = 60000 };
@@ -181,16 +182,14 @@ static void make_room(void *arg, struct work *work)
         work_done(work);
         return;
     }
-    bool some_remain = false;
     for (size_t i = 0; i < info->victims.count; i++) {
         struct pod_info *victim = ledger_pod(&control->ledger, info->victims.items[i]);
-        some_remain |= victim != NULL;
         if (victim && needs_request(info, victim)) {
             start_round(control, work, info, victim);
             return;
         }
     }
-    if (!some_remain) {
+    if (!made_room_is_pending(&control->ledger, info)) {
         work_retry_after(work, RENEW_MS);
         return;
     }

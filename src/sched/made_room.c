@@ -1,9 +1,15 @@
 #include "sched/made_room.h"
 
+bool made_room_is_pending(const struct ledger *ledger, const struct pod_info *info)
+{
+    return victims_remain(ledger, info) ||
+           (info->victims.count && info->allocations->node->evictable.has_leaving);
+}
+
 struct made_room made_room_of(const struct ledger *ledger, const struct pod_info *info)
 {
     const struct allocation *assumed = info->allocations;
-    if (!victims_remain(ledger, info) || !assumed->node->exists)
+    if (!made_room_is_pending(ledger, info) || !assumed->node->exists)
         return (struct made_room){0};
     struct made_room room = {assumed->node, .evicts_by = info->evicts_by,
                              .evicts_by_force = info->evicts_by_force, .expires = assumed->expires};

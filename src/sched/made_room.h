@@ -19,7 +19,10 @@ struct made_room {
     int64_t expires;
 };
 
-/* A copy, which lasts until the event loop next runs. It is empty unless victims remain. */
+/* Whether its victims remain, or other pods' victims that it shares a card with may. */
+bool made_room_is_pending(const struct ledger *ledger, const struct pod_info *info);
+
+/* A copy, which lasts until the event loop next runs. It is empty unless the room is pending. */
 struct made_room made_room_of(const struct ledger *ledger, const struct pod_info *info);
 
 /* Assumes the pod there again, unless it has another allocation. */

@@ -11,9 +11,14 @@ static int64_t patience(const struct reserve_round *round, const struct gang *ga
     return (int64_t)(round->settings->hold_room_timeout * 1000) << gang->held.n_timeouts;
 }
 
-/* Room that is draining is not given up. Room that is free is not what the gang waits for. */
-static void review(const struct reserve_round *round, struct gang *gang, size_t n_awaited)
+/* Room that is draining is not given up. Room that is free is not what the gang waits for. Returns
+ * false if the room must be planned anew: a node has gone, or an earlier leader planned it. */
+static bool review(const struct reserve_round *round, struct gang *gang)
 {
+    struct group_reservations held = group_count_reservations(&gang->group);
+    size_t n_awaited = held.n_awaited;
+    if (held.n_nodes != gang->held.n_nodes)
+        return false;
     if (n_awaited < gang->held.fewest_awaited) {
         gang->held.fewest_awaited = n_awaited;
         gang->held.since = round->wall_now;
@@ -25,11 +30,12 @@ static void review(const struct reserve_round *round, struct gang *gang, size_t 
     bool is_unclaimed =
         !n_awaited && round->wall_now - gang->held.ready_since >= RESERVE_UNCLAIMED_MS;
     if (!is_unclaimed && round->wall_now - gang->held.since < patience(round, gang))
-        return;
+        return true;
     gang->held.not_before =
         round->wall_now + (is_unclaimed ? patience(round, gang) : RESERVE_PAUSE_MS);
     gang->held.n_timeouts = (uint8_t)min64(gang->held.n_timeouts + 1, RESERVE_MOST_DOUBLINGS);
     end_holding(round->ledger, gang);
+    return true;
 }
 
 static bool is_due(const struct reserve_round *round, const struct gang *gang)
@@ -58,17 +64,13 @@ struct gang *holding_review(const struct reserve_round *round)
     }
     if (is_in_flux || (holder && holder->phase != GANG_WAITING))
         return NULL;
+    bool is_broken = holder && !review(round, holder);
     AUTO(gang_line) line = gang_line_of(round->ledger);
     for (size_t i = 0; i < line.count; i++) {
         struct gang *gang = line.gangs[i];
-        struct group_reservations held = group_count_reservations(&gang->group);
-        /* A node may have gone, or the reservations may be an earlier leader's. */
-        bool is_whole = held.n_nodes && held.n_nodes == gang->held.n_nodes;
-        if (is_whole)
-            review(round, gang, held.n_awaited);
-        if (is_whole)
-            return NULL;
-        if (held.n_nodes || is_due(round, gang))
+        if (group_count_reservations(&gang->group).n_nodes)
+            return is_broken ? gang : NULL;
+        if (is_due(round, gang))
             return gang;
     }
     return NULL;

@@ -182,13 +182,17 @@ static void drop_spare_rejected(struct group_cycle *cycle)
 }
 
 /* Assumes the members that the gang still lacks, unless they do not all fit. */
-static enum decision_type assume_members(const struct turns *turns, struct gang *gang)
+static enum decision_type assume_members(const struct turns *turns, struct gang *gang,
+                                         bool (*is_wanted)(struct pod_info *))
 {
-    AUTO(group_cycle) cycle = gang_cycle_begin(gang, may_be_planned, turns->now);
+    AUTO(group_cycle) cycle = gang_cycle_begin(gang, is_wanted, turns->now);
     drop_spare_rejected(&cycle);
-    bool is_guess = count_members(gang, is_guessed);
+    bool is_guess = false;
+    for (size_t i = 0; i < cycle.n_members; i++)
+        is_guess |= is_guessed(cycle.members[i]);
     /* Two gangs could count on the same idle space, or the same spare cards. */
-    bool must_wait = is_guess || is_other_provisioning(turns->ledger, gang);
+    bool must_wait =
+        is_guess || (gang->phase != GANG_ASSEMBLING && is_other_provisioning(turns->ledger, gang));
     cycle.may_provision = !must_wait && gang->phase != GANG_ASSEMBLING;
     if (must_wait && count_members(gang, wants_devices_made)) /* a re-cut may spare the victims */
         cycle.goal = CYCLE_PLACE;
@@ -217,7 +221,7 @@ static void wake_assumed(const struct turns *turns, const struct gang *gang)
 static bool plan(const struct turns *turns, struct gang *gang)
 {
     guess_all_nodes(gang);
-    enum decision_type type = assume_members(turns, gang);
+    enum decision_type type = assume_members(turns, gang, may_be_planned);
     if (type == DECISION_PROVISION) {
         set_phase(gang, GANG_PROVISIONING, turns->now);
         turns->actions->provision(turns->arg);
@@ -282,6 +286,11 @@ static bool serve_line(const struct turns *turns)
 
 /* Following a gang that holds room */
 
+static bool is_sent(struct pod_info *info)
+{
+    return member_of(info)->is_sent;
+}
+
 static bool is_parked(struct pod_info *info)
 {
     return member_of(info)->is_parked && info->allocations;
@@ -312,7 +321,12 @@ static bool has_lost_cpu_memory(struct pod_info *info)
         return false;
     const struct node *node = info->allocations->node;
     struct cpu_memory wanted = info->pod->cpu_memory;
-    return !node->exists || !cpu_memory_holds(cpu_memory_sum(node_spare(node), wanted), wanted);
+    struct cpu_memory spare = cpu_memory_sum(node_spare(node), wanted);
+    for (const struct allocation *each = node->allocations; each; each = each->next)
+        if (each->info->victims.count &&
+            !pods_are_grouped(each->info, info)) /* it will take its victims' */
+            spare = cpu_memory_sum(spare, each->info->pod->cpu_memory);
+    return !node->exists || !cpu_memory_holds(spare, wanted);
 }
 
 static bool all_can_be_bound(const struct gang *gang, int64_t now)
@@ -346,6 +360,35 @@ static const char *why_give_up(const struct turns *turns, const struct gang *gan
     return "a member's devices cannot be used";
 }
 
+/*
+ * The victims were chosen some seconds ago, and a budget may protect them now. So they are chosen
+ * again, with each member kept on its node. Returns false if the gang no longer fits.
+ */
+static bool choose_victims_again(const struct turns *turns, struct gang *gang)
+{
+    for_each_member (info, gang) {
+        if (!member_waits(info) || !info->allocations)
+            continue;
+        ledger_mark_unschedulable(turns->ledger, info, (struct node *[]){info->allocations->node},
+                                  1);
+        pod_state_apply(&info->state, POD_FOUND_NODE);
+        ledger_release(turns->ledger, info, NULL);
+    }
+    return assume_members(turns, gang, is_sent) != DECISION_UNSCHEDULABLE;
+}
+
+static void begin_evicting(const struct turns *turns, struct gang *gang)
+{
+    if (has_victims(turns->ledger, gang) && !choose_victims_again(turns, gang)) {
+        release_as_unfit(turns, gang);
+        return;
+    }
+    set_phase(gang, GANG_PARKED, turns->now);
+    for_each_member (info, gang)
+        if (info->victims.count)
+            turns->actions->evict_for(turns->arg, info);
+}
+
 static void follow_members(const struct turns *turns, struct gang *gang)
 {
     bool is_evicting = gang->phase == GANG_PARKED && has_victims(turns->ledger, gang);
@@ -365,10 +408,7 @@ static void follow_members(const struct turns *turns, struct gang *gang)
     if (!has_victims(turns->ledger, gang) && all_can_be_bound(gang, turns->now)) {
         let_bind(turns, gang);
     } else if (gang->phase == GANG_ASSEMBLING) {
-        set_phase(gang, GANG_PARKED, turns->now);
-        for_each_member (info, gang)
-            if (info->victims.count)
-                turns->actions->evict_for(turns->arg, info);
+        begin_evicting(turns, gang);
     }
 }
 
@@ -443,7 +483,7 @@ static bool move_member(const struct turns *turns, struct gang *gang, struct pod
     snapshot_abort(&snapshot);
     release_unsent(turns->ledger, gang);
     guess_nodes(gang, info);
-    if (assume_members(turns, gang) == DECISION_UNSCHEDULABLE)
+    if (assume_members(turns, gang, may_be_planned) == DECISION_UNSCHEDULABLE)
         return false;
     wake_assumed(turns, gang);
     return true;

@@ -255,7 +255,8 @@ TEST(no_history_breaks_a_gang_or_a_guarantee)
     for (history = first; history <= last; history++)
         run_history();
     /* Rare histories that have shown a fault. */
-    static const uint64_t rare[] = {347, 1009, 1752, 1789, 1843, 2315};
+    static const uint64_t rare[] = {347,  1009, 1752, 1789, 1843, 2315,
+                                    3038, 3996, 4752, 5651, 6201};
     for (size_t i = 0; !chosen && i < LENGTH(rare); i++) {
         history = rare[i];
         run_history();
