@@ -1,17 +1,14 @@
-#include "features/gang/plan/turns.h"
-
 #include "base/hash.h"
+#include "features/gang/plan/turns_internal.h"
 #include "sched/fit.h"
 
 enum {
-    RETRY_MS = 10000, /* for what no generation shows, such as the end of a backoff */
     FIRST_PAUSE_MS = 2000,
     MOST_DOUBLINGS = 6,
-    FORGET_MS = 3600000,    /* failures are forgotten this long after the last */
-    MEMBERS_PER_CALL = 128, /* planned before the loop gets its turn */
+    FORGET_MS = 3600000, /* failures are forgotten this long after the last */
 };
 
-static void set_phase(struct gang *gang, enum gang_phase phase, int64_t now)
+void turn_set_phase(struct gang *gang, enum gang_phase phase, int64_t now)
 {
     if (gang->phase != phase)
         gang->phase_since = now;
@@ -23,7 +20,7 @@ static void set_phase(struct gang *gang, enum gang_phase phase, int64_t now)
     gang_refresh(gang);
 }
 
-static void wake(const struct turns *turns, struct pod_info *info)
+void turn_wake(const struct turns *turns, struct pod_info *info)
 {
     struct gang_member *member = member_of(info);
     bool is_idle = member->is_refused || (!member->is_seen && info->pod->unschedulable);
@@ -53,7 +50,7 @@ void turns_release(const struct turns *turns, struct gang *gang, const char *why
     gang->must_be_seen = true;
     gang->tried_at = 0;
     set_string(&gang->last_failure, why);
-    set_phase(gang, GANG_WAITING, turns->now);
+    turn_set_phase(gang, GANG_WAITING, turns->now);
     turns->actions->ended(turns->arg, gang);
 }
 
@@ -68,168 +65,8 @@ static void let_bind(const struct turns *turns, struct gang *gang)
     gang->must_be_seen = false;
     gang->n_failures = 0;
     set_string(&gang->last_failure, NULL);
-    set_phase(gang, GANG_WAITING, turns->now);
+    turn_set_phase(gang, GANG_WAITING, turns->now);
     turns->actions->ended(turns->arg, gang);
-}
-
-/* Planning */
-
-static bool is_seen(struct pod_info *info)
-{
-    return member_of(info)->is_seen;
-}
-
-/* A pod with an affinity to another member passes kube-scheduler only once that one is parked. */
-static bool may_be_planned(struct pod_info *info)
-{
-    const struct gang_member *member = member_of(info);
-    bool may_guess = !gang_of(info)->must_be_seen && !member->is_rejected;
-    return member->is_seen || may_guess || (member->is_rejected && mark_of(info)->needs_other_pods);
-}
-
-/* A member that has not come yet most likely may run where one with the same devices may. */
-static void guess_nodes(struct gang *gang, const struct pod_info *like)
-{
-    size_t size = like->n_allowed_words * sizeof *like->allowed;
-    for_each_member (info, gang) {
-        if (!member_waits(info) || is_seen(info) || info->pod->kind != like->pod->kind)
-            continue;
-        uint64_t *copy = memcpy(xcalloc(1, size), like->allowed, size);
-        free(info->allowed);
-        info->allowed = copy;
-        info->n_allowed_words = like->n_allowed_words;
-    }
-}
-
-static void guess_all_nodes(struct gang *gang)
-{
-    const struct pod_info *last = NULL;
-    for_each_member (info, gang) {
-        if (!member_waits(info) || !is_seen(info) || (last && last->pod->kind == info->pod->kind))
-            continue;
-        guess_nodes(gang, info);
-        last = info;
-    }
-}
-
-static size_t count_members(const struct gang *gang, bool (*test)(struct pod_info *))
-{
-    size_t count = 0;
-    for_each_member (info, gang)
-        count += member_waits(info) && test(info);
-    return count;
-}
-
-/*
- * A gang that is partly bound takes its room before any member has come. So may any gang just after
- * a restart: it may have evicted for that room, and its members are backing off.
- */
-static bool is_ready(const struct turns *turns, const struct gang *gang)
-{
-    bool needs_no_call = gang->counts.staying || turns->now - turns->acts_since < GANG_PATIENCE_MS;
-    return turns->now >= gang->paused_until && (needs_no_call || count_members(gang, is_seen)) &&
-           count_members(gang, may_be_planned) >= gang_lacks(gang);
-}
-
-static bool is_other_provisioning(const struct ledger *ledger, const struct gang *gang)
-{
-    for_each_gang (other, ledger)
-        if (other->phase == GANG_PROVISIONING && other != gang)
-            return true;
-    return false;
-}
-
-/* A gang that is partly bound has its room whatever the others do, and needs no turn. */
-static bool has_turn(const struct gang *gang)
-{
-    return gang->phase == GANG_ASSEMBLING && !gang->counts.staying;
-}
-
-bool turns_are_restoring(const struct turns *turns)
-{
-    if (turns->now - turns->acts_since >= GANG_PATIENCE_MS)
-        return false;
-    for_each_gang (gang, turns->ledger)
-        if (gang->phase == GANG_ASSEMBLING && gang->counts.staying && !gang->n_failures)
-            return true;
-    return false;
-}
-
-static bool is_turn_taken(const struct turns *turns)
-{
-    for_each_gang (gang, turns->ledger)
-        if (has_turn(gang))
-            return true;
-    return turns_are_restoring(turns);
-}
-
-static bool is_guessed(struct pod_info *info)
-{
-    return may_be_planned(info) && !is_seen(info) && !member_of(info)->is_rejected;
-}
-
-static bool wants_devices_made(struct pod_info *info)
-{
-    return pod_wants_devices_on_demand(info->pod);
-}
-
-/* Members that wait for another must not take its place among those that are needed. */
-static void drop_spare_rejected(struct group_cycle *cycle)
-{
-    for (size_t i = cycle->n_members; i-- > 0 && cycle->n_members > cycle->n_needed;)
-        if (member_of(cycle->members[i])->is_rejected)
-            cycle->members[i] = cycle->members[--cycle->n_members];
-}
-
-/* Assumes the members that the gang still lacks, unless they do not all fit. */
-static enum decision_type assume_members(const struct turns *turns, struct gang *gang,
-                                         bool (*is_wanted)(struct pod_info *))
-{
-    AUTO(group_cycle) cycle = gang_cycle_begin(gang, is_wanted, turns->now);
-    drop_spare_rejected(&cycle);
-    bool is_guess = false;
-    for (size_t i = 0; i < cycle.n_members; i++)
-        is_guess |= is_guessed(cycle.members[i]);
-    /* Two gangs could count on the same idle space, or the same spare cards. */
-    bool must_wait =
-        is_guess || (gang->phase != GANG_ASSEMBLING && is_other_provisioning(turns->ledger, gang));
-    cycle.may_provision = !must_wait && gang->phase != GANG_ASSEMBLING;
-    if (must_wait && count_members(gang, wants_devices_made)) /* a re-cut may spare the victims */
-        cycle.goal = CYCLE_PLACE;
-    AUTO(snapshot) snapshot = snapshot_begin(turns->ledger);
-    struct group_decision decision = sched_run_group(&snapshot, &cycle);
-    if (decision.type == DECISION_UNSCHEDULABLE) {
-        free(gang->last_failure);
-        gang->last_failure = gang_describe_unfit(turns->ledger, gang, &cycle, &decision);
-        gang->must_be_seen |= is_guess;
-    } else {
-        snapshot_commit(&snapshot, FOREVER);
-    }
-    gang->tried_at = turns->ledger->generation + 1;
-    gang->next_try = turns->now + RETRY_MS;
-    return decision.type;
-}
-
-static void wake_assumed(const struct turns *turns, const struct gang *gang)
-{
-    for_each_member (info, gang)
-        if (member_waits(info) && info->allocations)
-            wake(turns, info);
-}
-
-/* Returns false if the gang does not fit. */
-static bool plan(const struct turns *turns, struct gang *gang)
-{
-    guess_all_nodes(gang);
-    enum decision_type type = assume_members(turns, gang, may_be_planned);
-    if (type == DECISION_PROVISION) {
-        set_phase(gang, GANG_PROVISIONING, turns->now);
-        turns->actions->provision(turns->arg);
-    } else if (type != DECISION_UNSCHEDULABLE) {
-        set_phase(gang, GANG_ASSEMBLING, turns->now);
-        wake_assumed(turns, gang);
-    }
-    return type != DECISION_UNSCHEDULABLE;
 }
 
 static void release_unsent(struct ledger *ledger, const struct gang *gang)
@@ -244,47 +81,6 @@ static void release_as_unfit(const struct turns *turns, struct gang *gang)
     AUTO_FREE char *why = MOVE(gang->last_failure);
     turns_release(turns, gang, why);
 }
-
-static bool is_due(const struct gang *gang, uint64_t generation, int64_t now)
-{
-    return gang->tried_at <= generation || now >= gang->next_try;
-}
-
-/*
- * Tries the gangs in line until one assembles. A pass through a long line takes several calls, and
- * the first gang is tried on new room in each. Returns true if the pass is not over.
- */
-static bool serve_line(const struct turns *turns)
-{
-    struct ledger *ledger = turns->ledger;
-    struct gang_table *table = gang_table_of(ledger);
-    AUTO(gang_line) line = gang_line_of(ledger);
-    bool is_taken = is_turn_taken(turns);
-    if (!table->pass) {
-        table->pass = ledger->generation;
-        table->pass_began = turns->now;
-    }
-    size_t n_planned = 0, n_ready = 0;
-    for (size_t i = 0; i < line.count && (!is_taken || line.gangs[i]->counts.staying); i++) {
-        struct gang *gang = line.gangs[i];
-        if (!is_ready(turns, gang))
-            continue;
-        bool is_first = !n_ready++;
-        if (is_first ? !is_due(gang, ledger->generation, turns->now)
-                     : !is_due(gang, table->pass, table->pass_began))
-            continue;
-        if (n_planned >= MEMBERS_PER_CALL)
-            return true;
-        plan(turns, gang);
-        is_taken = is_turn_taken(turns);
-        if (!is_first)
-            n_planned += gang_lacks(gang);
-    }
-    table->pass = 0;
-    return false;
-}
-
-/* Following a gang that holds room */
 
 static bool is_sent(struct pod_info *info)
 {
@@ -374,7 +170,7 @@ static bool choose_victims_again(const struct turns *turns, struct gang *gang)
         pod_state_apply(&info->state, POD_FOUND_NODE);
         ledger_release(turns->ledger, info, NULL);
     }
-    return assume_members(turns, gang, is_sent) != DECISION_UNSCHEDULABLE;
+    return turn_assume_members(turns, gang, is_sent) != DECISION_UNSCHEDULABLE;
 }
 
 static void begin_evicting(const struct turns *turns, struct gang *gang)
@@ -383,7 +179,7 @@ static void begin_evicting(const struct turns *turns, struct gang *gang)
         release_as_unfit(turns, gang);
         return;
     }
-    set_phase(gang, GANG_PARKED, turns->now);
+    turn_set_phase(gang, GANG_PARKED, turns->now);
     for_each_member (info, gang)
         if (info->victims.count)
             turns->actions->evict_for(turns->arg, info);
@@ -420,9 +216,9 @@ static void follow_devices(const struct turns *turns, struct gang *gang)
         turns_release(turns, gang, "a member has gone");
     } else if (turns->now - gang->phase_since >= min64(patience, MOST_PARKED_MS)) {
         turns_release(turns, gang, "its devices have not come in time");
-    } else if (is_due(gang, turns->ledger->generation, turns->now) && !is_turn_taken(turns)) {
+    } else if (turn_is_due(gang, turns->ledger->generation, turns->now) && !turn_is_taken(turns)) {
         release_unsent(turns->ledger, gang);
-        if (!plan(turns, gang))
+        if (!turn_plan(turns, gang))
             release_as_unfit(turns, gang);
     }
 }
@@ -448,7 +244,7 @@ static void follow(const struct turns *turns, struct gang *gang)
             continue;
         struct gang_member *member = member_of(info);
         if (gang->group.is_met ? member->is_refused : gang_is_complete(gang) && !member->is_seen)
-            wake(turns, info);
+            turn_wake(turns, info);
         if (gang->group.is_met)
             *member = (struct gang_member){.rejection = member->rejection};
     }
@@ -459,7 +255,7 @@ bool turns_advance(const struct turns *turns)
     for_each_gang (gang, turns->ledger)
         if (gang->counts.waiting || gang->phase != GANG_WAITING)
             follow(turns, gang);
-    return ledger_gangs(turns->ledger) && serve_line(turns);
+    return ledger_gangs(turns->ledger) && turn_serve_line(turns);
 }
 
 /* kube-scheduler's calls */
@@ -482,10 +278,10 @@ static bool move_member(const struct turns *turns, struct gang *gang, struct pod
     }
     snapshot_abort(&snapshot);
     release_unsent(turns->ledger, gang);
-    guess_nodes(gang, info);
-    if (assume_members(turns, gang, may_be_planned) == DECISION_UNSCHEDULABLE)
+    turn_guess_nodes(gang, info);
+    if (turn_assume_members(turns, gang, member_may_be_planned) == DECISION_UNSCHEDULABLE)
         return false;
-    wake_assumed(turns, gang);
+    turn_wake_assumed(turns, gang);
     return true;
 }
 
@@ -506,8 +302,8 @@ struct node *turns_filter(const struct turns *turns, struct pod_info *info,
                                    .seen_version = info->pod->version,
                                    .rejection = member->rejection};
     if (is_new && !turns->is_resting && gang->phase == GANG_WAITING && gang_is_complete(gang) &&
-        is_ready(turns, gang))
-        serve_line(turns);
+        turn_is_ready(turns, gang))
+        turn_serve_line(turns);
     bool has_place = gang->phase == GANG_ASSEMBLING && info->allocations;
     if (has_place && !pod_may_run_on(info, info->allocations->node) &&
         !move_member(turns, gang, info))
