@@ -184,8 +184,10 @@ def test_a_state_folder_that_takes_no_files_withholds_the_node_until_it_does(clu
         mount("remount,rw")
         ns.wait_granted([waiting])
         wait_troubles(cluster)
-        cluster.on_node("node1", "sh", "-c", f"cat /dev/zero >{folder}/filler || true")
-        assert "No space left on device" in wait_troubles(cluster, unusable)[0]
+        # A file that the agent is replacing just then leaves room again, which is filled too.
+        fill = "sh", "-c", f"cat /dev/zero >>{folder}/filler || true"
+        with repeated(lambda: cluster.on_node("node1", *fill)):
+            assert "No space left on device" in wait_troubles(cluster, unusable)[0]
         cluster.on_node("node1", "rm", f"{folder}/filler")
         wait_troubles(cluster)
         mount("remount,noexec")
