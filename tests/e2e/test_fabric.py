@@ -6,7 +6,7 @@ Most tests run their own control beside the chart's, which has no fabric and mus
 import itertools
 import os
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 
@@ -30,7 +30,9 @@ OPERATOR_LABELS = {
 def looks(cluster, path=NODE):
     node = cluster.api.get(path)
     marks = {k for k in node["metadata"].get("annotations", {}) if "fabric" in k or "release" in k}
-    return node["metadata"]["labels"], bool(node["spec"].get("unschedulable")), marks
+    # On a new cluster, lending adds its labels some seconds after kerf is ready.
+    labels = {k: v for k, v in node["metadata"]["labels"].items() if "koordinator.sh/" not in k}
+    return labels, bool(node["spec"].get("unschedulable")), marks
 
 
 def machine(cluster):
@@ -46,7 +48,9 @@ def node(cluster):
     cluster.api.patch(NODE, {"metadata": {"labels": OPERATOR_LABELS}})
     before, cards, offered = looks(cluster), machine(cluster), cluster.cards("node1")
     yield
-    wait_for(lambda: looks(cluster) == before, "the node to be as it was", timeout=20)
+    with suppress(AssertionError):
+        wait_for(lambda: looks(cluster) == before, "the node to be as it was", timeout=20)
+    assert looks(cluster) == before
     cluster.api.patch(NODE, {"metadata": {"labels": dict.fromkeys(OPERATOR_LABELS)}})
     assert machine(cluster) == cards
     wait_for(lambda: cluster.cards("node1") == offered, "the node's own cards", timeout=20)
