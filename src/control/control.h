@@ -118,6 +118,9 @@ char *control_why_inactive(const struct control *control);
 
 void hold_start(struct control *control);
 
+/* A round of holding room (sched/reserve.h) on control's ledger, at the present time. */
+struct reserve_round hold_round(struct control *control);
+
 void avoid_start(struct control *control);
 
 /* Call it with a Node that the ledger has just taken. */

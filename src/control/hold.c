@@ -24,7 +24,7 @@ struct holding_call {
     struct work *work;
 };
 
-static struct reserve_round round_of(struct control *control)
+struct reserve_round hold_round(struct control *control)
 {
     return (struct reserve_round){&control->ledger, &control->settings, now_ms(), wall_ms()};
 }
@@ -93,7 +93,7 @@ static void on_pod(void *arg, const struct kube_reply *reply)
         return;
     }
     const json_t *spec = json_at(object, "spec");
-    struct reserve_round round = round_of(control);
+    struct reserve_round round = hold_round(control);
     if (info->reservation && !pod_spec_allows_node(spec, info->reservation->node))
         ledger_unreserve(&control->ledger, info->reservation);
     if (reserve_next(&round) == info && reserve_for(&round, info, spec)) {
@@ -195,7 +195,7 @@ static void run_round(void *arg)
     timer_set(holding->timer, ROUND_MS);
     if (!control_may_act(control) || !control->was_acting)
         return;
-    struct reserve_round round = round_of(control);
+    struct reserve_round round = hold_round(control);
     reserve_review(&round);
     struct pod_info *next = reserve_next(&round);
     if (next)

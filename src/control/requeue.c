@@ -32,9 +32,9 @@ void requeue_from_batch(struct control *control, struct pod_info **waiting, size
     AUTO(requeue_scan) scan = requeue_scan_begin(&control->ledger, 0, BATCH_STEPS, now_ms());
     for (size_t i = 0; i < count; i++) {
         struct pod_info *info = waiting[i];
-        /* A provisioner must see such a pod even if it has room, or it might remake that room. */
         if (pod_awaits_group(info))
             continue;
+        /* A provisioner must see such a pod even if it has room, or it might remake that room. */
         if (info->allowed &&
             (pod_wants_devices_on_demand(info->pod) || !queue_may_have_room(&scan, info)))
             continue;

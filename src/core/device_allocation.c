@@ -6,6 +6,13 @@ void device_allocations_add(struct device_allocations *list, struct device_alloc
     *APPEND(list->items, list->count) = item;
 }
 
+void device_allocations_add_all(struct device_allocations *list,
+                                const struct device_allocations *more)
+{
+    for (size_t i = 0; i < more->count; i++)
+        device_allocations_add(list, more->items[i]);
+}
+
 void device_allocations_done(struct device_allocations *list)
 {
     for (size_t i = 0; i < list->count; i++)

@@ -33,6 +33,10 @@ struct device_amounts {
 
 void device_allocations_add(struct device_allocations *list,
                             struct device_allocation item); /* copies the UUID */
+
+/* Adds copies of the items of `more`. It leaves `revocable` as it is. */
+void device_allocations_add_all(struct device_allocations *list,
+                                const struct device_allocations *more);
 void device_allocations_done(struct device_allocations *list);
 
 /*

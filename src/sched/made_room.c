@@ -13,8 +13,7 @@ struct made_room made_room_of(const struct ledger *ledger, const struct pod_info
         return (struct made_room){0};
     struct made_room room = {assumed->node, .evicts_by = info->evicts_by,
                              .evicts_by_force = info->evicts_by_force, .expires = assumed->expires};
-    for (size_t i = 0; i < assumed->assumed.count; i++)
-        device_allocations_add(&room.devices, assumed->assumed.items[i]);
+    device_allocations_add_all(&room.devices, &assumed->assumed);
     for (size_t i = 0; i < info->victims.count; i++)
         strings_add(&room.victims, info->victims.items[i]);
     return room;

@@ -67,8 +67,7 @@ bool precedence_bars(struct precedence *precedence, struct node *node,
         return false;
 
     AUTO(device_allocations) copy = {.revocable = devices->revocable};
-    for (size_t i = 0; i < devices->count; i++)
-        device_allocations_add(&copy, devices->items[i]);
+    device_allocations_add_all(&copy, devices);
     AUTO(snapshot) snapshot = snapshot_begin(precedence->cycle->ledger);
     snapshot_add(&snapshot, precedence->cycle->info, node, &copy);
     for (size_t i = 0; i < n_fitting; i++)

@@ -82,8 +82,7 @@ struct pod *simulated_pod_bound(const struct workload *workload, const struct po
     pod->node = xstrdup(info->allocations->node->name);
     pod->labels = xstrdup("");
     pod->admitted = pod->started = pod->ready = true;
-    for (size_t i = 0; i < devices->count; i++)
-        device_allocations_add(&pod->allocated, devices->items[i]);
+    device_allocations_add_all(&pod->allocated, devices);
     return pod;
 }
 

@@ -56,8 +56,7 @@ static void hold(struct defragmenter *defrag, size_t index)
     if (!placeholder->pod)
         placeholder->pod = new_placeholder(place);
     AUTO(device_allocations) devices = {0};
-    for (size_t i = 0; i < place->devices.count; i++)
-        device_allocations_add(&devices, place->devices.items[i]);
+    device_allocations_add_all(&devices, &place->devices);
     ledger_assume(ledger, placeholder, node, &devices, FOREVER);
 }
 

@@ -12,11 +12,6 @@ struct spec_listing {
     json_t *specs;
 };
 
-static struct reserve_round round_of(struct control *control)
-{
-    return (struct reserve_round){&control->ledger, &control->settings, now_ms(), wall_ms()};
-}
-
 static void on_pod(void *arg, json_t *pod)
 {
     const struct spec_listing *listing = arg;
@@ -32,7 +27,7 @@ static void on_listed(void *arg, const struct kube_list_end *end)
         work_retry(listing->work, end->reply.why.text);
         return;
     }
-    struct reserve_round round = round_of(control);
+    struct reserve_round round = hold_round(control);
     struct gang *gang = ledger_gang(&control->ledger, work_key(listing->work));
     if (gang && control_may_act(control) && holding_review(&round) == gang &&
         holding_begin(&round, gang, specs)) {
@@ -46,7 +41,7 @@ static void on_listed(void *arg, const struct kube_list_end *end)
 static void hold_for_gang(void *arg, struct work *work)
 {
     struct control *control = arg;
-    struct reserve_round round = round_of(control);
+    struct reserve_round round = hold_round(control);
     const struct gang *gang = ledger_gang(&control->ledger, work_key(work));
     if (!gang || !control_may_act(control) || holding_review(&round) != gang) {
         work_done(work);
@@ -65,7 +60,7 @@ void gang_holding_review(struct gang_controller *controller)
     if (now_ms() < controller->next_review || !controller->control->was_acting)
         return;
     controller->next_review = now_ms() + REVIEW_MS;
-    struct reserve_round round = round_of(controller->control);
+    struct reserve_round round = hold_round(controller->control);
     const struct gang *gang = holding_review(&round);
     if (gang)
         queue_add(controller->holdings, gang->key);

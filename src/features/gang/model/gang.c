@@ -100,7 +100,7 @@ static void take_terms_of_members(struct gang *gang)
     set_string(&gang->fault, mark_of(best)->fault);
 }
 
-static void count_members(struct gang *gang)
+static void update_counts(struct gang *gang)
 {
     struct gang_counts *counts = &gang->counts;
     counts->staying = group_count_staying(&gang->group);
@@ -137,7 +137,7 @@ void gang_refresh(struct gang *gang)
 {
     if (!gang->spelling->api)
         take_terms_of_members(gang);
-    count_members(gang);
+    update_counts(gang);
     const struct gang_counts *counts = &gang->counts;
     struct pod_group *group = &gang->group;
     group->n_needed = (size_t)max64(gang->terms.minimum - (int64_t)counts->succeeded, 0);
