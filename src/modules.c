@@ -10,6 +10,7 @@
     ROW(loan_module)       \
     ROW(colocation_module) \
     ROW(partition_module)  \
+    ROW(dra_module)        \
     ROW(fabric_module)     \
     ROW(defrag_module)     \
     ROW(intel_module)      \

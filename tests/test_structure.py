@@ -15,7 +15,7 @@ MOST_CONDITIONALS_IN_1000_LINES = 15
 
 # Words that kerf once used in a sense of its own. The glossary has those to use.
 PRIVATE_WORDS = """
-    berth blind board carve claim composer cut cutting desk doomed doubted draft era errand exam
+    berth blind board carve composer cut cutting desk doomed doubted draft era errand exam
     foreign gained gains gauges grant granted guard guest habit handout inquiry journal layout lull
     memo mirror mix news obstacle odometer offer offered orders outlet outlook placing pool porter
     prod question rack recall recut refusal resident respell rival roster scene seat setback shape
@@ -25,7 +25,8 @@ PRIVATE_WORDS = """
 """.split()
 # Where one of them is somebody else's word.
 BORROWED_WORDS = {
-    "": r"has_claims|CLAIMS_PROFILE|\w*LEAST_WASTE|TIER_PROD|prod_\w+|\w+_subject_\w*name",
+    "": r"\w*LEAST_WASTE|TIER_PROD|prod_\w+|\w+_subject_\w*name"
+    r"|(?i:\w*(resource_slice|pool_name)\w*)",
     "limiter": r"(?i:\w*pool\w*)",  # CUDA's memory pools
     "sim": r"(?i:\w*(pool|slice)\w*)",  # likewise, and NVML's slices of a card
 }

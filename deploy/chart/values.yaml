@@ -48,6 +48,11 @@ budgets:
 gangs:
   enabled: true
 
+# Serves ResourceClaims as the driver gpu.nvidia.com, in place of NVIDIA's or HAMi's DRA driver.
+# It needs Kubernetes 1.34, and a container runtime with CDI.
+dra:
+  enabled: false
+
 # Moves pods that have the annotation kerf.io/movable, to let a waiting pod in.
 defrag:
   # Whether control does so by itself. `kerf defrag --apply` works either way.

@@ -15,7 +15,7 @@ int agent_start_modules(struct agent *agent, struct error *err)
     AUTO(strings) logged = {0}; /* several modules may be one feature */
     for (size_t i = count_modules(); i-- > 0;) {
         const struct module *module = modules[i];
-        if (!module->agent)
+        if (!module->agent || module_is_unchosen(module, &agent->settings))
             continue;
         if (!module_is_off(module, &agent->options.without)) {
             agent->module_states[i] = module->agent->start(agent, err);

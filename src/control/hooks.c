@@ -5,7 +5,8 @@
 int control_start_modules(struct control *control, struct error *err)
 {
     for_each_module (module) {
-        if (!module->control || !module->control->start)
+        if (!module->control || !module->control->start ||
+            module_is_unchosen(module, &control->settings))
             continue;
         if (module_is_off(module, &control->options.without)) {
             log_info("%s is switched off", module->feature);

@@ -175,7 +175,7 @@ static void source_synced(void *arg)
 static void start_sources(struct control *control)
 {
     const struct ledger_source *sources[MAX_LEDGER_SOURCES];
-    control->n_sources = ledger_sources(&control->ledger, sources);
+    control->n_sources = ledger_sources(&control->ledger, &control->settings, sources);
     for (size_t i = 0; i < control->n_sources; i++) {
         struct informer_spec spec = {.query = {sources[i]->path, NULL, sources[i]->mask},
                                      .changed = source_changed,

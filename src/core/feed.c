@@ -5,12 +5,13 @@
 #include "core/names.h"
 #include "core/pdb.h"
 
-size_t ledger_sources(const struct ledger *ledger,
+size_t ledger_sources(const struct ledger *ledger, const struct settings *settings,
                       const struct ledger_source *ret[MAX_LEDGER_SOURCES])
 {
     size_t count = 0;
     for_each_ledger_hook (sources) {
-        if (module_is_off(hook_module, &ledger->without))
+        if (module_is_off(hook_module, &ledger->without) ||
+            module_is_unchosen(hook_module, settings))
             continue;
         for (const struct ledger_source *source = hooks->sources; source->path; source++) {
             assert(count + 1 < MAX_LEDGER_SOURCES);

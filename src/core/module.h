@@ -15,6 +15,8 @@
 
 enum { MAX_MODULES = 16 };
 
+struct settings;
+
 struct module {
     const char *name;
 
@@ -24,6 +26,9 @@ struct module {
      * because pods from before may still be running.
      */
     const char *feature;
+
+    /* For a module that is off unless a setting asks for it: whether one does. Else NULL. */
+    bool (*is_chosen)(const struct settings *settings);
 
     /* Flags of `kerf control` and of `kerf agent`. Each table ends with a zeroed row. */
     const struct flag *control_flags, *agent_flags;
@@ -56,6 +61,12 @@ size_t module_index(const struct module *module);
 
 /* Whether `without`, the values of --without, names the module's feature. */
 bool module_is_off(const struct module *module, const struct strings *without);
+
+/* Whether the module waits for a setting that is not given. It then starts nothing. */
+static inline bool module_is_unchosen(const struct module *module, const struct settings *settings)
+{
+    return module->is_chosen && !(settings && module->is_chosen(settings));
+}
 
 /* Adds the words that --without takes. */
 void modules_list_features(struct strings *out);

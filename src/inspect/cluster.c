@@ -239,7 +239,7 @@ static void put_from_source(void *arg, json_t *object)
 static void read_sources(struct cluster *cluster)
 {
     const struct ledger_source *sources[MAX_LEDGER_SOURCES];
-    size_t count = ledger_sources(&cluster->ledger, sources);
+    size_t count = ledger_sources(&cluster->ledger, &cluster->settings, sources);
     for (size_t i = 0; i < count; i++)
         cluster_list(cluster, (struct kube_query){sources[i]->path, NULL, sources[i]->mask},
                      put_from_source, &(struct source_listing){cluster, sources[i]});

@@ -16,6 +16,7 @@ BINARY = ROOT / "build/asan/kerf"
 CARDS = ["a10,t4,a100-40gb:2", "h200-141gb:8"]
 VALUES = {
     "control": {"replicas": 1},
+    "dra": {"enabled": True},
     "settings": {
         "nvidia": {
             "xidRecoverySeconds": 6,

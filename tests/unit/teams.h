@@ -27,7 +27,7 @@ static inline void put_quota_object(struct ledger *ledger, const char *kind, con
                                     const char *name, const json_t *object)
 {
     const struct ledger_source *sources[MAX_LEDGER_SOURCES];
-    for (size_t i = ledger_sources(ledger, sources); i-- > 0;)
+    for (size_t i = ledger_sources(ledger, test_settings(), sources); i-- > 0;)
         if (text_ends(sources[i]->path, kind))
             sources[i]->put(ledger, namespace, name, object, test_settings());
 }

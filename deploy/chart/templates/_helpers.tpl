@@ -12,7 +12,7 @@ app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
 {{- end }}
 
-{{/* The settings file: the `settings` value, with runtimeClassName folded in. */}}
+{{/* The settings file: the `settings` value, with runtimeClassName and dra.enabled folded in. */}}
 {{- define "kerf.settings" -}}
 {{- $section := "nvidia" }}
 {{- range $key, $_ := .Values.settings }}
@@ -26,6 +26,12 @@ app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
 {{- if ne (lower $key) "runtimeclassname" }}{{ $_ := set $keys $key $value }}{{ end }}
 {{- end }}
 {{- $_ := set $all $section $keys }}
+{{- end }}
+{{- if include "kerf.setting" (list . "dra") }}
+{{- fail "settings: use the value dra.enabled in place of the setting dra, which is not enough by itself" }}
+{{- end }}
+{{- if include "kerf.servesClaims" . }}
+{{- $_ := set $all $section (merge (dict "dra" true) (get $all $section | default dict)) }}
 {{- end }}
 {{- toYaml $all }}
 {{- end }}
@@ -164,6 +170,11 @@ webhook that must not be missed.
 {{- end }}
 {{- else if hasSuffix ".args" (last $) }}
 - --without={{ $name }}
+{{- end }}
+{{- end }}
+{{- if include "kerf.servesClaims" (first .) }}
+{{- with include "kerf.dra" . | trim }}
+{{ . }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -28,7 +28,7 @@ static const struct ledger_source *source_of(const json_t *object)
     AUTO_FREE char *path = xprintf("/apis/%s/%ss", text_or(json_text_at(object, "apiVersion"), ""),
                                    json_text_at(object, "kind"));
     const struct ledger_source *sources[MAX_LEDGER_SOURCES];
-    size_t count = ledger_sources(&(struct ledger){0}, sources);
+    size_t count = ledger_sources(&(struct ledger){0}, NULL, sources);
     for (size_t i = 0; i < count; i++)
         if (strcasecmp(sources[i]->path, path) == 0)
             return sources[i];

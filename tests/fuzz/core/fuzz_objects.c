@@ -24,7 +24,7 @@ static void put(struct ledger *ledger, const json_t *object)
     lease_read(object);
     const struct ledger_source *sources[MAX_LEDGER_SOURCES];
     const char *name = json_text_at(object, "metadata", "name");
-    for (size_t i = ledger_sources(ledger, sources); name && i-- > 0;)
+    for (size_t i = ledger_sources(ledger, settings, sources); name && i-- > 0;)
         sources[i]->put(ledger, "ns", name, object, settings);
     struct pod *pod = pod_read(object, settings);
     AUTO(node_resources) resources = {0};

@@ -269,7 +269,7 @@ static inline void put_quota(struct model_cluster *cluster, int team)
     AUTO_JSON *quota = test_json("{'metadata':{'name':'q','namespace':'%s','uid':'%s'},"
                                  "'spec':{'min':{'nvidia.com/gpu':'%d'}}}",
                                  namespace, namespace, cluster->guarantee[team]);
-    for (size_t i = ledger_sources(&cluster->ledger, sources); i-- > 0;)
+    for (size_t i = ledger_sources(&cluster->ledger, test_settings(), sources); i-- > 0;)
         if (streq(sources[i]->path, "/apis/scheduling.x-k8s.io/v1alpha1/elasticquotas"))
             sources[i]->put(&cluster->ledger, namespace, "q", quota, test_settings());
 }

@@ -39,7 +39,7 @@ static void put_group(struct ledger *ledger, const char *api, const char *inside
     const struct ledger_source *sources[MAX_LEDGER_SOURCES];
     AUTO_JSON *object = test_json("{%s}", insides);
     AUTO_FREE char *path = xprintf("/apis/%s/podgroups", api);
-    for (size_t i = ledger_sources(ledger, sources); i-- > 0;)
+    for (size_t i = ledger_sources(ledger, test_settings(), sources); i-- > 0;)
         if (streq(sources[i]->path, path))
             sources[i]->put(ledger, "ns", "train", object, test_settings());
 }

@@ -1,0 +1,2 @@
+{{- define "kerf.dra.agent" }}
+{{- end }}

@@ -1,0 +1,48 @@
+{{/* Not empty if kerf serves ResourceClaims. Unlike the other features, it is off by default. */}}
+{{- define "kerf.servesClaims" -}}
+{{- if dig "enabled" false (.Values.dra | default dict) }}true{{ end }}
+{{- end }}
+
+{{- define "kerf.dra" }}
+{{- $ := first . }}
+{{- $slot := last . }}
+{{- if hasPrefix "agent." $slot }}
+{{- include "kerf.dra.agent" . }}
+
+{{- else if eq $slot "control.ClusterRole" }}
+# system:kube-scheduler has the rights on claims and classes.
+- {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates, devicetaintrules], verbs: [list, watch]}
+
+{{- else if eq $slot "pods" }}
+- has(object.spec.resourceClaims)
+
+{{- else if eq $slot "mutating" }}
+# With kerf down, a claim with amounts is refused: the API server might drop them with no word.
+- name: claims.kerf.io
+  failurePolicy: Fail
+  admissionReviewVersions: [v1]
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 10
+  matchPolicy: Equivalent
+  clientConfig:
+    service: {name: kerf-control, namespace: {{ $.Release.Namespace }}, path: /webhook}
+  rules:
+    - {apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceclaims, resourceclaimtemplates], operations: [CREATE, UPDATE], scope: "*"}
+  matchConditions:
+    - name: names-amounts
+      expression: >-
+        (has(dyn(object.spec).spec) ? dyn(object.spec).spec : dyn(object.spec)).?devices.?requests.orValue([]).exists(r,
+          r.?exactly.?capacity.hasValue() || r.?firstAvailable.orValue([]).exists(a, has(a.capacity)))
+
+{{- else if eq $slot "validating" }}
+# It only warns. A claim that is made from a template was looked at as that template.
+- name: claims.kerf.io
+  {{- include "kerf.optionalWebhook" (list $ "/validate") | nindent 2 }}
+  matchPolicy: Equivalent
+  rules:
+    - {apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceclaims, resourceclaimtemplates], operations: [CREATE], scope: "*"}
+  matchConditions:
+    - name: is-written-by-a-user
+      expression: "!('resource.kubernetes.io/pod-claim-name' in object.metadata.?annotations.orValue({}))"
+{{- end }}
+{{- end }}
