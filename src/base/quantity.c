@@ -25,7 +25,7 @@ static bool read_suffix(const char *text, struct quantity_suffix *ret)
     if (tolower((unsigned char)*text) != 'e')
         return false;
     const char *exponent = text + 1;
-    if (*exponent == '+')
+    if (*exponent == '+' && isdigit((unsigned char)exponent[1]))
         exponent++;
     int64_t tens;
     if (!text_to_int(exponent, -99, 99, &tens))
@@ -34,13 +34,15 @@ static bool read_suffix(const char *text, struct quantity_suffix *ret)
     return true;
 }
 
-int quantity_parse_milli(const char *text, int64_t *ret, struct error *err)
+/* Reads a quantity times 10 to the power `tens`. */
+static int parse_scaled(const char *text, int tens, unsigned __int128 most, __int128 *ret,
+                        struct error *err)
 {
     bool negative = *text == '-', in_fraction = false;
     if (*text == '-' || *text == '+')
         text++;
     unsigned __int128 value = 0;
-    int tens = 3, digits = 0;
+    int digits = 0;
     for (; isdigit((unsigned char)*text) || (*text == '.' && !in_fraction); text++) {
         if (*text == '.') {
             in_fraction = true;
@@ -60,14 +62,28 @@ int quantity_parse_milli(const char *text, int64_t *ret, struct error *err)
     value <<= suffix.twos;
     for (tens += suffix.tens; tens < 0; tens++)
         value = (value + 9) / 10;
-    for (; tens > 0 && value <= INT64_MAX; tens--)
+    for (; tens > 0 && value <= most; tens--)
         value *= 10;
-    if (value > INT64_MAX)
+    if (value > most)
         return error_set(err, "too large");
-    *ret = (int64_t)value;
+    *ret = (__int128)value;
     if (negative)
         *ret = -*ret;
     return 0;
+}
+
+int quantity_parse_milli(const char *text, int64_t *ret, struct error *err)
+{
+    __int128 milli;
+    if (parse_scaled(text, 3, INT64_MAX, &milli, err) < 0)
+        return -1;
+    *ret = (int64_t)milli;
+    return 0;
+}
+
+int quantity_parse_nano(const char *text, __int128 *ret, struct error *err)
+{
+    return parse_scaled(text, 9, (unsigned __int128)INT64_MAX * 1000000000, ret, err);
 }
 
 int quantity_parse_whole(const char *text, int64_t least, int64_t most, int64_t *ret,
