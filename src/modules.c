@@ -2,18 +2,19 @@
 #include "core/module.h"
 
 /* Each row names the struct that a module defines in its own module.c. */
-#define MODULES(ROW)       \
-    ROW(nvidia_module)     \
-    ROW(quota_module)      \
-    ROW(budget_module)     \
-    ROW(gang_module)       \
-    ROW(loan_module)       \
-    ROW(colocation_module) \
-    ROW(partition_module)  \
-    ROW(dra_module)        \
-    ROW(fabric_module)     \
-    ROW(defrag_module)     \
-    ROW(intel_module)      \
+#define MODULES(ROW)         \
+    ROW(nvidia_module)       \
+    ROW(quota_module)        \
+    ROW(late_booking_module) \
+    ROW(budget_module)       \
+    ROW(gang_module)         \
+    ROW(loan_module)         \
+    ROW(colocation_module)   \
+    ROW(partition_module)    \
+    ROW(dra_module)          \
+    ROW(fabric_module)       \
+    ROW(defrag_module)       \
+    ROW(intel_module)        \
     /* The end of the table. */
 
 /*

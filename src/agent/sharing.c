@@ -9,6 +9,7 @@
 #include "agent/local_pods.h"
 #include "agent/plugin_conflict.h"
 #include "api/deviceplugin/target.h"
+#include "core/late_booking.h"
 
 /* Only a device plugin needs a gate, because only its calls do not name their container. */
 static int prepare_with_gate(void *arg, const struct prepare_request *container,
@@ -48,7 +49,7 @@ bool sharing_awaits_admission(const struct agent *agent)
                     &ignored);
     for_each_local_pod (pod, agent) {
         bool is_new = pod_has_shares(pod) && pod->allocated.count && !pod->admitted;
-        if (is_new && target_next_request(&checkpoint, pod))
+        if ((is_new || pod_awaits_late_booking(pod)) && target_next_request(&checkpoint, pod))
             return true;
     }
     return false;

@@ -28,7 +28,9 @@ __attribute__((constructor)) static void complete_annotation_mask(void)
 #define REQUIRED "requiredDuringSchedulingIgnoredDuringExecution"
 #define PREFERRED "preferredDuringSchedulingIgnoredDuringExecution"
 
-#define CONTAINER KEEP("name"), KEEP("resources"), KEEP("restartPolicy"), KEEP("restartPolicyRules")
+#define CONTAINER                                                                       \
+    KEEP("name"), KEEP("resources"), KEEP("restartPolicy"), KEEP("restartPolicyRules"), \
+        KEEP_IN("securityContext", KEEP("privileged"))
 #define POD(...)                                                                                  \
     KEEP_IN("metadata", KEEP("name"), KEEP("namespace"), KEEP("uid"), KEEP("resourceVersion"),    \
             KEEP("labels"), KEEP("creationTimestamp"), KEEP("deletionTimestamp"),                 \

@@ -43,8 +43,8 @@ int prepare_check_shares(const struct prepare_request *container, const struct d
     if (pod->fault)
         return error_set(err, "%s", pod->fault);
     if (!pod->allocated.count)
-        return error_set(err, "it has no booking: a pod that asks for cards must be placed by "
-                              "kerf's scheduler, not by nodeName or another scheduler");
+        return error_set(err, "it has no booking: kerf's scheduler must place a pod that names it "
+                              "or that asks for part of a card");
     for (size_t i = 0; i < pod->allocated.count; i++)
         if (check_card(container, cards, pod->allocated.items[i].uuid, err) < 0)
             return -1;

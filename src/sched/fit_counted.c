@@ -1,15 +1,6 @@
 #include "sched/fit_counted.h"
 
-/* The other plugin limits nothing, so a pod that asks for part of a card would get all of it. */
-static bool wants_whole_cards(const struct pod *pod)
-{
-    for (size_t i = 0; i < pod->n_requests; i++) {
-        const struct request *request = &pod->requests[i];
-        if (request->percent != 100 || (request->cores && request->cores != 100))
-            return false;
-    }
-    return true;
-}
+#include "core/late_booking.h"
 
 /* The other plugin chooses the cards, so a constraint is met only if all cards meet it. */
 static bool meets_constraints(const struct pod *pod, const struct node_resources *resources)
@@ -26,7 +17,9 @@ static bool meets_constraints(const struct pod *pod, const struct node_resources
 static const char *why_unfit(const struct cycle *cycle, const struct node *node)
 {
     const struct pod *pod = cycle->pod;
-    if ((cycle->terms.flags & TERM_REVOCABLE) || !wants_whole_cards(pod))
+    /* The other plugin limits nothing, so a pod that asks for part of a card would get it all. */
+    if ((cycle->terms.flags & TERM_REVOCABLE) ||
+        !requests_are_whole_cards(pod->requests, pod->n_requests))
         return "NodeHasOnlyWholeCards";
     if (node->resources.is_replicated)
         return "NodeHasNoWholeCards";

@@ -54,9 +54,13 @@ class Namespace:
     def admits(self, pod):
         return self.api.accepts("POST", f"{self.path}/pods?dryRun=All", pod)
 
-    def bind(self, pod, node, allocated=None):
-        """Create and bind a pod as another scheduler would, with any text as its booking."""
+    def bind(self, pod, node, allocated=None, admitted=False):
+        """Create and bind a pod as another scheduler would, with any text as its booking. One that
+        is `admitted` seems to have got its devices from kubelet already."""
         pod = self.create(pod | {"spec": pod["spec"] | {"schedulerName": "by-hand"}})
+        if admitted:
+            status = {"startTime": pod["metadata"]["creationTimestamp"]}
+            self.api.patch(f"{self.pod_path(pod)}/status", {"status": status})
         annotations = {ALLOCATED: allocated, "hami.io/vgpu-node": node} if allocated else {}
         metadata = {"name": name_of(pod), "annotations": annotations}
         binding = {"metadata": metadata, "target": {"name": node}}

@@ -41,9 +41,9 @@ def test_a_nonsense_amount_is_refused_with_its_container_field_and_range(
         refusal.match(part)
 
 
-def test_a_gpu_pod_cannot_choose_its_node(ns):
+def test_a_pod_with_a_share_cannot_choose_its_node(ns):
     with pytest.raises(ApiError, match="denied.*node"):
-        ns.create(pod("direct", container(gpu=1), nodeName="node1"))
+        ns.create(pod("direct", container(gpu=1, gpumem=1000), nodeName="node1"))
 
 
 def test_a_gpu_pod_cannot_have_a_privileged_container(ns):

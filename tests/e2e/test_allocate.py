@@ -109,7 +109,7 @@ def test_beside_finished_pods(ns):
     more_pods_get_their_own_grants(ns)
 
 
-def test_pods_with_no_booking_are_refused(ns):
+def test_shares_with_no_booking_are_refused(ns):
     unbooked = ns.create_all(varied("p", 3, nodeName=NODE, labels={"hami.io/webhook": "ignore"}))
     more_pods_get_their_own_grants(ns)
     for one in ns.wait_failed(unbooked):
@@ -190,7 +190,7 @@ def test_pods_bound_while_kubelet_is_down_beside_running_finished_and_failed_one
         pod(end, container(then=end, gpu=1, gpumem=2001), on=NODE) for end in ("true", "false")
     ]
     ns.wait(ns.create_all(ended), has_ended, "two to end")
-    ns.wait_failed([ns.bind(pod("unbooked", container(gpu=1)), NODE)])
+    ns.wait_failed([ns.bind(pod("unbooked", container(gpu=1, gpumem=2001)), NODE)])
     with cluster.kubelet_down(NODE):
         pods = ns.wait_bound(ns.create_all(varied("p", 4, on=NODE)))
     ns.wait_granted(pods)

@@ -82,7 +82,7 @@ def test_a_card_from_nvidias_plugin_is_not_shared_until_its_pod_ends(
     cluster, ns, lone_agent, tmp_path
 ):
     with lone_agent() as card:
-        old = ns.bind(pod("old", container(gpu=1)), "lone")
+        old = ns.bind(pod("old", container(gpu=1)), "lone", admitted=True)
     checkpoint_whole_card(tmp_path, old, f"{card['id']}::3")
 
     def taken():
@@ -127,7 +127,7 @@ def test_an_agent_without_the_driver_calls_no_card_released(cluster, ns, lone_ag
         "/api/v1/nodes/lone", {"metadata": {"labels": labels, "annotations": journal}}
     )
 
-    holder = ns.bind(pod("holder", container(gpu=1)), "lone")
+    holder = ns.bind(pod("holder", container(gpu=1)), "lone", admitted=True)
     checkpoint_whole_card(tmp_path, holder, "GPU-2")
 
     def reports():

@@ -1,5 +1,6 @@
 {{- if .Values.protectBookings.enabled }}
-# A booking reaches a pod only with its Binding, which this policy does not match.
+# A booking reaches a pod with its Binding, which this policy does not match. Control alone may add
+# one later, to a pod that another scheduler has placed.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -21,11 +22,19 @@ spec:
     - name: not-exempt
       expression: {{ printf "!(request.userInfo.username in %s)" (toJson .) | quote }}
   {{- end }}
+  variables:
+    - name: booksLate
+      expression: >-
+        request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:kerf-control' &&
+        oldObject != null && !oldObject.metadata.?annotations[?'hami.io/vgpu-devices-allocated'].hasValue()
   validations:
     {{- range include "kerf.bookingKeys" . | fromJsonArray }}
     - expression: >-
         object.metadata.?annotations[?'{{ . }}'] ==
         (oldObject == null ? optional.none() : oldObject.metadata.?annotations[?'{{ . }}'])
+        {{- if hasPrefix "hami.io/" . }} ||
+        variables.booksLate
+        {{- end }}
       message: the annotation {{ . }} is written by kerf, and cannot be supplied or changed
       reason: Forbidden
     {{- end }}

@@ -8,6 +8,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "core/late_booking.h"
 #include "core/names.h"
 #include "kube/cached_list.h"
 #include "net/loop.h"
@@ -15,6 +16,7 @@
 enum {
     AMBIGUOUS_MS = 5000, /* for the status of a pod that kubelet rejected to reach the API server */
     AMBIGUOUS_RETRY_MS = 50,
+    LATE_BOOKING_MS = 30000, /* enough for another replica of control to take the lead */
     FIRST_RETRY_MS = 20,
     LONGEST_RETRY_MS = 2000,
 };
@@ -33,6 +35,7 @@ struct target_lookup {
     struct timer *next_attempt;
     int64_t deadline;
     int64_t ambiguous_since; /* when several pods first matched, or 0 */
+    int64_t unbooked_since;  /* when the target was first found to await a booking, or 0 */
     int failures;
     unsigned n_overlaps_before; /* the client's count from before this lookup began */
 };
@@ -89,6 +92,25 @@ static bool find_only_new_pod(const struct target_lookup *lookup, struct target 
     return is_only_call && target_find_new(&lookup->state, lookup->counts, ret) == 1;
 }
 
+/* Ends the lookup, unless control has yet to decide the target's cards: core/late_booking.h. */
+static void finish_once_booked(struct target_lookup *lookup, const struct target *target)
+{
+    struct error why = {0};
+    struct pod *pod = target->node_pod->pod;
+    if (lookup->handler->has_shares && pod_awaits_late_booking(pod)) {
+        if (!lookup->unbooked_since)
+            lookup->unbooked_since = now_ms();
+        int64_t waited = now_ms() - lookup->unbooked_since;
+        if (waited < LATE_BOOKING_MS && now_ms() < lookup->deadline) {
+            timer_set(lookup->next_attempt, FIRST_RETRY_MS + waited / 8);
+            return;
+        }
+        pod->fault = xstrdup("kerf's scheduler did not place it, and kerf's control has not booked "
+                             "cards for it in time; see `kerf doctor`");
+    }
+    finish(lookup, target, &why);
+}
+
 static void choose_target(struct target_lookup *lookup)
 {
     struct target target;
@@ -97,7 +119,7 @@ static void choose_target(struct target_lookup *lookup)
     if (n_found > 1 && retry_ambiguous(lookup))
         return;
     if (n_found == 1 || (n_found > 1 && find_only_new_pod(lookup, &target))) {
-        finish(lookup, &target, &why);
+        finish_once_booked(lookup, &target);
         return;
     }
     error_write(&why, "%zu live pods on this node wait for %zu of %s; expected one", n_found,
@@ -110,6 +132,9 @@ static void add_live_pod(void *arg, json_t *object)
     struct target_lookup *lookup = arg;
     const struct resource_handler *handler = lookup->handler;
     struct pod *pod = pod_read(object, lookup->kubelet->settings);
+    const char *why_not = json_text_at(object, "metadata", "annotations", POD_BOOKING_REFUSED);
+    if (pod && why_not && pod_awaits_late_booking(pod))
+        pod->fault = xstrdup(why_not);
     if (!pod || !pod->kind || pod_has_shares(pod) != handler->has_shares)
         pod_free(pod);
     else if (handler->has_shares)

@@ -121,7 +121,7 @@ static void check_webhook(const struct check *check)
             check, "problem",
             "Restore the MutatingWebhookConfiguration kerf with `helm upgrade`, and remove HAMi's "
             "webhook if it is still there",
-            "a GPU pod was admitted for %s, and would get no booking",
+            "a GPU pod was admitted for %s, and would not be placed by kerf",
             json_text_at(admitted, "spec", "schedulerName"));
 }
 

@@ -4,6 +4,7 @@
 #include "cmd/inspect/report.h"
 #include "cmd/inspect/troubles.h"
 #include "control/warnings.h"
+#include "core/late_booking.h"
 #include "sched/cycle.h"
 #include "sched/eligible.h"
 #include "sched/reserve.h"
@@ -74,7 +75,9 @@ static char *why_no_cycle(const struct cluster *cluster, const struct pod *pod, 
     if (scheduler_is_kerfs(scheduler, &cluster->settings))
         return NULL;
     const char *advice = "";
-    if (pod_has_shares(pod))
+    if (pod_has_shares(pod) && requests_are_whole_cards(pod->requests, pod->n_requests))
+        advice = ". kerf books its cards once it is bound, and it fails if that node has none free";
+    else if (pod_has_shares(pod))
         advice = ". The webhook did not take it, so it will get no booking; see `kerf doctor`";
     return xprintf("waits for %s, not for kerf%s", text_or(scheduler, "its scheduler"), advice);
 }

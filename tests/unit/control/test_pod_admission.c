@@ -72,6 +72,11 @@ TEST(nonsense_is_refused_with_container_field_and_range)
 TEST(no_pod_slips_past_placement)
 {
     expect(NULL, NULL, "", GPU ",'nodeName':'n'", "pod has node assigned");
+    expect(NULL, NULL, "", LIMITS("'nvidia.com/gpu':'1'") ",'nodeName':'n'",
+           "add /spec/containers/0/resources/limits/nvidia.com~1gpucores \"100\"");
+    expect(NULL, NULL, "",
+           LIMITS("'nvidia.com/gpu':'1'") ",'nodeName':'n','schedulerName':'kerf-scheduler'",
+           "pod has node assigned");
     expect(NULL, NULL, "",
            GPU ",'initContainers':[{'name':'i','securityContext':{'privileged':true}}]",
            "container i is privileged, so it could reach cards of the node that its pod has not "
@@ -106,6 +111,10 @@ TEST(cards_are_hidden_only_on_request)
            "'containers':[{'name':'c'," ALL
            ",'resources':{'limits':{'nvidia.com/gpu':1,'nvidia.com/gpumem':1}}}]",
            "add /spec/containers/0/env []; " TAKEN);
+    expect("overwriteEnv", "true", "",
+           "'schedulerName':'other','containers':[{'name':'c'," ALL
+           ",'resources':{'limits':{'nvidia.com/gpu':1}}}]",
+           "add /spec/containers/0/env []");
 }
 
 TEST(what_hamis_plugin_leaves_to_the_webhook_is_set)
