@@ -14,6 +14,7 @@
     ROW(dra_module)          \
     ROW(fabric_module)       \
     ROW(defrag_module)       \
+    ROW(autoscale_module)    \
     ROW(intel_module)        \
     /* The end of the table. */
 

@@ -172,6 +172,26 @@ def test_control_moves_pods_by_itself_only_if_it_is_switched_on():
     assert refused.returncode and "maxMoves" in refused.stderr
 
 
+def test_control_may_create_pods_only_if_it_asks_for_nodes():
+    def creates_pods(objects):
+        rules = objects["Role/kerf-control"]["rules"]
+        return any(r["resources"] == ["pods"] and "create" in r["verbs"] for r in rules)
+
+    group = {"name": "t4", "nodeSelector": {"pool": "t4"}, "maxNodes": 2, "cards": 1}
+    group |= {"model": "T4", "cardMemory": 4000000, "cpu": 4, "memory": "8Gi"}
+    off, on = render(), render("autoscale.enabled=true")
+    assert "ConfigMap/kerf-autoscale" not in off and not creates_pods(off)
+    assert "ConfigMap/kerf-autoscale" in on and creates_pods(on)
+
+    def with_groups(*groups):
+        value = json.dumps({"enabled": True, "nodeGroups": groups})
+        return helm_template("--kube-version=1.34.3", f"--set-json=autoscale={value}")
+
+    assert r"\"cardMemory\":4000000" in with_groups(group).stdout
+    assert "t4 is named twice" in with_groups(group, group).stderr
+    assert "memory" in with_groups(group | {"memory": "8"}).stderr
+
+
 def test_booking_protection_can_be_switched_off():
     removed = render().keys() - render("protectBookings.enabled=false").keys()
     assert removed == {

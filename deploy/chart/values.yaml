@@ -84,6 +84,16 @@ fabric:
     # KEY=VALUE: only nodes with this label get them.
     nodeLabel: ""
 
+# Asks a node autoscaler for nodes, for pods that nothing else can serve.
+autoscale:
+  enabled: false
+  # A pod must be this old.
+  afterSeconds: 10
+  # The nodes that the autoscaler can add, the most preferred first. Each may have labels and taints.
+  # [{name: t4, nodeSelector: {pool: t4}, maxNodes: 8, cards: 1, model: Tesla T4, cardMemory: 14900,
+  #   cpu: 3500m, memory: 14Gi}]
+  nodeGroups: []
+
 # Intel's seven device kinds.
 intel:
   enabled: true

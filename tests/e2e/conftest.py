@@ -15,6 +15,7 @@ from e2e.namespace import Namespace  # noqa: E402
 BINARY = ROOT / "build/asan/kerf"
 CARDS = ["a10,t4,a100-40gb:2", "h200-141gb:8"]
 VALUES = {
+    "autoscale": {"enabled": True},
     "control": {"replicas": 1},
     "dra": {"enabled": True},
     "settings": {

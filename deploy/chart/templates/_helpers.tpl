@@ -12,7 +12,7 @@ app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
 {{- end }}
 
-{{/* The settings file: the `settings` value, with runtimeClassName and dra.enabled folded in. */}}
+{{/* The settings file: the `settings` value, with runtimeClassName and two switches folded in. */}}
 {{- define "kerf.settings" -}}
 {{- $section := "nvidia" }}
 {{- range $key, $_ := .Values.settings }}
@@ -32,6 +32,12 @@ app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
 {{- end }}
 {{- if include "kerf.servesClaims" . }}
 {{- $_ := set $all $section (merge (dict "dra" true) (get $all $section | default dict)) }}
+{{- end }}
+{{- if include "kerf.setting" (list . "autoscale") }}
+{{- fail "settings: use the value autoscale.enabled in place of the setting autoscale, which is not enough by itself" }}
+{{- end }}
+{{- if include "kerf.asksForNodes" . }}
+{{- $_ := set $all $section (merge (dict "autoscale" true) (get $all $section | default dict)) }}
 {{- end }}
 {{- toYaml $all }}
 {{- end }}
@@ -170,6 +176,11 @@ webhook that must not be missed.
 {{- end }}
 {{- else if hasSuffix ".args" (last $) }}
 - --without={{ $name }}
+{{- end }}
+{{- end }}
+{{- if include "kerf.asksForNodes" (first .) }}
+{{- with include "kerf.autoscale" . | trim }}
+{{ . }}
 {{- end }}
 {{- end }}
 {{- if include "kerf.servesClaims" (first .) }}
