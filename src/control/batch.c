@@ -58,6 +58,9 @@ static void run_batch(void *arg)
     int64_t most = MOST_PODS_TIMES_NODES / max64(HASH_COUNT(control->ledger.nodes), 1);
     count = queue_limit_batch(waiting, close_gaps(waiting, count), (size_t)max64(most, LEAST_PODS));
 
+    for (size_t i = 0; i < count; i++)
+        sched_choose_for_batch(&control->ledger, waiting[i], now);
+
     AUTO_FREE struct pod_info **left = xcalloc(count, sizeof(struct pod_info *));
     memcpy(left, waiting, count * sizeof(struct pod_info *));
     size_t n_left = ask_provisioners(control, left, count), next_left = 0;

@@ -105,6 +105,9 @@ static inline bool control_has_backlog(const struct control *control)
 }
 
 void informers_start(struct control *control);
+
+/* Lists anew the pods, and all else that holds bookings. */
+void informers_relist_bookings(struct control *control);
 bool control_is_synced(const struct control *control);
 
 /* False as soon as the lead may have lapsed. */

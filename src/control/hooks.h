@@ -46,6 +46,9 @@ struct control_hooks {
     int (*mutate)(void *state, struct admission_request *admission, struct error *err);
     int (*validate)(void *state, struct admission_request *admission, struct error *err);
 
+    /* Whether the object names others that the watches have yet to show. The answer waits a bit. */
+    bool (*awaits_objects)(const void *state, const struct admission_request *admission);
+
     /* Whether a new Pod is to be bound with others, so that it needs kerf even with no device. */
     bool (*names_group)(const void *state, const json_t *pod);
 
@@ -59,6 +62,12 @@ struct control_hooks {
 
     /* A placeholder (core/pod.h), or a pod whose victims have gone, names a device to be made. */
     void (*provision_placeholders)(void *state);
+
+    /*
+     * This replica has taken the lead, and has listed all anew. The module changes each object to
+     * which the last leader may still write a booking, and `is_restoring` until that is done.
+     */
+    void (*fence)(void *state);
 
     /* True while the module has yet to read what an earlier leader left. No pod is placed then. */
     bool (*is_restoring)(const void *state);

@@ -55,6 +55,7 @@ static void note_synced(void *arg)
     struct control *control = arg;
     if (!control_is_synced(control))
         return;
+    lead_fence(control);
     control->was_synced = true;
     log_info("the ledger is whole: %u nodes, %u pods; %s", HASH_COUNT(control->ledger.nodes),
              HASH_COUNT(control->ledger.pod_infos),
@@ -122,7 +123,6 @@ static void pods_synced(void *arg)
     struct control *control = arg;
     control->generation_seen = 0;
     queue_reset(&control->ledger);
-    lead_fence(control);
     note_synced(control);
 }
 
@@ -149,12 +149,20 @@ static void lease_changed(void *arg, const char *key, json_t *object)
                          lease_end(object, now), now);
 }
 
+void informers_relist_bookings(struct control *control)
+{
+    watch_relist(informer_watch(control->pods));
+    for (size_t i = 0; i < control->n_sources; i++)
+        if (control->sources[i].source->has_bookings)
+            watch_relist(informer_watch(control->sources[i].informer));
+}
+
 static void leases_synced(void *arg)
 {
     struct control *control = arg;
     /* Whatever broke this watch may have left that of the pods behind too. */
     if (control->was_synced && control->lead.is_ours && control_is_leading(control))
-        watch_relist(informer_watch(control->pods));
+        informers_relist_bookings(control);
     note_synced(control);
 }
 
@@ -162,7 +170,7 @@ static void source_changed(void *arg, const char *key, json_t *object)
 {
     const struct source_informer *source = arg;
     struct control *control = source->control;
-    AUTO_FREE char *namespace = xstrndup(key, strcspn(key, "/"));
+    AUTO_FREE char *namespace = xstrndup(key, strchr(key, '/') ? strcspn(key, "/") : 0);
     source->source->put(&control->ledger, namespace, basename(key), object, &control->settings);
 }
 

@@ -1,5 +1,5 @@
 #include "base/log.h"
-#include "control/control.h"
+#include "control/hooks.h"
 #include "kube/lease.h"
 #include "kube/queue.h"
 #include "net/loop.h"
@@ -75,7 +75,7 @@ void lead_put_lease(struct control *control, const json_t *object)
     lead->takeovers++;
     lead->must_fence = true;
     /* Our watch may lag behind the last leader's binds. A fresh list cannot. */
-    watch_relist(informer_watch(control->pods));
+    informers_relist_bookings(control);
 }
 
 void lead_tick(struct control *control)
@@ -99,8 +99,9 @@ static void end_fence(struct lead *lead, struct work *work)
     work_done(work);
 }
 
-static bool is_bound(const struct buf *pod)
+bool reply_has_bound_pod(const struct kube_reply *reply)
 {
+    const struct buf *pod = reply->body;
     static const struct field_mask spec[] = {KEEP("nodeName"), {0}};
     static const struct field_mask mask[] = {{.key = "spec", .inside = spec}, {0}};
     struct error ignored;
@@ -120,7 +121,7 @@ static void on_fenced(void *arg, const struct kube_reply *reply)
         return;
     }
     /* The last leader's Binding came first, and our watch has yet to show it. */
-    if (waits && reply->ok && is_bound(reply->body))
+    if (waits && reply->ok && reply_has_bound_pod(reply))
         watch_relist(informer_watch(control->pods));
     if (waits && !reply->ok && reply->status != 404)
         event_raise(&control->kube, pod_ref(info->pod), true, "FenceFailed",
@@ -145,7 +146,7 @@ static void fence_pod(void *arg, struct work *work)
 void lead_fence(struct control *control)
 {
     struct lead *lead = &control->lead;
-    if (!lead->must_fence || !informer_is_synced(control->pods))
+    if (!lead->must_fence || !control_is_synced(control))
         return;
     if (!lead->fences) {
         lead->fences = queue_new("fencing pod", FENCES_AT_ONCE, fence_pod, control);
@@ -160,6 +161,8 @@ void lead_fence(struct control *control)
             queue_add(lead->fences, pod->uid);
         }
     }
+    for_each_control_hook (control, fence)
+        hooks->fence(state);
 }
 
 bool lead_is_fencing(const struct control *control)

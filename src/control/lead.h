@@ -14,6 +14,7 @@
 #include "base/json.h"
 
 struct control;
+struct kube_reply;
 
 /* A zeroed struct has seen no Lease. Then there is no election, and this replica leads. */
 struct lead {
@@ -32,7 +33,10 @@ struct lead {
 /* Takes the scheduler's Lease, or NULL if it does not exist. */
 void lead_put_lease(struct control *control, const json_t *object);
 
-/* Call it when a list of all pods has ended. */
+/* Whether the pod in a good reply, as to requeue_touch(), is bound. */
+bool reply_has_bound_pod(const struct kube_reply *reply);
+
+/* Call it when a list has ended. */
 void lead_fence(struct control *control);
 
 /* Call it a few times a second. */

@@ -55,9 +55,9 @@ bool admission_is_ours(const json_t *spec, const struct settings *settings)
 static bool needs_allocation(const struct pod_admission *admission)
 {
     const char *node = json_text_at(admission->pod, "spec", "nodeName");
-    return !requests_are_plain(admission->kind, admission->requests.items,
-                               admission->requests.count) &&
-           !(node && *node);
+    bool is_plain =
+        requests_are_plain(admission->kind, admission->requests.items, admission->requests.count);
+    return (!is_plain || admission->books_claims) && !(node && *node);
 }
 
 static void set_scheduler(const struct pod_admission *admission)
@@ -68,7 +68,8 @@ static void set_scheduler(const struct pod_admission *admission)
     bool is_booked = needs_allocation(admission);
     if (!is_booked && !is_replaced(scheduler) && !scheduler_is_kerfs(scheduler, settings))
         return;
-    bool has_claims = json_array_size(json_at(spec, "resourceClaims"));
+    bool has_claims =
+        json_array_size(json_at(spec, "resourceClaims")) && !admission->books_all_claims;
     AUTO_FREE char *name =
         xprintf("%s%s", settings->scheduler_name, has_claims ? CLAIMS_PROFILE : "");
     if (!streq(scheduler, name))
@@ -76,8 +77,8 @@ static void set_scheduler(const struct pod_admission *admission)
     json_t *tolerations = tolerations_with_held_room(spec);
     if (tolerations)
         patch_set(admission->patch, "/spec", "tolerations", tolerations);
-    if (is_booked && admission->kind->uses_runtime_class && *settings->runtime_class &&
-        !json_text_at(spec, "runtimeClassName"))
+    if (is_booked && admission->kind && admission->kind->uses_runtime_class &&
+        *settings->runtime_class && !json_text_at(spec, "runtimeClassName"))
         patch_set(admission->patch, "/spec", "runtimeClassName",
                   json_string(settings->runtime_class));
 }

@@ -11,6 +11,9 @@ struct pod_admission {
     json_t *pod;   /* a copy; a hook that patches its resources changes this too */
     json_t *patch; /* an array of JSON Patch operations */
 
+    bool books_claims;     /* `complete_pod` has found ResourceClaims that kerf may have to serve */
+    bool books_all_claims; /* and no others, so that kube-scheduler need allocate none */
+
     /* Set after `complete_pod`. The kind is NULL if there are no requests. */
     const struct device_kind *kind;
     struct requests requests;

@@ -6,9 +6,13 @@
 #include "control/reapply.h"
 #include "control/warnings.h"
 #include "net/http_server.h"
+#include "net/loop.h"
 
 /* The API server takes objects of up to 3 MiB, and an update brings two. */
 enum { MAX_BODY = 8 << 20 };
+
+/* Less than the shortest time-out that the chart gives a webhook. */
+enum { AWAIT_OBJECTS_MS = 1500, LOOK_AGAIN_MS = 10 };
 
 #define OBJECT(name)                                                                           \
     KEEP_IN(name, KEEP("spec"), KEEP("status"), KEEP("apiVersion"), KEEP("kind"),              \
@@ -136,15 +140,20 @@ static json_t *list_warnings(const struct strings *warnings)
     return list;
 }
 
-static json_t *respond(struct control *control, const json_t *request, decide_fn *decide)
+static struct admission_request read_request(const json_t *request)
 {
     json_t *old = json_at(request, "oldObject");
+    return (struct admission_request){.kind = json_text_at(request, "kind", "kind"),
+                                      .operation = json_text_at(request, "operation"),
+                                      .namespace = text_or(json_text_at(request, "namespace"), ""),
+                                      .object = json_at(request, "object"),
+                                      .old = json_is_object(old) ? old : NULL};
+}
+
+static json_t *respond(struct control *control, const json_t *request, decide_fn *decide)
+{
     const char *namespace = json_text_at(request, "namespace");
-    struct admission_request admission = {.kind = json_text_at(request, "kind", "kind"),
-                                          .operation = json_text_at(request, "operation"),
-                                          .namespace = text_or(namespace, ""),
-                                          .object = json_at(request, "object"),
-                                          .old = json_is_object(old) ? old : NULL};
+    struct admission_request admission = read_request(request);
     AUTO_JSON *patch = json_array();
     struct error err;
     bool allowed = !admission.kind || !json_is_object(admission.object) ||
@@ -170,20 +179,57 @@ static json_t *respond(struct control *control, const json_t *request, decide_fn
     return response;
 }
 
+/* An AdmissionReview that has yet to be answered. */
+struct pending_review {
+    struct control *control;
+    struct evhttp_request *http;
+    json_t *body;
+    decide_fn *decide;
+    struct timer *timer;
+    int64_t arrived;
+};
+
+static bool must_wait(const struct pending_review *review)
+{
+    if (review->decide != mutate || now_ms() - review->arrived >= AWAIT_OBJECTS_MS)
+        return false;
+    struct admission_request admission = read_request(json_at(review->body, "request"));
+    for_each_control_hook (review->control, awaits_objects)
+        if (hooks->awaits_objects(state, &admission))
+            return true;
+    return false;
+}
+
+static void answer_review(void *arg)
+{
+    struct pending_review *review = arg;
+    if (must_wait(review)) {
+        timer_set(review->timer, LOOK_AGAIN_MS);
+        return;
+    }
+    const json_t *request = json_at(review->body, "request");
+    json_t *response = respond(review->control, request, review->decide);
+    json_object_set(response, "uid", json_at(request, "uid"));
+    http_reply_json(review->http,
+                    json_pack("{sO ss so}", "apiVersion", json_at(review->body, "apiVersion"),
+                              "kind", "AdmissionReview", "response", response));
+    json_decref(review->body);
+    timer_free(review->timer);
+    free(review);
+}
+
 static void serve_admission(struct control *control, struct evhttp_request *http, decide_fn *decide)
 {
-    AUTO_JSON *admission = http_read_json(http, admission_mask);
-    const char *version = json_text_at(admission, "apiVersion");
-    json_t *uid = json_at(admission, "request", "uid");
-    if (!version || !json_is_string(uid)) {
-        if (admission)
+    AUTO_JSON *body = http_read_json(http, admission_mask);
+    if (!json_text_at(body, "apiVersion") || !json_text_at(body, "request", "uid")) {
+        if (body)
             http_reply(http, 400, "expected an AdmissionReview with a request\n");
         return;
     }
-    json_t *response = respond(control, json_at(admission, "request"), decide);
-    json_object_set(response, "uid", uid);
-    http_reply_json(http, json_pack("{ss ss so}", "apiVersion", version, "kind", "AdmissionReview",
-                                    "response", response));
+    struct pending_review *review = NEW(pending_review);
+    *review = (struct pending_review){
+        control, http, json_incref(body), decide, timer_new(answer_review, review), now_ms()};
+    answer_review(review);
 }
 
 static void serve_mutate(void *control, struct evhttp_request *http)

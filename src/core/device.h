@@ -14,6 +14,7 @@ struct device {
     int32_t slots, memory, cores; /* as reported, after scaling; memory is in MiB */
     int32_t reserved;  /* MiB that the card's driver keeps; with `memory`, the nominal size */
     int32_t unmanaged; /* MiB used by processes that kerf did not place */
+    uint32_t traits;   /* a hash of what else a module knows of its model; 0 if nothing */
     bool healthy, cordoned;
     bool idle;   /* the pods that booked its compute are not using it */
     bool in_use; /* as the node reports it, which lags for a moment after a pod ends */

@@ -50,5 +50,7 @@ int ledger_read_node(struct ledger *ledger, const char *name, const json_t *obje
     node->has_reservation_taint = false;
     for_each_json (taint, json_at(object, "spec", "taints"))
         node->has_reservation_taint |= streq(json_text_at(taint, "key"), HELD_ROOM_TAINT);
+    for_each_ledger_hook (node_put)
+        hooks->node_put(ledger, node);
     return result;
 }

@@ -9,12 +9,14 @@
 
 /* A further kind of object that the ledger is fed from, such as PodDisruptionBudgets. */
 struct ledger_source {
-    const char *path; /* of a namespaced kind, in all namespaces */
+    const char *path; /* in all namespaces */
     const struct field_mask *mask;
 
-    /* `object` is NULL if it is gone. */
+    /* `object` is NULL if it is gone. `namespace` is empty for a kind that has none. */
     void (*put)(struct ledger *ledger, const char *namespace, const char *name,
                 const json_t *object, const struct settings *settings);
+
+    bool has_bookings; /* so a new leader lists it anew, as it does the pods */
 };
 
 struct ledger_hooks {
@@ -36,12 +38,27 @@ struct ledger_hooks {
     /* Called last in pod_read(). The module's own state goes into pod->states. */
     void (*read_pod)(struct pod *pod, const json_t *object, const struct settings *settings);
 
+    /*
+     * Gives a pod the requests, devices and rules (core/pod_rules.h) that other objects hold for
+     * it, in place of any that it gave before. `pod` is about to be, or is, `info->pod`.
+     */
+    void (*resolve_pod)(struct ledger *ledger, struct pod_info *info, struct pod *pod);
+
+    /*
+     * The pod has gone. Returns true if the ledger is to keep it as a pod that is leaving, because
+     * its devices are not free yet. The module will then call ledger_remove_pod() again.
+     */
+    bool (*keeps_pod)(struct ledger *ledger, struct pod_info *info);
+
     /* The ledger has taken a new version of a pod; or it has released the pod, and will free it. */
     void (*pod_put)(struct ledger *ledger, struct pod_info *info);
     void (*pod_removed)(struct ledger *ledger, struct pod_info *info);
 
     /* Called before the module's kinds read their devices, and after those of earlier modules. */
     int (*read_node)(struct node_resources *resources, const json_t *node, struct error *err);
+
+    /* The ledger has taken a new version of a Node. */
+    void (*node_put)(struct ledger *ledger, struct node *node);
 
     /* Adds to the annotations that a pod is bound with. */
     void (*write_allocation)(const struct allocation *allocation, json_t *annotations);

@@ -13,9 +13,9 @@ void ledger_note_gain(struct ledger *ledger, uint64_t *noted)
 void ledger_done(struct ledger *ledger)
 {
     assert(!ledger->n_snapshots);
-    struct pod_info *info, *next_info;
-    HASH_ITER (hh, ledger->pod_infos, info, next_info)
-        ledger_remove_pod(ledger, info->pod->uid);
+    ledger->is_ending = true;
+    while (ledger->pod_infos)
+        ledger_remove_pod(ledger, ledger->pod_infos->pod->uid);
     struct node *node, *next_node;
     HASH_ITER (hh, ledger->nodes, node, next_node) {
         node->agent_until = FOREVER;
@@ -26,4 +26,5 @@ void ledger_done(struct ledger *ledger)
     strings_done(&ledger->without);
     workload_profile_done(&ledger->workload);
     score_cache_done(&ledger->score_cache);
+    ledger->is_ending = false;
 }

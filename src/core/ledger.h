@@ -48,6 +48,7 @@ struct pod_info {
     enum pod_state state;
     bool no_provisioner;  /* the last batch of waiting pods found nobody to make room for it */
     bool evicted;         /* it is another pod's victim, and has been told to go */
+    bool is_profiled;     /* the workload profile has counted it */
     bool is_hurried;      /* and its grace period has been shortened since */
     int32_t n_preemptors; /* how many pods have it among their victims */
     struct pod_info *prev_chosen, *next_chosen; /* among the pods that have a preemptor */
@@ -133,6 +134,7 @@ struct ledger {
     uint64_t generation;
     uint32_t nodes_made;
     int n_snapshots; /* how many snapshots are open */
+    bool is_ending;  /* in ledger_done() */
 
     bool has_unschedulable;
     int32_t most_urgent; /* the highest priority that found no node since `unbound` was empty */
@@ -196,6 +198,10 @@ struct pod_info *ledger_put_pod(struct ledger *ledger, struct pod *pod);
  */
 struct pod_info *ledger_meet_pod(struct ledger *ledger, struct pod *pod, int64_t expires);
 
+/* Has the modules resolve the pod again, since an object that it refers to has changed. */
+void ledger_refresh_pod(struct ledger *ledger, struct pod_info *info);
+
+/* A module may keep the pod a while longer: see `keeps_pod` in core/hooks.h. */
 void ledger_remove_pod(struct ledger *ledger, const char *uid);
 
 /* Assumes these devices for an unbound pod. Takes the contents of `devices`. */

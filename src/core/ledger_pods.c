@@ -202,7 +202,8 @@ static void set_pod(struct ledger *ledger, struct pod_info *info, struct pod *po
     bool was_unbound = info->pod && !info->pod->node, is_unbound = pod && !pod->node;
     if (info->pod)
         HASH_DEL(ledger->pod_infos, info);
-    pod_free(info->pod);
+    if (pod != info->pod)
+        pod_free(info->pod);
     info->pod = pod;
     if (pod)
         HASH_ADD_KEYPTR(hh, ledger->pod_infos, pod->uid, strlen(pod->uid), info);
@@ -236,17 +237,36 @@ static void note_bound(struct ledger *ledger, struct pod_info *info)
     info->n_allowed_words = 0;
 }
 
+static void resolve(struct ledger *ledger, struct pod_info *info, struct pod *pod)
+{
+    for_each_ledger_hook (resolve_pod)
+        hooks->resolve_pod(ledger, info, pod);
+    if (info->is_profiled || !pod_has_shares(pod) || pod->is_claim)
+        return;
+    info->is_profiled = true;
+    workload_profile_add(&ledger->workload, pod);
+}
+
+void ledger_refresh_pod(struct ledger *ledger, struct pod_info *info)
+{
+    assert(!ledger->n_snapshots);
+    resolve(ledger, info, info->pod);
+    for (const struct allocation *each = info->allocations; each; each = each->sibling)
+        ledger_recount(ledger, each->node);
+    ledger_update_shares(ledger, info);
+}
+
 struct pod_info *ledger_put_pod(struct ledger *ledger, struct pod *pod)
 {
     assert(!ledger->n_snapshots);
     struct pod_info *info = ledger_pod(ledger, pod->uid);
     if (!info) {
         info = NEW(pod_info);
-        workload_profile_add(&ledger->workload, pod);
     } else if ((info->pod->node && !pod->node) || !streq(info->pod->namespace, pod->namespace)) {
         /* Only a restored backup unbinds a pod, and only a forged call changes its namespace. */
         ledger_release(ledger, info, NULL);
     }
+    resolve(ledger, info, pod);
     if (pod->constraints)
         constraints_note_models(pod->constraints, &ledger->workload.models);
     ledger->victim_changes += info->n_preemptors > 0;
@@ -281,7 +301,7 @@ struct pod_info *ledger_meet_pod(struct ledger *ledger, struct pod *pod, int64_t
 
 static void remove_pod_info(struct ledger *ledger, struct pod_info *info)
 {
-    if (info->allocations)
+    if (info->allocations && info->is_profiled)
         workload_profile_end(&ledger->workload, info->pod);
     ledger_unreserve(ledger, info->reservation);
     ledger_release(ledger, info, NULL);
@@ -297,8 +317,12 @@ static void remove_pod_info(struct ledger *ledger, struct pod_info *info)
 void ledger_remove_pod(struct ledger *ledger, const char *uid)
 {
     struct pod_info *info = ledger_pod(ledger, uid);
-    if (info)
-        remove_pod_info(ledger, info);
+    if (!info)
+        return;
+    for_each_ledger_hook (keeps_pod)
+        if (!ledger->is_ending && hooks->keeps_pod(ledger, info))
+            return;
+    remove_pod_info(ledger, info);
 }
 
 void ledger_expire(struct ledger *ledger, int64_t now)

@@ -8,7 +8,7 @@ const struct field_mask node_mask[] = {
             KEEP("annotations")),
     KEEP_IN("spec", KEEP("unschedulable"), KEEP("taints"), KEEP("providerID")),
     KEEP_IN("status", KEEP("allocatable"), KEEP("capacity"),
-            KEEP_IN("nodeInfo", KEEP("systemUUID")),
+            KEEP_IN("nodeInfo", KEEP("systemUUID"), KEEP("containerRuntimeVersion")),
             KEEP_IN("conditions", KEEP("type"), KEEP("status"))),
     {0},
 };

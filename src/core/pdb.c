@@ -111,7 +111,8 @@ static const struct field_mask pdb_mask[] = {
     {0},
 };
 
-const struct ledger_source pdb_source = {"/apis/policy/v1/poddisruptionbudgets", pdb_mask, put_pdb};
+const struct ledger_source pdb_source = {"/apis/policy/v1/poddisruptionbudgets", pdb_mask,
+                                         .put = put_pdb};
 
 void pdbs_done(struct ledger *ledger)
 {

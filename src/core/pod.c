@@ -38,15 +38,14 @@ __attribute__((constructor)) static void complete_annotation_mask(void)
             KEEP_IN("ownerReferences", KEEP("kind"), KEEP("name"))),                              \
         KEEP_IN("spec", KEEP("nodeName"), KEEP("resources"), KEEP("overhead"), KEEP("priority"),  \
                 KEEP("preemptionPolicy"), KEEP("restartPolicy"), KEEP("schedulerName"),           \
-                KEEP("schedulingGates"), KEEP("schedulingGroup"),                                 \
-                KEEP_IN("resourceClaims", KEEP("name")),                                          \
+                KEEP("schedulingGates"), KEEP("schedulingGroup"), KEEP("resourceClaims"),         \
                 KEEP_IN("affinity", KEEP_IN("*", KEEP_IN(PREFERRED, KEEP("weight")),              \
                                             KEEP_IN(REQUIRED, KEEP("topologyKey")))),             \
                 KEEP_IN("topologySpreadConstraints", KEEP("whenUnsatisfiable")),                  \
                 KEEP_IN("initContainers", __VA_ARGS__), KEEP_IN("containers", __VA_ARGS__)),      \
         KEEP_IN(                                                                                  \
             "status", KEEP("nominatedNodeName"), KEEP("phase"), KEEP("qosClass"),                 \
-            KEEP("startTime"), KEEP("reason"), KEEP("message"),                                   \
+            KEEP("startTime"), KEEP("reason"), KEEP("message"), KEEP("resourceClaimStatuses"),    \
             KEEP_IN("containerStatuses", KEEP("name"), KEEP("containerID")),                      \
             KEEP_IN("conditions", KEEP("type"), KEEP("status"), KEEP("reason"), KEEP("message")), \
             KEEP_IN("initContainerStatuses", KEEP("name"), KEEP("containerID"),                   \
@@ -176,14 +175,22 @@ bool scheduler_is_kerfs(const char *name, const struct settings *settings)
     return !*profile || streq(profile, CLAIMS_PROFILE);
 }
 
+bool scheduler_leaves_claims(const char *name, const struct settings *settings)
+{
+    return name && (streq(name, settings->scheduler_name) ||
+                    strings_has(&settings->other_schedulers, name));
+}
+
 /* The main profile would bind the pod with its claims unallocated, and it would never start. */
 static int check_scheduler_profile(const json_t *spec, const struct settings *settings,
                                    struct error *err)
 {
-    const char *name = json_text_at(spec, "schedulerName");
-    if (!json_array_size(json_at(spec, "resourceClaims")) || !scheduler_is_kerfs(name, settings) ||
-        (!streq(name, settings->scheduler_name) && !strings_has(&settings->other_schedulers, name)))
+    if (!json_array_size(json_at(spec, "resourceClaims")) ||
+        !scheduler_leaves_claims(json_text_at(spec, "schedulerName"), settings))
         return 0;
+    for_each_ledger_hook (resolve_pod) /* it looks at each claim */
+        if (!module_is_unchosen(hook_module, settings))
+            return 0;
     return error_set(
         err, "it has ResourceClaims, so make it again with schedulerName: %s" CLAIMS_PROFILE,
         settings->scheduler_name);

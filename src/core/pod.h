@@ -9,6 +9,8 @@
 #include "core/state.h"
 #include "core/virtual_resources.h"
 
+struct pod_rules;
+
 struct pod {
     char *uid, *namespace, *name;
     char *node; /* NULL until it is bound */
@@ -20,6 +22,8 @@ struct pod {
     struct virtual_amounts *virtual_amounts; /* NULL if it asks for none */
     struct constraints *constraints;         /* only until it is bound */
     struct device_allocations allocated;     /* only once it is bound */
+
+    const struct pod_rules *rules; /* core/pod_rules.h; it lies in `states`. NULL for most pods */
 
     /* What is wrong with its amounts or annotations. Such a pod is not placed or given devices. */
     char *fault;
@@ -54,6 +58,9 @@ struct pod {
      */
     bool is_placeholder;
 
+    /* It is no Pod, and holds the devices of a ResourceClaim that no bound pod uses. */
+    bool is_claim;
+
     struct states states;
 };
 
@@ -67,10 +74,13 @@ void pod_free(struct pod *pod);
 /* Whether a schedulerName, which may be NULL, is that of one of kerf's profiles. */
 bool scheduler_is_kerfs(const char *name, const struct settings *settings);
 
+/* Whether it is one of those in which kube-scheduler does not allocate ResourceClaims. */
+bool scheduler_leaves_claims(const char *name, const struct settings *settings);
+
 /* Whether the pod needs anything on its node that kerf allocates or counts. */
 static inline bool pod_needs_devices(const struct pod *pod)
 {
-    return pod->kind || pod->scalars.count;
+    return pod->kind || pod->scalars.count || pod->rules;
 }
 
 static inline bool pod_has_shares(const struct pod *pod)

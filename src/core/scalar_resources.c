@@ -28,6 +28,16 @@ int64_t scalars_count(const struct scalar_resources *scalars, const char *resour
     return 0;
 }
 
+void scalars_add(struct scalar_resources *scalars, const char *resource, int64_t count)
+{
+    struct scalar_resource *scalar = need_scalar(scalars, resource);
+    scalar->count += count;
+    if (scalar->count)
+        return;
+    free(scalar->resource);
+    *scalar = scalars->items[--scalars->count];
+}
+
 void scalar_resources_done(struct scalar_resources *scalars)
 {
     for (size_t i = 0; i < scalars->count; i++)

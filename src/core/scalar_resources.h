@@ -22,6 +22,8 @@ void scalars_of_node(struct scalar_resources *scalars, const json_t *allocatable
 void scalars_of_pod(struct scalar_resources *scalars, const json_t *spec,
                     const struct settings *settings);
 int64_t scalars_count(const struct scalar_resources *scalars, const char *resource);
+/* `count` may be negative. A resource that comes to 0 is dropped. */
+void scalars_add(struct scalar_resources *scalars, const char *resource, int64_t count);
 void scalar_resources_done(struct scalar_resources *scalars);
 
 bool scalars_equal(const struct scalar_resources *a, const struct scalar_resources *b);

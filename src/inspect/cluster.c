@@ -16,6 +16,7 @@ static const struct field_mask cluster_node_mask[] = {
             KEEP("annotations")),
     KEEP_IN("spec", KEEP("unschedulable"), KEEP("taints")),
     KEEP_IN("status", KEEP("allocatable"), KEEP("capacity"),
+            KEEP_IN("nodeInfo", KEEP("containerRuntimeVersion")),
             KEEP_IN("conditions", KEEP("type"), KEEP("status"))),
     {0},
 };
@@ -230,8 +231,8 @@ static void put_from_source(void *arg, json_t *object)
     const struct source_listing *listing = arg;
     const char *namespace = json_text_at(object, "metadata", "namespace");
     const char *name = json_text_at(object, "metadata", "name");
-    if (namespace && name)
-        listing->source->put(&listing->cluster->ledger, namespace, name, object,
+    if (name)
+        listing->source->put(&listing->cluster->ledger, text_or(namespace, ""), name, object,
                              &listing->cluster->settings);
 }
 

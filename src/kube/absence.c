@@ -14,7 +14,8 @@ bool kind_is_optional(const char *path)
     AUTO_FREE char *group = xstrndup(path, strcspn(path, "/"));
     bool is_built_in =
         !strchr(group, '.') || (text_ends(group, ".k8s.io") && !text_ends(group, ".sigs.k8s.io"));
-    return !is_built_in || !text_starts(path + strlen(group), "/v1/");
+    bool is_newer_than_its_version = text_ends(path, "/devicetaintrules");
+    return !is_built_in || is_newer_than_its_version || !text_starts(path + strlen(group), "/v1/");
 }
 
 struct absence_check {

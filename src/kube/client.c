@@ -7,6 +7,8 @@
 #include "kube/watch.h"
 #include "net/loop.h"
 
+#define BINARY_TYPE "application/vnd.kubernetes.protobuf"
+
 enum { REFRESH_MS = 30000, MOST_TRIES = 5 };
 
 /*
@@ -67,8 +69,9 @@ struct kube_reply kube_judge(struct kube *kube, const struct http_response *resp
 
 struct pending_write {
     struct kube *kube;
-    const char *method, *content_type;
-    char *url, *body;
+    const char *method, *content_type, *accept;
+    char *url;
+    struct buf body;
     struct timer *timer;
     int tries;
     bool needs_lead;
@@ -96,7 +99,7 @@ static void on_written(void *arg, const struct http_response *response)
         write->done(write->arg, &reply);
         timer_free(write->timer);
         free(write->url);
-        free(write->body);
+        buf_done(&write->body);
         free(write);
     }
 }
@@ -119,7 +122,9 @@ static void send_next(void *arg)
     kube->n_sent++;
     struct http_request request = kube_request(write->kube, write->method, write->url);
     request.content_type = write->content_type;
-    request.body = write->body;
+    request.accept = write->accept;
+    request.body = write->body.data;
+    request.body_length = write->body.length;
     if (write->needs_lead)
         request.may_send = is_in_term;
     request.done = on_written;
@@ -152,23 +157,48 @@ static const char *content_type_of(const char *method, const json_t *body)
     return "application/merge-patch+json";
 }
 
-static void start_write(struct kube *kube, bool needs_lead, const char *method, const char *path,
-                        const char *content_type, json_t *body, kube_done_fn *done, void *arg)
+static struct pending_write *new_write(struct kube *kube, bool needs_lead, const char *method,
+                                       const char *path, kube_done_fn *done, void *arg)
 {
     struct pending_write *write = NEW(pending_write);
     *write = (struct pending_write){.kube = kube,
                                     .method = method,
-                                    .content_type = content_type,
                                     .url = xprintf("%s%s", kube->config.server, path),
                                     .timer = timer_new(send_write, write),
                                     .needs_lead = needs_lead,
                                     .done = done,
                                     .arg = arg};
-    if (body)
-        write->body = json_write(body);
     if (needs_lead)
         write->term = kube->term(kube->term_arg);
+    return write;
+}
+
+static void start_write(struct kube *kube, bool needs_lead, const char *method, const char *path,
+                        const char *content_type, json_t *body, kube_done_fn *done, void *arg)
+{
+    struct pending_write *write = new_write(kube, needs_lead, method, path, done, arg);
+    write->content_type = content_type;
+    if (body) {
+        AUTO_FREE char *text = json_write(body);
+        buf_add(&write->body, text, strlen(text));
+    }
     json_decref(body);
+    send_write(write);
+}
+
+void kube_read_binary(struct kube *kube, const char *path, kube_done_fn *done, void *arg)
+{
+    struct pending_write *write = new_write(kube, false, "GET", path, done, arg);
+    write->accept = BINARY_TYPE;
+    send_write(write);
+}
+
+void kube_write_binary(struct kube *kube, const char *path, const struct buf *body,
+                       kube_done_fn *done, void *arg)
+{
+    struct pending_write *write = new_write(kube, kube->term != NULL, "PUT", path, done, arg);
+    write->content_type = BINARY_TYPE;
+    buf_add(&write->body, body->data, body->length);
     send_write(write);
 }
 

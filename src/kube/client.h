@@ -70,6 +70,11 @@ void kube_write_without_lead(struct kube *kube, const char *method, const char *
  */
 void kube_apply(struct kube *kube, const char *path, json_t *object, kube_done_fn *done, void *arg);
 
+/* A GET whose reply is in Kubernetes' binary encoding, and a PUT whose body is. */
+void kube_read_binary(struct kube *kube, const char *path, kube_done_fn *done, void *arg);
+void kube_write_binary(struct kube *kube, const char *path, const struct buf *body,
+                       kube_done_fn *done, void *arg);
+
 /* Evicts the pod of this UID, if its disruption budgets allow it. If they do not: 429. */
 void kube_evict(struct kube *kube, const char *namespace, const char *name, const char *uid,
                 kube_done_fn *done, void *arg);

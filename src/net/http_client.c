@@ -230,7 +230,7 @@ static void add_header(struct http_call *call, const char *start, const char *va
 
 static void set_headers(struct http_call *call, const struct http_request *request)
 {
-    add_header(call, "Accept: ", "application/json");
+    add_header(call, "Accept: ", text_or(request->accept, "application/json"));
     add_header(call, "Expect:", "");
     add_header(call, "Authorization: Bearer ", request->token);
     add_header(call, "Content-Type: ", request->content_type);
@@ -279,6 +279,8 @@ struct http_call *http_send(const struct http_request *request)
     curl_easy_setopt(easy, CURLOPT_PROTOCOLS_STR, "http,https");
     curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, request->method);
     set_headers(call, request);
+    if (request->body_length)
+        curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE, (long)request->body_length);
     if (request->body)
         curl_easy_setopt(easy, CURLOPT_COPYPOSTFIELDS, request->body);
     set_connection(call, request);

@@ -28,6 +28,8 @@ struct http_header {
 /* The strings, headers and TLS settings need not outlive http_send(). */
 struct http_request {
     const char *method, *url, *token, *content_type, *body;
+    size_t body_length;                /* 0 for text */
+    const char *accept;                /* NULL for JSON */
     const struct http_header *headers; /* may be NULL; ends with a zeroed row */
     const char *connect_to; /* "host:port" to dial in place of the URL's, which TLS still checks */
     const char *proxy;      /* NULL follows the environment; "" uses none */

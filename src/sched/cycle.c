@@ -108,12 +108,95 @@ static struct decision post_filter(const struct cycle *cycle, struct trace *trac
     return first;
 }
 
-struct decision sched_run(struct snapshot *snapshot, const struct cycle *cycle, struct trace *trace)
+static struct decision decide(const struct cycle *cycle, struct trace *trace)
 {
-    assert(snapshot->ledger == cycle->ledger);
     struct decision decision = filter(cycle, trace);
     if (decision.type == DECISION_UNSCHEDULABLE && !cycle->terms.blocked)
         decision = post_filter(cycle, trace);
+    return decision;
+}
+
+static bool has_variants(const struct pod_info *info)
+{
+    return info->pod->rules && info->pod->rules->has_variants && !info->allocations;
+}
+
+/* Returns the number of the pod's variants. Choosing one can leave it with no more to choose. */
+static size_t choose_variant(struct ledger *ledger, struct pod_info *info, size_t variant)
+{
+    if (!info->pod->rules)
+        return 0;
+    return info->pod->rules->choose(ledger, info, variant);
+}
+
+/* The same cycle for the pod's present requests, on which its terms depend. */
+static struct cycle begin_again(const struct cycle *cycle, enum cycle_goal goal)
+{
+    struct cycle again =
+        cycle_begin_member(cycle->ledger, cycle->info, cycle->rest, cycle->n_rest, cycle->now);
+    again.nodes = cycle->nodes;
+    again.n_nodes = cycle->n_nodes;
+    again.goal = goal;
+    again.effort = cycle->effort;
+    return again;
+}
+
+static bool find_variant(const struct cycle *cycle, size_t count, enum cycle_goal goal,
+                         bool is_traced)
+{
+    for (size_t variant = 0; variant < count; variant++) {
+        choose_variant(cycle->ledger, cycle->info, variant);
+        struct cycle trial = begin_again(cycle, goal);
+        AUTO(trace) unread = {0};
+        AUTO(decision) decision = decide(&trial, is_traced ? &unread : NULL);
+        if (decision.type != DECISION_UNSCHEDULABLE)
+            return true;
+    }
+    return false;
+}
+
+/* The first variant that can be bound at once is taken, and else the first that any means serves.
+ */
+static struct decision decide_among_variants(const struct cycle *cycle, struct trace *trace)
+{
+    size_t count = choose_variant(cycle->ledger, cycle->info, 0);
+    if (count > 1 && !find_variant(cycle, count, CYCLE_PLACE, false) &&
+        !find_variant(cycle, count, cycle->goal, trace))
+        choose_variant(cycle->ledger, cycle->info, 0);
+    struct cycle chosen = begin_again(cycle, cycle->goal);
+    return decide(&chosen, trace);
+}
+
+void sched_plan_batch(struct ledger *ledger, struct pod_info **waiting, size_t count, int64_t now)
+{
+    struct sched_step steps[MAX_SCHED_STEPS];
+    size_t n_steps = sched_steps(NULL, steps);
+    for (size_t i = 0; i < n_steps; i++)
+        if (steps[i].plugin->plan_batch && !module_is_off(steps[i].module, &ledger->without))
+            steps[i].plugin->plan_batch(ledger, waiting, count, now);
+}
+
+void sched_choose_for_batch(struct ledger *ledger, struct pod_info *info, int64_t now)
+{
+    if (!has_variants(info))
+        return;
+    size_t count = choose_variant(ledger, info, 0);
+    for (size_t variant = 0; count > 1 && variant < count; variant++) {
+        struct pod_info *left = info;
+        choose_variant(ledger, info, variant);
+        if (!cycle_begin(ledger, info, now).terms.blocked)
+            sched_plan_batch(ledger, &left, 1, now);
+        if (!left)
+            return;
+    }
+    choose_variant(ledger, info, 0);
+}
+
+struct decision sched_run(struct snapshot *snapshot, const struct cycle *cycle, struct trace *trace)
+{
+    assert(snapshot->ledger == cycle->ledger);
+    struct decision decision =
+        has_variants(cycle->info) ? decide_among_variants(cycle, trace) : decide(cycle, trace);
     if (!decision.node || cycle->goal == CYCLE_PROBE)
         return decision;
     snapshot_add(snapshot, cycle->info, decision.node, &decision.allocated);

@@ -27,6 +27,7 @@ enum {
     TERM_ONLY_FIRM = 2,  /* the pod must not be given a revocable one */
     TERM_ONCE_MADE = 4,  /* a preemption may count on devices that would be made of its victims' */
     TERM_GUARANTEED = 8, /* room that is held for a pod of another namespace does not stop it */
+    TERM_BRIEFLY = 16,   /* it is blocked as a matter of course, which is worth no event */
 };
 
 /* All that plugins may change about fitting. The score cache hashes its bytes, so no padding. */
@@ -142,6 +143,13 @@ struct cycle cycle_begin_member(struct ledger *ledger, struct pod_info *info,
  */
 struct decision sched_run(struct snapshot *snapshot, const struct cycle *cycle,
                           struct trace *trace);
+
+/* Sets to NULL the waiting pods that some provisioner would serve, if they were the next batch. */
+void sched_plan_batch(struct ledger *ledger, struct pod_info **waiting, size_t count, int64_t now);
+
+/* Gives a waiting pod that has variants (core/pod_rules.h) the first that a provisioner can serve.
+ */
+void sched_choose_for_batch(struct ledger *ledger, struct pod_info *info, int64_t now);
 
 void decision_done(struct decision *decision);
 

@@ -1,6 +1,7 @@
 #include "sched/equivalence.h"
 
 #include "base/hash.h"
+#include "core/pod_rules.h"
 
 /*
  * The bytes of the terms, the constraints and the requests are hashed, so a member that is added to
@@ -12,6 +13,8 @@ uint64_t cycle_requests_key(const struct cycle *cycle)
     const struct constraints *constraints = pod->constraints;
     uint64_t hash = hash_bytes((uint64_t)pod->device_ids, &cycle->terms, sizeof cycle->terms);
     hash = HASH_FROM(hash, constraints, full_types);
+    if (pod->rules)
+        hash = hash_number(hash, pod->rules->key);
     for (size_t i = 0; i < pod->n_requests; i++)
         hash = HASH_FROM(hash, &pod->requests[i], position);
     return hash_strings(hash_strings(hash, &constraints->types), &constraints->not_types);

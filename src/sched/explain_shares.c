@@ -10,7 +10,8 @@ static int64_t closeness(const struct unschedulable_reason *why)
         return why->n_cards;
     int64_t reached = 0;
     for (int i = 0; i < N_DEVICE_REASONS; i++) /* a withdrawn card says more than an unwanted one */
-        if (why->cards[i] && i != CARD_TYPE_MISMATCH && i != CARD_UUID_MISMATCH)
+        if (why->cards[i] && i != CARD_TYPE_MISMATCH && i != CARD_UUID_MISMATCH &&
+            i != CARD_NOT_SELECTED)
             reached++;
     return ((why->most_memory + 1) << 8) + reached;
 }
@@ -45,6 +46,11 @@ static void add_lack(struct buf *text, const struct unschedulable_reason *why,
     const uint8_t *cards = why->cards;
     if (cards[CARD_TYPE_MISMATCH] + cards[CARD_UUID_MISMATCH] == why->n_cards)
         buf_printf(text, "no node has a card of the model or UUID that it names");
+    else if (cards[CARD_NOT_SELECTED] == why->n_cards)
+        buf_printf(text,
+                   "no node has a card that its claim selects, and whose taints it tolerates");
+    else if (cards[CARD_UNMATCHED])
+        buf_printf(text, "on the roomiest node the cards with room break its claim's constraints");
     else if (cards[CARD_OVER_LIMIT])
         add_limit(text, limit);
     else if (cards[CARD_TOO_FEW])

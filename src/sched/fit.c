@@ -13,6 +13,7 @@ static const char *const reason_names[N_DEVICE_REASONS] = {
     [CARD_CORDONED] = "CardCordoned",
     [CARD_TYPE_MISMATCH] = "CardTypeMismatch",
     [CARD_UUID_MISMATCH] = "CardUuidMismatch",
+    [CARD_NOT_SELECTED] = "CardNotSelected",
     [CARD_WRONG_SIZE] = REASON_CARD_SIZE,
     [CARD_HELD] = "CardHeldForLargePod",
     [CARD_NO_SLOT] = "CardTimeSlicingExhausted",
@@ -23,6 +24,7 @@ static const char *const reason_names[N_DEVICE_REASONS] = {
     [CARD_CORES_EXHAUSTED] = "CardComputeUnitsExhausted",
     [CARD_TOO_FEW] = "AllocatedCardsInsufficientRequest",
     [CARD_OTHER_NUMA] = "NumaNotFit",
+    [CARD_UNMATCHED] = "CardBreaksConstraint",
 };
 
 static bool is_requested(const struct pod *pod, const char *resource)
@@ -55,6 +57,11 @@ bool scalars_fit(const struct pod *pod, const struct node *node, bool only_unboo
 bool fit_devices(const struct cycle *cycle, const struct node *node, struct device_allocations *ret,
                  double *ret_cost, struct unschedulable_reason *why)
 {
+    const char *barred = rules_filter(cycle->pod, node);
+    if (barred) {
+        *why = (struct unschedulable_reason){.of_node = barred};
+        return false;
+    }
     if (cycle->pod->kind)
         return cycle->pod->kind->fit(cycle, node, ret, ret_cost, why);
     return shares_fit(cycle, node, ret, ret_cost, why);
@@ -127,8 +134,10 @@ bool fit_pod(const struct cycle *cycle, const struct node *node, struct device_a
 
 bool assumed_is_valid(const struct allocation *assumed, int64_t now)
 {
-    const struct device_kind *kind = assumed->info->pod->kind;
-    return !kubelet_rejects_assumed(assumed, now) && (!kind || kind->is_valid(assumed, now));
+    const struct pod *pod = assumed->info->pod;
+    return !kubelet_rejects_assumed(assumed, now) &&
+           (!pod->rules || pod->rules->is_valid(assumed)) &&
+           (!pod->kind || pod->kind->is_valid(assumed, now));
 }
 
 enum device_reason card_wanted(const char *type, const char *uuid,

@@ -1,6 +1,7 @@
 /* Whether a pod fits on one node, for any kind of device, and if not, why. */
 #pragma once
 
+#include "core/pod_rules.h"
 #include "core/reservation.h"
 #include "sched/cycle.h"
 
@@ -11,6 +12,7 @@ enum device_reason {
     CARD_CORDONED,
     CARD_TYPE_MISMATCH,
     CARD_UUID_MISMATCH,
+    CARD_NOT_SELECTED, /* by the pod's rules */
     CARD_WRONG_SIZE,
     CARD_HELD,
     CARD_NO_SLOT,
@@ -21,6 +23,7 @@ enum device_reason {
     CARD_CORES_EXHAUSTED,
     CARD_TOO_FEW, /* it fits, but not enough others do */
     CARD_OTHER_NUMA,
+    CARD_UNMATCHED, /* it fits, but the pod's rules tie it to no others that do */
     N_DEVICE_REASONS
 };
 

@@ -1,6 +1,7 @@
 #include "sched/fit_by_name.h"
 
 enum {
+    ANY_CARD = -1,
     REUSE_RANK = -4,     /* beats any looseness */
     COUNTED_COST = 1000, /* more than any sum of ranks */
 };
@@ -12,6 +13,7 @@ struct picker {
     const struct devices *devices;
     struct device_allocations picks; /* they borrow the devices' UUIDs */
     double cost;
+    int32_t only_card; /* the index of the devices that may be picked, or ANY_CARD */
 };
 
 /* A device that a snapshot has emptied counts as free: the node will say so too, a moment later. */
@@ -33,11 +35,30 @@ static double part_left(const struct device *device, struct device_amounts used)
            (double)(device->memory - used.memory) / (double)max64(device->memory, 1);
 }
 
+static bool rules_allow(const struct picker *picker, const struct device_allocations *earlier,
+                        const struct request *request, const struct device *device)
+{
+    const struct pod *pod = picker->cycle->pod;
+    if (picker->only_card != ANY_CARD && device->index != picker->only_card)
+        return false;
+    for (size_t i = 0; rules_tie_devices(pod) && i < earlier->count; i++) {
+        const struct request *requests[] = {pod->requests, request};
+        while (requests[0]->position != earlier->items[i].position)
+            requests[0]++;
+        const struct device *const devices[] = {
+            devices_find(picker->devices, earlier->items[i].uuid), device};
+        if (!pod->rules->go_together(pod, picker->node, requests, devices))
+            return false;
+    }
+    return rules_accept(pod, picker->node, request, device);
+}
+
 /* `earlier` are the pod's picks so far. A container cannot have one device twice. */
 static bool may_pick(const struct picker *picker, const struct device_allocations *earlier,
                      const struct request *request, const struct device *device)
 {
-    if (!is_available(device) || !streq(device->type, request->resource))
+    if (!is_available(device) || !streq(device->type, request->resource) ||
+        !rules_allow(picker, earlier, request, device))
         return false;
     for (size_t i = 0; i < earlier->count; i++)
         if (earlier->items[i].position == request->position &&
@@ -108,6 +129,28 @@ static bool pick_all(struct picker *picker, struct unschedulable_reason *why)
     return true;
 }
 
+/* Picks on the card where that costs least. Those devices that have one card have one index. */
+static bool pick_on_one_card(struct picker *picker, struct unschedulable_reason *why)
+{
+    const struct devices *devices = picker->devices;
+    int32_t best = INT32_MAX; /* if no card will do, the last try gives the reason */
+    double least = 0;
+    for (size_t i = 0; i < devices->count; i++) {
+        if (i && devices->items[i].index == devices->items[i - 1].index)
+            continue;
+        struct picker trial = *picker;
+        trial.only_card = devices->items[i].index;
+        if (pick_all(&trial, &(struct unschedulable_reason){0}) &&
+            (best == INT32_MAX || trial.cost < least)) {
+            best = trial.only_card;
+            least = trial.cost;
+        }
+        free(trial.picks.items);
+    }
+    picker->only_card = best;
+    return pick_all(picker, why);
+}
+
 bool fit_by_name(const struct pick_rules *rules, const struct cycle *cycle, const struct node *node,
                  struct device_allocations *ret, double *ret_cost, struct unschedulable_reason *why)
 {
@@ -121,8 +164,10 @@ bool fit_by_name(const struct pick_rules *rules, const struct cycle *cycle, cons
     struct picker picker = {.rules = rules,
                             .cycle = cycle,
                             .node = node,
-                            .devices = resources_devices(&node->resources, cycle->pod->kind)};
-    bool fits = pick_all(&picker, why);
+                            .devices = resources_devices(&node->resources, cycle->pod->kind),
+                            .only_card = ANY_CARD};
+    bool fits =
+        rules_need_one_card(cycle->pod) ? pick_on_one_card(&picker, why) : pick_all(&picker, why);
     for (size_t i = 0; fits && ret && i < picker.picks.count; i++)
         device_allocations_add(ret, picker.picks.items[i]);
     if (ret_cost)

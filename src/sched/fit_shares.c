@@ -18,7 +18,7 @@ struct card_pick {
 
 /* Lasting containers are placed first; then each init container, beside the sidecars before it. */
 struct share_search {
-    const struct node_resources *resources;
+    const struct node *node;
     const struct devices *cards;
     const struct pod *pod;
     const struct reservation *held; /* for a pod ahead of this one; may be NULL */
@@ -57,7 +57,7 @@ static enum device_reason check_room(const struct share_search *search, const st
     if (device_free_memory(card, used) < device_request_memory(card, request))
         return CARD_NO_MEMORY;
     if (search->revocable) {
-        if (search->resources->managed && (card->idle || !used.cores))
+        if (search->node->resources.managed && (card->idle || !used.cores))
             return CARD_FITS;
         return CARD_NO_CORES;
     }
@@ -190,6 +190,8 @@ static size_t rank_cards(const struct share_search *search, const struct request
             next.in_pod |= pick->card == next.card && request->kind == CONTAINER_INIT;
         struct card_pick taken = pick_of(search, request, next.card);
         enum device_reason reason = check_suitability(next.card, constraints);
+        if (reason == CARD_FITS && !rules_accept(search->pod, search->node, request, next.card))
+            reason = CARD_NOT_SELECTED;
         if (reason == CARD_FITS && !card_range_has(search->sizes, next.card->memory))
             reason = CARD_WRONG_SIZE;
         if (reason == CARD_FITS && search->held &&
@@ -238,6 +240,18 @@ static bool has_twin_before(const struct candidate *ranked, size_t at)
     return false;
 }
 
+static bool goes_with_picks(const struct share_search *search, const struct card_pick *next)
+{
+    const struct pod *pod = search->pod;
+    for (size_t i = 0; rules_tie_devices(pod) && i < search->n_picks; i++) {
+        const struct request *const requests[] = {search->picks[i].request, next->request};
+        const struct device *const cards[] = {search->picks[i].card, next->card};
+        if (!pod->rules->go_together(pod, search->node, requests, cards))
+            return false;
+    }
+    return true;
+}
+
 /* Tries each way to pick `needed` more of the ranked cards, until the rest of the pod fits. */
 static bool pick_cards(struct share_search *search, size_t turn, const struct request *request,
                        const struct candidate *ranked, size_t n_ranked, size_t needed)
@@ -251,7 +265,8 @@ static bool pick_cards(struct share_search *search, size_t turn, const struct re
             ranked[i].card->numa != search->picks[search->n_picks - 1].card->numa)
             continue;
         struct card_pick pick = pick_of(search, request, ranked[i].card);
-        if (!within_limit(search, &pick, 1) || has_twin_before(ranked, i))
+        bool was_tried = !rules_tell_cards_apart(search->pod) && has_twin_before(ranked, i);
+        if (!within_limit(search, &pick, 1) || was_tried || !goes_with_picks(search, &pick))
             continue;
         search->picks[search->n_picks++] = pick;
         if (pick_cards(search, turn, request, ranked + i + 1, n_ranked - i - 1, needed - 1))
@@ -282,11 +297,13 @@ static bool place_from(struct share_search *search, size_t turn)
     size_t usable = passed;
     if (pod->constraints->one_numa_node)
         usable = order_keep_numa(ranked, passed, request->count);
-    if (usable > needed && pod->constraints->by_links && search->resources->links)
-        order_prefer_linked(ranked, usable, needed, search->resources, pod->constraints);
+    if (usable > needed && pod->constraints->by_links && search->node->resources.links)
+        order_prefer_linked(ranked, usable, needed, &search->node->resources, pod->constraints);
     if (usable >= needed && pick_cards(search, turn, request, ranked, usable, needed))
         return true;
-    if (usable >= needed)
+    if (usable >= needed && rules_tie_devices(pod))
+        why.cards[CARD_UNMATCHED] += (uint8_t)passed;
+    else if (usable >= needed)
         why.cards[CARD_OVER_LIMIT] += (uint8_t)passed;
     else if (passed < needed)
         why.cards[CARD_TOO_FEW] += (uint8_t)passed;
@@ -351,7 +368,7 @@ bool shares_pick(const struct cycle *cycle, const struct node *node, struct devi
     struct fragmentation_sums sums;
     sums.forecast = NULL; /* the rest is large, so it is only filled in when needed */
     struct share_search search = {
-        .resources = &node->resources,
+        .node = node,
         .cards = node_cards(node),
         .pod = pod,
         .held = cycle_reservation(cycle, node),

@@ -53,5 +53,5 @@ static inline bool devices_alike(const struct device *a, const struct device *b)
 {
     return a->model == b->model && a->memory == b->memory && a->unmanaged == b->unmanaged &&
            a->reserved == b->reserved && a->cores == b->cores && a->slots == b->slots &&
-           a->healthy == b->healthy && a->cordoned == b->cordoned;
+           a->healthy == b->healthy && a->cordoned == b->cordoned && a->traits == b->traits;
 }

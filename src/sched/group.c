@@ -140,13 +140,9 @@ static void run_members(struct group_attempt *attempt)
 /* Sets to NULL the members in `left` that would be served, and returns their number. */
 static size_t count_provisioned(const struct group_attempt *attempt)
 {
-    struct ledger *ledger = attempt->snapshot->ledger;
-    struct sched_step steps[MAX_SCHED_STEPS];
-    size_t n_steps = sched_steps(NULL, steps), count = 0;
-    for (size_t i = 0; i < n_steps; i++)
-        if (steps[i].plugin->plan_batch && !module_is_off(steps[i].module, &ledger->without))
-            steps[i].plugin->plan_batch(ledger, attempt->left, attempt->n_left,
-                                        attempt->group->now);
+    sched_plan_batch(attempt->snapshot->ledger, attempt->left, attempt->n_left,
+                     attempt->group->now);
+    size_t count = 0;
     for (size_t i = 0; i < attempt->n_left; i++)
         count += !attempt->left[i];
     return count;

@@ -154,9 +154,11 @@ static bool has_cards_for(const struct node *node, const struct pod *pod, size_t
     for (size_t i = 0; i < node_cards(node)->count; i++) {
         const struct device *card = &node_cards(node)->items[i];
         n_suitable += card_wanted(card->type, card->uuid, pod->constraints) == CARD_FITS &&
+                      rules_accept(pod, node, pod->requests, card) &&
                       device_request_memory(card, pod->requests) <= card->memory;
     }
-    return n_suitable >= n_wanted && cpu_memory_holds(node_capacity(node), pod->cpu_memory);
+    return n_suitable >= n_wanted && !rules_filter(pod, node) &&
+           cpu_memory_holds(node_capacity(node), pod->cpu_memory);
 }
 
 /* The nodes that are large enough and are held for no pod ahead. The caller frees the list. */

@@ -22,7 +22,8 @@ static uint64_t cycle_fingerprint(const struct cycle *cycle)
 static bool is_cacheable(const struct pod *pod)
 {
     return (!pod->kind || pod->kind->has_shares) && !pod->scalars.count &&
-           !pod->constraints->uuids.count && !pod->constraints->not_uuids.count;
+           !pod->constraints->uuids.count && !pod->constraints->not_uuids.count &&
+           !rules_tell_cards_apart(pod);
 }
 
 /* A pod whose costs are looked up in the score cache before they are worked out. */

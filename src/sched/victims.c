@@ -38,7 +38,7 @@ static bool is_undecided(const struct cycle *cycle, const struct pod_info *victi
 
 bool victim_rank(const struct cycle *cycle, const struct pod_info *victim, struct victim_rank *ret)
 {
-    return !is_undecided(cycle, victim) &&
+    return !victim->pod->is_claim && !is_undecided(cycle, victim) &&
            (!pods_are_grouped(cycle->info, victim) || pod_goes_anyway(victim)) &&
            outranks(cycle, victim) && rank_by_rules(cycle, victim, ret);
 }
@@ -108,11 +108,55 @@ static struct candidate_victim new_candidate(const struct victim_set *set, int s
     return (struct candidate_victim){.harm = NO_HARM, .first = set->n_pods, .surplus = surplus};
 }
 
+static bool is_listed(const struct victim_set *set, size_t first, const struct pod_info *info)
+{
+    for (size_t i = first; i < set->n_pods; i++)
+        if (set->pods[i] == info)
+            return true;
+    return false;
+}
+
+/*
+ * Devices that pods share are free only once all of those have gone. False if one must stay, or if
+ * it would be part of another candidate too.
+ */
+static bool add_sharers(struct victim_set *set, struct candidate_victim *candidate)
+{
+    for (size_t p = 0, n_holders = candidate->count; p < n_holders; p++) {
+        const struct pod_info *holder = set->pods[candidate->first + p];
+        size_t count = 0;
+        AUTO_FREE struct pod_info **sharers = NULL;
+        if (holder->pod->rules)
+            sharers = holder->pod->rules->list_sharers(holder, &count);
+        set->is_unsettled |= count > 0;
+        for (size_t i = 0; i < count; i++) {
+            struct pod_info *sharer = sharers[i];
+            if (is_listed(set, candidate->first, sharer))
+                continue;
+            if (sharer->pod->allocated.count || (sharer->group && !pod_goes_anyway(sharer)) ||
+                sharer->allocations->is_removed || is_listed(set, 0, sharer) ||
+                !add_pod(set, candidate, sharer))
+                return false;
+        }
+    }
+    return true;
+}
+
+/* Keeps a candidate that is being made, if it `may_go` with all who share its devices. */
+static bool end_candidate(struct victim_set *set, struct candidate_victim *candidate, bool may_go)
+{
+    may_go = may_go && add_sharers(set, candidate);
+    if (may_go)
+        *APPEND(set->candidates, set->n_candidates) = *candidate;
+    else
+        set->n_pods = set->n_pdbs = candidate->first;
+    return may_go;
+}
+
 static void add_alone(struct victim_set *set, struct pod_info *info, int surplus)
 {
     struct candidate_victim candidate = new_candidate(set, surplus);
-    if (add_pod(set, &candidate, info))
-        *APPEND(set->candidates, set->n_candidates) = candidate;
+    end_candidate(set, &candidate, add_pod(set, &candidate, info));
 }
 
 /* Makes one candidate of the bound members of this pod's group. False if one of them must stay. */
@@ -125,11 +169,7 @@ static bool add_group(struct victim_set *set, struct pod_info *info)
         if (group->members[i] != info && member_is_staying(group->members[i]))
             may_go = add_pod(set, &candidate, group->members[i]);
     set->steps += (int64_t)candidate.count / 8;
-    if (may_go)
-        *APPEND(set->candidates, set->n_candidates) = candidate;
-    else
-        set->n_pods = set->n_pdbs = candidate.first;
-    return may_go;
+    return end_candidate(set, &candidate, may_go);
 }
 
 static int64_t group_surplus(const struct pod_group *group)

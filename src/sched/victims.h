@@ -6,6 +6,7 @@
  *
  * A group (core/pod_group.h) loses members one by one only while it has more than it needs. Beyond
  * that its bound members are one candidate, on whatever node they run, and all must be free to go.
+ * Pods that share a ResourceClaim are one candidate likewise.
  */
 #pragma once
 

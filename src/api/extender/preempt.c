@@ -35,6 +35,8 @@ static bool has_devices_besides_shares(const struct node *node)
 static bool frees_devices(const struct cycle *cycle, struct preemption *plan)
 {
     const struct pod *pod = cycle->pod;
+    if (pod->rules && (!plan->node || rules_filter(pod, plan->node)))
+        return false;
     if (pod_has_shares(pod))
         return plan->node && complete_victims(cycle, plan);
     /* Here kerf allocates nothing to the pod by name, so kube-scheduler's choice stands. */

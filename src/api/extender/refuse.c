@@ -48,6 +48,8 @@ json_t *list_reasons(const struct control *control, const struct cycle *cycle,
 void report_shortage(struct control *control, const struct cycle *cycle)
 {
     struct pod_info *info = cycle->info;
+    if (cycle->terms.flags & TERM_BRIEFLY)
+        return;
     bool is_fresh = info->explained_at && cycle->now - info->explained_at < EVENT_REPEAT_MS;
     if (control_has_backlog(control) &&
         (is_fresh || !event_has_room(&control->kube, true, SHORTAGE_EVENT)))

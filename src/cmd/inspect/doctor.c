@@ -365,6 +365,8 @@ static void run_check(struct check *check, const struct doctor_check *row)
 
 static void run_module_check(struct check *check, const struct module *module)
 {
+    if (module_is_unchosen(module, &check->cluster->settings))
+        return;
     struct doctor_check own = *module->inspect->check;
     if (module->inspect->finding_if_off && module_is_off(module, &check->cluster->ledger.without))
         own = (struct doctor_check){own.name, .all_well = module->inspect->finding_if_off};

@@ -156,6 +156,16 @@ static void explain_bound(struct cluster *cluster, const struct pod *pod, const 
     json_object_set_new(report, "troubles", troubles_of_pod(cluster, pod));
 }
 
+static void copy_devices(struct pod *to, const struct pod *from)
+{
+    for (size_t i = to->n_requests; i < from->n_requests; i++)
+        *APPEND(to->requests, to->n_requests) = (struct request){
+            xstrdup(from->requests[i].container), .position = from->requests[i].position};
+    device_allocations_done(&to->allocated);
+    device_allocations_add_all(&to->allocated, &from->allocated);
+    to->allocated.revocable = from->allocated.revocable;
+}
+
 json_t *why_report(struct cluster *cluster, const json_t *object)
 {
     struct pod *pod = pod_read(object, &cluster->settings);
@@ -165,6 +175,10 @@ json_t *why_report(struct cluster *cluster, const json_t *object)
         json_pack("{ss ss ss*}", "namespace", pod->namespace, "pod", pod->name, "node", pod->node);
     json_object_set_new(report, "warnings", warnings_of(cluster, object));
     if (pod->node) {
+        /* Only the ledger's copy has the devices of its claims. It must outlast any call. */
+        const struct pod_info *info = ledger_pod(&cluster->ledger, pod->uid);
+        if (info && info->pod->rules && info->pod->node)
+            copy_devices(pod, info->pod);
         explain_bound(cluster, pod, json_at(object, "status"), report);
         pod_free(pod);
     } else {

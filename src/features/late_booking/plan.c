@@ -50,8 +50,8 @@ static int check_as_new(const struct ledger *ledger, const struct pod *pod, json
                                             pod->namespace,
                                             object,
                                             patch,
-                                            pod->kind,
-                                            {pod->requests, pod->n_requests}};
+                                            .kind = pod->kind,
+                                            .requests = {pod->requests, pod->n_requests}};
     for_each_stateless_hook (check_pod)
         if (hooks->check_pod(&admission, err) < 0)
             return -1;

@@ -191,7 +191,8 @@ static const struct field_mask quota_mask[] = {
 
 const struct ledger_hooks quota_ledger_hooks = {
     .sources =
-        (const struct ledger_source[]){{"/api/v1/resourcequotas", quota_mask, put_quota}, {0}},
+        (const struct ledger_source[]){{"/api/v1/resourcequotas", quota_mask, .put = put_quota},
+                                       {0}},
     .allocation_changed = allocation_changed,
 };
 

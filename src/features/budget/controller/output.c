@@ -39,7 +39,8 @@ static const char *label_for(const struct budgets *budgets, const struct pod_inf
 static bool needs_label(const struct budgets *budgets, const struct pod_info *info)
 {
     static const char key[] = "," CAPACITY_LABEL "=";
-    if (!info->pod->node || !pod_is_charged(info->pod) || pod_goes_anyway(info))
+    if (!info->pod->node || info->pod->is_claim || !pod_is_charged(info->pod) ||
+        pod_goes_anyway(info))
         return false;
     const char *wanted = label_for(budgets, info),
                *found = strstr(text_or(info->pod->labels, ""), key);

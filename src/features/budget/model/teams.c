@@ -198,7 +198,8 @@ static void recharge(struct ledger *ledger, struct budgets *budgets, struct team
 static void update_pod(struct ledger *ledger, struct budgets *budgets, struct pod_info *info)
 {
     struct team_pod *pod = team_pod_of(info);
-    if (!info->allocations) {
+    bool has_lost_claims = info->pod->rules && !pod_is_charged(info->pod);
+    if (!info->allocations || has_lost_claims) {
         if (pod)
             leave_team(ledger, budgets, pod);
         return;
@@ -390,7 +391,7 @@ json_t *budgets_count_waiting(const struct budgets *budgets, const struct ledger
 QUOTA_SPELLINGS(PUT_FUNCTION)
 
 #define SOURCE(spelling, version, kind, plural, ...) \
-    {"/apis/" version "/" plural, elastic_quota_mask, put_##spelling},
+    {"/apis/" version "/" plural, elastic_quota_mask, .put = put_##spelling},
 
 const struct ledger_hooks budget_ledger_hooks = {
     .sources = (const struct ledger_source[]){QUOTA_SPELLINGS(SOURCE){0}},

@@ -55,8 +55,8 @@ static bool rank_for_taking_back(const struct cycle *cycle, const struct pod_inf
     const struct team_pod *victim = team_pod_of(info);
     if (pod_goes_anyway(info) && grounds_of(cycle) < GROUNDS_OVERDUE)
         return true;
-    if (!victim) /* it has no card, and goes with its group */
-        return info->group && !info->pod->kind;
+    if (!victim) /* it has no card, and goes with its group or with the holder of its claim */
+        return (info->group || info->pod->rules) && !info->pod->kind;
     if (victim->is_loan)
         return !is_exempt(victim);
     struct team *team = victim->team;

@@ -7,7 +7,7 @@ bool pod_awaits_room(const struct pod_info *info)
 {
     const struct pod *pod = info->pod;
     return !pod->node && pod->kind && pod->n_requests && !pod->fault && !pod->leaving &&
-           !info->allocations && !pod_awaits_group(info);
+           !info->allocations && !pod_awaits_group(info) && !pod->rules;
 }
 
 int compare_waiting(const void *left, const void *right)

@@ -256,7 +256,8 @@ bool dra_device_of_partition(const struct dra_facts *facts, const char *id, stru
     int64_t start;
     if (!facts || !dash || !text_to_int(dash + 1, 0, MAX_POSITIONS - 1, &start))
         return false;
-    for (const struct dra_card *card = facts->cards; card < facts->cards + facts->n_cards; card++) {
+    for (const struct dra_card *card = facts->cards; card && card < facts->cards + facts->n_cards;
+         card++) {
         size_t length = strlen(card->uuid);
         if (!text_starts(id, card->uuid) || id[length] != '-' || id + length >= dash)
             continue;

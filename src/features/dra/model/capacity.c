@@ -34,14 +34,13 @@ bool capacity_is_copy(const json_t *config)
            streq(json_text_at(parameters, "kind"), COPY_KIND);
 }
 
-/* As for any setting, no names mean all requests, and a request's name means its alternatives. */
-static bool applies_to(const json_t *config, const char *request)
+bool names_cover(const json_t *names, const char *request)
 {
     AUTO_FREE char *parent = xstrndup(request, strcspn(request, "/"));
-    for_each_json (name, json_at(config, "requests"))
+    for_each_json (name, names)
         if (streq(json_string_value(name), request) || streq(json_string_value(name), parent))
             return true;
-    return !json_array_size(json_at(config, "requests"));
+    return !json_array_size(names);
 }
 
 json_t *capacity_of_request(const json_t *devices, const char *request)
@@ -51,7 +50,7 @@ json_t *capacity_of_request(const json_t *devices, const char *request)
         return capacity;
     capacity = NULL;
     for_each_json (config, json_at(devices, "config"))
-        if (capacity_is_copy(config) && applies_to(config, request))
+        if (capacity_is_copy(config) && names_cover(json_at(config, "requests"), request))
             capacity = json_at(config, "opaque", "parameters", "requests");
     return capacity;
 }

@@ -15,6 +15,10 @@
  */
 json_t *claim_find_request(const json_t *devices, const char *request);
 
+/* For the `requests` of a setting or a constraint: none mean all, and one means its alternatives.
+ */
+bool names_cover(const json_t *names, const char *request);
+
 /* The request's amounts by name, from the field or else from the copy. NULL if it names none. */
 json_t *capacity_of_request(const json_t *devices, const char *request);
 

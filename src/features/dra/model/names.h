@@ -9,6 +9,8 @@
 /* HAMi's driver, its domain and its class. Selectors may use it; nothing is published under it. */
 #define HAMI_DRIVER "hami-core-gpu.project-hami.io"
 
+#define MIG_CLASS "mig.nvidia.com"
+
 #define STANDARD_DOMAIN "resource.kubernetes.io"
 #define CLAIM_FINALIZER STANDARD_DOMAIN "/delete-protection"
 

@@ -280,11 +280,12 @@ static const struct field_mask pod_group_mask[] = {
 };
 
 static const struct ledger_source sources[] = {
-    {"/apis/scheduling.x-k8s.io/v1alpha1/podgroups", pod_group_mask, put_GANG_OF_PLUGINS},
-    {"/apis/scheduling.sigs.k8s.io/v1alpha1/podgroups", pod_group_mask, put_GANG_OF_KOORDINATOR},
-    {"/apis/scheduling.k8s.io/v1beta1/podgroups", pod_group_mask, put_GANG_OF_KUBERNETES},
-    {"/apis/scheduling.k8s.io/v1alpha2/podgroups", pod_group_mask, put_GANG_OF_KUBERNETES},
-    {"/apis/scheduling.volcano.sh/v1beta1/podgroups", pod_group_mask, put_GANG_OF_VOLCANO},
+    {"/apis/scheduling.x-k8s.io/v1alpha1/podgroups", pod_group_mask, .put = put_GANG_OF_PLUGINS},
+    {"/apis/scheduling.sigs.k8s.io/v1alpha1/podgroups", pod_group_mask,
+     .put = put_GANG_OF_KOORDINATOR},
+    {"/apis/scheduling.k8s.io/v1beta1/podgroups", pod_group_mask, .put = put_GANG_OF_KUBERNETES},
+    {"/apis/scheduling.k8s.io/v1alpha2/podgroups", pod_group_mask, .put = put_GANG_OF_KUBERNETES},
+    {"/apis/scheduling.volcano.sh/v1beta1/podgroups", pod_group_mask, .put = put_GANG_OF_VOLCANO},
     {0},
 };
 

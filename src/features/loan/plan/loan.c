@@ -59,7 +59,8 @@ static struct decision post_filter(const struct cycle *cycle, struct trace *trac
         return (struct decision){0};
     }
     if (cycle->terms.flags & TERM_ONLY_FIRM) {
-        trace_add(trace, STEP, false, "a member of a gang gets no loan");
+        trace_add(trace, STEP, false,
+                  "a member of a gang gets no loan, nor a pod with a claim that others may share");
         return (struct decision){0};
     }
     /* With a trace, go on for a pod without the label too, to say whether the label would help. */

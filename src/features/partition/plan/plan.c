@@ -39,15 +39,33 @@ static bool may_use_node(const struct pod_info *info, const struct geometry_plan
 {
     const struct cpu_memory *needed = &info->pod->cpu_memory;
     struct unschedulable_reason why;
-    if (kubelet_would_reject(info->pod, plan->node, plan->now, &why))
+    if (kubelet_would_reject(info->pod, plan->node, plan->now, &why) ||
+        rules_filter(info->pod, plan->node))
         return false;
     return pod_may_run_on(info, plan->node) && needed->cpu <= plan->spare.cpu &&
            needed->memory <= plan->spare.memory;
 }
 
-static bool may_use_card(const struct pod_info *info, const struct geometry *card)
+/* Whether the pod's rules accept the slices that it wants, if they are made of this card. */
+static bool rules_accept_card(const struct pod *pod, const struct node *node,
+                              const struct geometry *card)
 {
-    return card->healthy && geometry_is_wanted(card, info->pod->constraints);
+    for (size_t i = 0; pod->rules && i < pod->n_requests; i++) {
+        const struct request *request = &pod->requests[i];
+        struct partition wanted = {.profile = (char *)resource_profile(request->resource)};
+        AUTO_FREE char *id = partition_id(card, &wanted);
+        if (!rules_accept(pod, node, request,
+                          &(struct device){.uuid = id, .type = request->resource}))
+            return false;
+    }
+    return true;
+}
+
+static bool may_use_card(const struct pod_info *info, const struct geometry_plan *plan,
+                         const struct geometry *card)
+{
+    return card->healthy && geometry_is_wanted(card, info->pod->constraints) &&
+           rules_accept_card(info->pod, plan->node, card);
 }
 
 static void mark_served(struct geometry_plan *plan, struct pod_info **place)
@@ -110,20 +128,25 @@ static void enqueue(struct class_queue *queue, struct queued_pod *queued)
     queue->last = queued;
 }
 
+/* Some of a node's cards, by their places. */
+struct card_span {
+    size_t first, end;
+};
+
 /*
  * Counts a node's idle slices of a profile, up to the number wanted, and marks them used if `take`.
  * With an `info`, only the cards that this pod may use count.
  */
 static int count_idle(struct geometry_plan *plan, const struct pod_info *info,
-                      struct profile_count wanted, bool take)
+                      struct card_span cards, struct profile_count wanted, bool take)
 {
     int found = 0;
-    for (size_t i = 0; i < plan->geometries.count; i++) {
+    for (size_t i = cards.first; i < cards.end; i++) {
         const struct geometry *planned = &plan->geometries.items[i];
         for (size_t p = 0; p < planned->n_partitions && found < wanted.count; p++) {
             struct partition *partition = &planned->partitions[p];
             if (!partition->used && streq(partition->profile, wanted.profile) &&
-                (!info || may_use_card(info, geometry_plan_card(plan, i)))) {
+                (!info || may_use_card(info, plan, geometry_plan_card(plan, i)))) {
                 partition->used = take;
                 found++;
             }
@@ -132,13 +155,31 @@ static int count_idle(struct geometry_plan *plan, const struct pod_info *info,
     return found;
 }
 
+static bool has_idle_on(struct geometry_plan *plan, const struct pod_info *info,
+                        struct card_span cards, const struct class_queue *queue)
+{
+    for (size_t i = 0; i < queue->n_wanted; i++)
+        if (count_idle(plan, info, cards, queue->wanted[i], false) < queue->wanted[i].count)
+            return false;
+    return true;
+}
+
+/* The cards whose idle slices serve the pod: all, or one if its rules say so. Else none. */
+static struct card_span find_idle(struct geometry_plan *plan, const struct pod_info *info,
+                                  const struct class_queue *queue)
+{
+    size_t count = plan->geometries.count;
+    size_t width = info && rules_need_one_card(info->pod) ? 1 : count;
+    for (size_t first = 0; first < count; first += width)
+        if (has_idle_on(plan, info, (struct card_span){first, first + width}, queue))
+            return (struct card_span){first, first + width};
+    return (struct card_span){0};
+}
+
 static bool has_idle(struct geometry_plan *plan, const struct pod_info *info,
                      const struct class_queue *queue)
 {
-    for (size_t i = 0; i < queue->n_wanted; i++)
-        if (count_idle(plan, info, queue->wanted[i], false) < queue->wanted[i].count)
-            return false;
-    return true;
+    return find_idle(plan, info, queue).end > 0;
 }
 
 /*
@@ -175,7 +216,8 @@ static bool fill_class(struct partition_request_class *class, struct class_queue
     for (struct queued_pod *queued = queue->first; queued && class->n_pods < most;
          queued = queued->next) {
         const struct pod_info *info = *queued->place;
-        if (info && may_use_node(info, card_plan->node_plan) && may_use_card(info, card_plan->card))
+        if (info && may_use_node(info, card_plan->node_plan) &&
+            may_use_card(info, card_plan->node_plan, card_plan->card))
             class->pods[class->n_pods++] =
                 (struct class_pod){info->pod->priority, info->pod->cpu_memory, queued->place};
     }
@@ -259,7 +301,7 @@ static bool solve_across_cards(const struct geometry_plan *plan, const struct po
             const struct geometry *card = &cards->items[i];
             for (size_t w = 0; w < queue->n_wanted; w++) {
                 const char *profile = queue->wanted[w].profile;
-                if (profile_size(card, profile) != size || !may_use_card(info, card))
+                if (profile_size(card, profile) != size || !may_use_card(info, plan, card))
                     continue;
                 int added = add_to_card(card, &ret->items[i], profile, left[w]);
                 left[w] -= added;
@@ -283,7 +325,7 @@ static void swap_geometries(struct geometries *a, struct geometries *b)
 static bool serve_across_cards(struct partition_planner *planner, const struct class_queue *queue,
                                struct pod_info **place)
 {
-    if (queue->n_partitions < 2)
+    if (queue->n_partitions < 2 || rules_need_one_card((*place)->pod))
         return false;
     for (size_t i = 0; i < planner->n_plans; i++) {
         struct geometry_plan *plan = &planner->plans[i];
@@ -304,7 +346,7 @@ static bool is_at_least_as_constrained(const struct pod_info *info, const struct
 {
     const struct constraints *constraints = other->pod->constraints;
     if (constraints->types.count || constraints->not_types.count || constraints->uuids.count ||
-        constraints->not_uuids.count)
+        constraints->not_uuids.count || other->pod->rules)
         return false;
     if (info->pod->cpu_memory.cpu < other->pod->cpu_memory.cpu ||
         info->pod->cpu_memory.memory < other->pod->cpu_memory.memory ||
@@ -413,8 +455,9 @@ static void serve_waiting(struct partition_planner *planner, struct pod_info **w
             with_idle = find_node_with_idle(planner, info, queue);
         }
         if (with_idle) {
+            struct card_span cards = find_idle(with_idle, info, queue);
             for (size_t w = 0; w < queue->n_wanted; w++)
-                count_idle(with_idle, info, queue->wanted[w], true);
+                count_idle(with_idle, info, cards, queue->wanted[w], true);
             mark_served(with_idle, &waiting[i]);
             continue;
         }
