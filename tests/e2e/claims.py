@@ -99,10 +99,12 @@ class Claims:
         return self.api.get(f"{self.path}/{named[0]['resourceClaimName']}")
 
     def wait_released(self):
-        def released():
-            return not any(c["status"] or c["metadata"].get("finalizers") for c in self.all())
-
-        wait_for(released, "all claims to be deallocated")
+        """With its pods gone, no claim may keep a device, or be kept from being deleted."""
+        wait_for(
+            lambda: not any(claim["status"] for claim in self.all()), "claims to be deallocated"
+        )
+        self.api.delete(self.path)
+        wait_for(lambda: not self.all(), "claims to be deleted")
 
     def history(self, since):
         """The events of the namespace's claims and pods after a resourceVersion, in their order."""

@@ -25,7 +25,7 @@ class Proxy:
                 with suppress(OSError, http.client.HTTPException):
                     proxy.serve(self)
 
-            do_GET = do_POST = do_PATCH = serve  # noqa: N815
+            do_GET = do_POST = do_PUT = do_PATCH = serve  # noqa: N815
 
             def log_message(self, *_):
                 pass
@@ -68,7 +68,10 @@ class Proxy:
         try:
             if "watch=true" in request.path:
                 self.sockets.append(upstream.sock)
-            headers = {"Content-Type": request.headers.get("Content-Type", "application/json")}
+            kinds = "Content-Type", "Accept"
+            headers = {name: request.headers.get(name, "application/json") for name in kinds}
+            if "/resourceclaims/" in request.path:  # the chart lets nobody else allocate them
+                headers["Impersonate-User"] = "system:serviceaccount:kerf:kerf-control"
             upstream.request(request.command, request.path, body, headers)
             response = upstream.getresponse()
             self.answers.append((request.command, request.path, response.status))

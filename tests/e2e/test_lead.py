@@ -16,6 +16,7 @@ from datetime import UTC, datetime
 import pytest
 
 from e2e.api import wait_for
+from e2e.claims import Claims, user, wants
 from e2e.pods import container, node_of, pod
 from e2e.proxy import Proxy
 from e2e.standalone import metric, running
@@ -71,7 +72,7 @@ def start(cluster, ns, make_node, proxy, tmp_path):
     """Starts a control for the scheduler by-hand. The node `far` has room for one share()."""
     card = {"id": "GPU-far", "count": 10, "devmem": 9000, "devcore": 100, "health": True}
     make_node("far", json.dumps([card]))
-    (tmp_path / "settings.yaml").write_text("nvidia: {schedulerName: by-hand}")
+    (tmp_path / "settings.yaml").write_text("nvidia: {schedulerName: by-hand, dra: true}")
     started = []
 
     def start(identity, *flags, features=()):
@@ -214,3 +215,52 @@ def test_no_loan_is_made_while_lending_is_switched_off(cluster, ns, start):
     control.wait_leading()
     assert control.filter(owner) == ["far"] and control.bind(owner) is None
     assert control.filter(borrower) == []
+
+
+def claimant(ns, name):
+    claim = Claims(ns).create(name, wants(memory="6000Mi"))
+    return ns.create(user(name, claim, schedulerName="by-hand")), claim
+
+
+def test_an_allocation_that_arrives_after_a_change_of_leader_fails(ns, proxy, start):
+    give_lease(ns, "a")
+    (first, claim), second = claimant(ns, "first"), share(ns, "second")
+    old, new = start("a"), start("b")
+    held, released = threading.Event(), threading.Event()
+
+    def hold_back(method, path):
+        if (method, path[-13:]) == ("PUT", "/first/status"):
+            held.set()
+            released.wait(60)
+
+    proxy.intercept = hold_back
+    old.wait_leading()
+    assert old.filter(first) == ["far"]
+    with ThreadPoolExecutor() as pool:
+        try:
+            binding = pool.submit(old.bind, first)
+            assert held.wait(30)
+            give_lease(ns, "b")
+            new.wait_leading()
+            assert new.filter(second) == ["far"]
+            assert new.bind(second) is None
+        finally:
+            released.set()
+        wait_for(lambda: [a for a in proxy.answers if a[0] == "PUT"], "the late write")
+        assert [status for method, _, status in proxy.answers if method == "PUT"] == [409]
+        assert not Claims(ns).latest(claim)["status"]
+        give_lease(ns, "a")  # only a leader answers
+        assert "no longer fits" in binding.result()
+
+
+def test_a_claim_whose_pod_is_never_bound_is_cleared(ns, proxy, start):
+    (first, claim), second = claimant(ns, "first"), share(ns, "second")
+    control = start("a")
+    proxy.intercept = lambda _, path: (403, "{}") if path.endswith("/first/binding") else None
+    assert wait_for(lambda: control.readiness().startswith("ok"), "control to start")
+    assert control.filter(first) == ["far"] and "403" in control.bind(first)
+    assert Claims(ns).latest(claim)["status"] and control.filter(second) == []
+    wait_for(lambda: not Claims(ns).latest(claim)["status"], "the claim to be cleared", timeout=20)
+    assert "kerf.io/retry" in ns.latest(first)["metadata"]["annotations"], "no late Binding lands"
+    wait_for(lambda: control.metric("kerf_claims_cleared_total") == 1, "the count")
+    assert control.filter(second) == ["far"]

@@ -144,7 +144,7 @@ static const struct pod *find_unmarked(const struct node *node)
     const struct pod *found = NULL;
     for (const struct allocation *each = node->allocations; each; each = each->next) {
         const struct pod *pod = each->info->pod;
-        if (!pod_occupies_node(pod) || pod->leaving)
+        if (!pod_occupies_node(pod) || pod->leaving || pod->is_claim)
             continue;
         if (pod_is_marked_as_occupant(pod))
             return NULL;

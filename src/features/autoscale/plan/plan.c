@@ -28,7 +28,7 @@ struct scale_planner {
 
 const char *scale_why_never(const struct pod *pod)
 {
-    if (!pod->device_ids)
+    if (!pod_has_shares(pod))
         return "nodes are asked for only for shares and whole cards";
     if (pod->is_daemon)
         return "no node is asked for a DaemonSet's pod";
@@ -198,7 +198,10 @@ static bool group_would_start(const struct pod_group *group)
 
 static bool has_pods(const struct node *node)
 {
-    return node->device_ids_used > 0;
+    for (const struct allocation *each = node->allocations; each; each = each->next)
+        if (!each->is_removed)
+            return true;
+    return false;
 }
 
 /* The nodes that were added for a gang which cannot start are the last, and count no longer. */

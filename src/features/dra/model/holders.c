@@ -221,6 +221,16 @@ static bool is_needed(const struct pod_info *info)
     return false;
 }
 
+/* The rest of what an ended pod had is free. Resolving it gives it its claims' devices again. */
+static void keep_only_claims(struct ledger *ledger, struct pod_info *info)
+{
+    struct pod *pod = info->pod;
+    device_allocations_done(&pod->allocated);
+    pod->device_ids = 0;
+    pod->cpu_memory = (struct cpu_memory){0};
+    ledger_put_pod(ledger, pod);
+}
+
 bool claims_keep_pod(struct ledger *ledger, struct pod_info *info)
 {
     struct claim_user *user = user_of(info);
@@ -231,7 +241,7 @@ bool claims_keep_pod(struct ledger *ledger, struct pod_info *info)
         settle_claims_of(ledger, user);
         info->pod->leaving = info->is_hurried = true;
         if (is_needed(info))
-            ledger_put_pod(ledger, info->pod);
+            keep_only_claims(ledger, info);
         user->is_leaving = false;
     }
     return is_needed(info);
