@@ -13,6 +13,13 @@
 # system:kube-scheduler has the rights on claims and classes.
 - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates, devicetaintrules], verbs: [list, watch]}
 
+{{- else if eq $slot "view" }}
+# Kubernetes' own roles lack these two rules in 1.34.
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaimtemplates], verbs: [get, list, watch]}
+
+{{- else if eq $slot "edit" }}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaimtemplates], verbs: [create, update, patch, delete, deletecollection]}
+
 {{- else if eq $slot "pods" }}
 - has(object.spec.resourceClaims)
 
