@@ -9,11 +9,16 @@
 #include <stdint.h>
 
 /* The paths inside a container. docs/limiter.md gives the text formats. */
-#define CONTAINER_ALLOCATION_FILE "/usr/local/kerf/grant"
+#define CONTAINER_FOLDER "/usr/local/kerf"
+#define CONTAINER_ALLOCATION_FILE CONTAINER_FOLDER "/grant"
 #define CONTAINER_LIMITS_FILE CONTAINER_ALLOCATION_FILE "/limits"
-#define CONTAINER_CONTENTION_FILE CONTAINER_ALLOCATION_FILE "/contention"
-#define CONTAINER_PROCESSES_FILE CONTAINER_ALLOCATION_FILE "/processes"
-#define CONTAINER_USAGE_FILE "/usr/local/kerf/usage"
+#define CONTAINER_USAGE_FILE CONTAINER_FOLDER "/usage"
+
+/*
+ * A container with claims has none of those. It has a folder in this one for each of its claims'
+ * devices, with `grant` and `usage` in it. Containers that share a claim mount the same files.
+ */
+#define CONTAINER_CLAIMS_FOLDER CONTAINER_FOLDER "/claims"
 
 /* Who else is running kernels on a card: an equal, nobody, or someone more urgent. */
 enum contention { CONTENTION_SHARED, CONTENTION_ALONE, CONTENTION_OUTRANKED };
@@ -22,6 +27,14 @@ static inline const char *contention_name(enum contention contention)
 {
     static const char *const names[] = {"shared", "alone", "outranked"};
     return names[contention];
+}
+
+/* The one of the two that holds a container back more. */
+static inline enum contention contention_worse(enum contention a, enum contention b)
+{
+    if (a == CONTENTION_ALONE || b == CONTENTION_OUTRANKED)
+        return b;
+    return a;
 }
 
 /* A container of this priority launches nothing while it is outranked, whatever its policy. */

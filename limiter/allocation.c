@@ -5,7 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
-enum { MAX_WORDS = 6, WORD_SIZE = 48 };
+enum { MAX_WORDS = 7, WORD_SIZE = 48 };
 
 struct line {
     char words[MAX_WORDS][WORD_SIZE]; /* Empty where absent, "?" where too long. */
@@ -144,6 +144,33 @@ unsigned allocation_parse(const char *text, struct allocation *allocation)
     return 0;
 }
 
+/* A share of 0 is no limit, whatever is added to it. */
+static unsigned add_shares(unsigned a, unsigned b)
+{
+    if (!a || !b || a >= 100 || b >= 100 - a)
+        return 0;
+    return a + b;
+}
+
+bool allocation_add(struct allocation *sum, const struct allocation *more)
+{
+    for (const struct allocation_card *card = more->cards; card < more->cards + more->n_cards;
+         card++) {
+        int at = allocation_find(sum, card->uuid);
+        if (at >= 0) {
+            sum->cards[at].bytes += card->bytes;
+            sum->cards[at].share = add_shares(sum->cards[at].share, card->share);
+        } else if (sum->n_cards < USAGE_CARDS) {
+            sum->cards[sum->n_cards++] = *card;
+        } else {
+            return false;
+        }
+    }
+    if (more->priority > sum->priority)
+        sum->priority = more->priority;
+    return true;
+}
+
 /* A number in C's notation, then perhaps k, m or g. Junk reads as 0, which means unset. */
 static uint64_t parse_amount(const char *text)
 {
@@ -218,13 +245,15 @@ void contention_parse(const char *text, const struct allocation *allocation, uin
     }
 }
 
-bool report_parse(const char *text, const char *uuid, unsigned pid, struct process_report *report)
+bool report_parse(const char *text, const char *uuid, unsigned pid, const char *pid_namespace,
+                  struct process_report *report)
 {
     for (text = read_version(text); text && *text;) {
         struct line line;
         uint64_t inner, outer;
         text = read_line(text, &line);
         if (strcmp(line.words[0], "process") == 0 && strcmp(line.words[1], uuid) == 0 &&
+            (!*line.words[6] || strcmp(line.words[6], pid_namespace) == 0) &&
             parse_number(line.words[2], UINT_MAX, &inner) && inner == pid &&
             parse_number(line.words[3], UINT_MAX, &outer) &&
             parse_number(line.words[4], UINT64_MAX, &report->bytes) &&

@@ -31,6 +31,12 @@ struct allocation {
 unsigned allocation_parse(const char *text, struct allocation *allocation);
 
 /*
+ * Adds up the memory and the shares of cards with the same UUID. The less urgent priority counts.
+ * Returns false if the sum has too many cards.
+ */
+bool allocation_add(struct allocation *sum, const struct allocation *more);
+
+/*
  * Reads HAMi's variables through `lookup`, which acts like getenv. Returns false if they limit
  * nothing.
  */
@@ -54,7 +60,9 @@ struct process_report {
 };
 
 /*
- * Reads a processes file. `pid` is the process's id inside the container. Returns false if the text
- * has no line for that process and card.
+ * Reads a processes file. `pid` is the process's id inside the container. A claim's file can have
+ * the processes of several containers, so its lines also name the target of /proc/self/ns/pid.
+ * Returns false if the text has no line for that process and card.
  */
-bool report_parse(const char *text, const char *uuid, unsigned pid, struct process_report *report);
+bool report_parse(const char *text, const char *uuid, unsigned pid, const char *pid_namespace,
+                  struct process_report *report);

@@ -155,7 +155,7 @@ bool blocks_covering(enum block_kind kind, uint64_t address, struct block *block
 
 void block_refund(const struct block *block)
 {
-    budget_amend(block->card->usage, block->bytes, 0);
+    budget_amend(block->card->budget, block->bytes, 0);
     if (block->managed)
         block->card->managed -= block->bytes;
 }

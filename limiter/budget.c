@@ -1,239 +1,202 @@
 #include "budget.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <stdatomic.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "os.h"
 
 #define FIRST_CONTEXT_TIMEOUT (5 * SECOND)
 
-enum { CHARGE_ATTEMPTS = 8 };
+enum { CHARGE_ATTEMPTS = 8, REFUND_PASSES = 8 };
 
-static struct usage_file *file;
-static unsigned slot;
-static _Atomic uint64_t peaks[USAGE_CARDS];
-static char file_path[PATH_MAX]; /* Empty for a private budget. */
+#define for_each_account(account, budget) \
+    for (const struct account *(account) = (budget); (account); (account) = (account)->next)
 
-/*
- * These locks belong to the open file, not to a PID or a descriptor. A mapping keeps the file open,
- * so a program that closes every descriptor keeps its slot, and the slot is freed when the
- * process's address space goes.
- */
-static bool lock_slot(int fd, unsigned index, short type)
+static _Atomic uint64_t *own_bytes(const struct account *account)
 {
-    struct flock lock = {.l_type = type, .l_start = index, .l_len = 1};
-    return fcntl(fd, F_OFD_SETLK, &lock) == 0;
+    return &account->usage->bytes[account->map->slot];
 }
 
-static uint64_t bit_of(unsigned index)
+static uint64_t used_in(const struct account *account)
 {
-    return (uint64_t)1 << index % 64;
+    return usage_map_total(account->map, account->usage->bytes);
 }
 
-/* Returns a bit for each of the 64 slots from `first` on, set if the slot may be in use. */
-static uint64_t occupied(unsigned first, uint64_t n_slots)
+void budget_note_launch(const struct account *budget)
 {
-    uint64_t used = n_slots - first < 64 ? bit_of((unsigned)n_slots) - 1 : UINT64_MAX;
-    return used & ~file->vacant[first / 64];
-}
-
-static void clear_slot(unsigned index)
-{
-    for (struct usage_card *card = file->cards; card < file->cards + USAGE_CARDS; card++)
-        if (card->bytes[index] || card->overhead[index] || card->queued[index])
-            card->bytes[index] = card->overhead[index] = card->queued[index] = 0;
-}
-
-static const char *acquire_slot(int fd)
-{
-    file->magic = USAGE_MAGIC;
-    file->launches++;
-    for (slot = 0; slot < USAGE_SLOTS; slot++) {
-        if (lock_slot(fd, slot, F_WRLCK)) {
-            clear_slot(slot);
-            file->vacant[slot / 64] &= ~bit_of(slot);
-            for (uint64_t n = file->n_slots; n <= slot;)
-                if (atomic_compare_exchange_weak(&file->n_slots, &n, slot + 1))
-                    break;
-            return NULL;
-        }
-        if (errno != EAGAIN && errno != EACCES)
-            return strerror(errno);
+    for_each_account (account, budget) {
+        if (account->position < USAGE_CARDS)
+            account->map->file->card_launches[account->position]++;
+        account->map->file->launches++;
     }
-    return "too many processes use it";
 }
 
-static const char *map_file(int fd)
+uint64_t budget_used(const struct account *budget)
 {
-    /* A mixture of zeroes and the magic number means that another process is writing it now. */
-    uint64_t magic = 0;
-    if (pread(fd, &magic, sizeof magic, 0) > 0 && magic & ~USAGE_MAGIC)
-        return "it is in another format";
-    /* With its blocks allocated now, a full disk cannot turn a later store into SIGBUS. */
-    if (lseek(fd, 0, SEEK_END) < (off_t)sizeof *file &&
-        TEMP_FAILURE_RETRY(fallocate(fd, 0, 0, sizeof *file)) < 0 &&
-        (errno != EOPNOTSUPP || ftruncate(fd, sizeof *file) < 0))
-        return strerror(errno);
-    void *mapping = mmap(NULL, sizeof *file, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    if (mapping == MAP_FAILED)
-        return strerror(errno);
-    madvise(mapping, sizeof *file, MADV_DONTFORK); /* A child must not keep our slot alive. */
-    file = mapping;
-    const char *problem = acquire_slot(fd);
-    if (problem)
-        munmap(mapping, sizeof *file);
-    return problem;
+    uint64_t used = 0;
+    for_each_account (account, budget)
+        used = saturating_add(used, used_in(account));
+    return used;
 }
 
-const char *budget_open(const char *path)
+uint64_t budget_own(const struct account *budget)
 {
-    int fd = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
-    if (fd < 0 && errno == ENOENT)
-        fd = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_CREAT, 0666);
-    if (fd < 0)
-        return strerror(errno);
-    const char *problem;
-    if (realpath(path, file_path))
-        problem = map_file(fd);
-    else
-        problem = strerror(errno);
-    close(fd);
-    return problem;
+    uint64_t own = 0;
+    for_each_account (account, budget)
+        own += *own_bytes(account);
+    return own;
 }
 
-bool budget_open_private(void)
+uint64_t budget_queued(const struct account *budget)
 {
-    file_path[0] = '\0';
-    slot = 0;
-    if ((file = calloc(1, sizeof *file)))
-        file->n_slots = 1;
-    return file;
+    return usage_map_total(budget->map, budget->usage->queued);
 }
 
-struct usage_card *budget_card(unsigned index)
+uint64_t budget_clear_at(const struct account *budget)
 {
-    return &file->cards[index];
+    uint64_t latest = 0;
+    for_each_account (account, budget)
+        latest = max64(latest, account->usage->clear_at);
+    return latest;
 }
 
-void budget_note_launch(unsigned card)
+static void note_peak(struct account *budget, uint64_t bytes)
 {
-    if (card < USAGE_CARDS)
-        file->card_launches[card]++;
-    file->launches++;
+    for (uint64_t peak; (peak = budget->peak) < bytes;)
+        atomic_compare_exchange_weak(&budget->peak, &peak, bytes);
 }
 
-unsigned budget_slot(void)
+uint64_t budget_take_peak(struct account *budget)
 {
-    return slot;
-}
-
-uint64_t budget_total(const _Atomic uint64_t column[USAGE_SLOTS])
-{
-    uint64_t total = 0, n_slots = min64(file->n_slots, USAGE_SLOTS);
-    if (n_slots == 1)
-        return column[0];
-    for (unsigned first = 0; first < n_slots; first += 64)
-        for (uint64_t bits = occupied(first, n_slots); bits; bits &= bits - 1)
-            total = saturating_add(total, column[first + (unsigned)__builtin_ctzll(bits)]);
-    return total;
-}
-
-static void note_peak(const struct usage_card *card, uint64_t bytes)
-{
-    size_t index = ((uintptr_t)card - (uintptr_t)file->cards) / sizeof *card;
-    for (uint64_t peak; index < USAGE_CARDS && (peak = peaks[index]) < bytes;)
-        atomic_compare_exchange_weak(&peaks[index], &peak, bytes);
-}
-
-uint64_t budget_take_peak(unsigned index)
-{
-    uint64_t peak = atomic_exchange(&peaks[index], 0), bytes = file->cards[index].bytes[slot];
-    note_peak(&file->cards[index], bytes);
+    uint64_t peak = atomic_exchange(&budget->peak, 0), bytes = budget_own(budget);
+    note_peak(budget, bytes);
     return max64(peak, bytes);
 }
 
-bool budget_charge(struct usage_card *card, uint64_t bytes, uint64_t limit)
+/*
+ * Adds to each account what it has room for, and the rest to the last. Returns false if that took
+ * one of them over its limit.
+ */
+static bool spread(struct account *budget, uint64_t bytes)
 {
+    bool fits = true;
+    for_each_account (account, budget) {
+        uint64_t part = bytes;
+        if (account->next)
+            part = min64(bytes, saturating_sub(account->limit, used_in(account)));
+        if (!part)
+            continue;
+        *own_bytes(account) += part;
+        fits &= used_in(account) <= account->limit;
+        bytes -= part;
+    }
+    note_peak(budget, budget_own(budget));
+    return fits;
+}
+
+/* Takes up to `most` off this process's charge in one account, and returns how much that was. */
+static uint64_t take_back(const struct account *account, uint64_t most)
+{
+    uint64_t own = *own_bytes(account);
+    while (!atomic_compare_exchange_weak(own_bytes(account), &own, saturating_sub(own, most)))
+        continue;
+    return min64(own, most);
+}
+
+/* Accounts that are over their limits go first. Other threads may move charges meanwhile. */
+static void refund(const struct account *budget, uint64_t bytes)
+{
+    for_each_account (account, budget)
+        bytes -= take_back(account, min64(bytes, saturating_sub(used_in(account), account->limit)));
+    for (unsigned pass = 0; bytes && pass < REFUND_PASSES; pass++)
+        for_each_account (account, budget)
+            bytes -= take_back(account, bytes);
+}
+
+static void back_off(unsigned attempt)
+{
+    os_sleep(os_clock(CLOCK_MONOTONIC) % (50 * MICROSECOND * attempt));
+}
+
+/* Not inlined, so that a budget of one account does not pay for its registers. */
+__attribute__((noinline)) static bool charge_several(struct account *budget, uint64_t bytes)
+{
+    uint64_t limit = 0;
+    for_each_account (account, budget)
+        limit = saturating_add(limit, account->limit);
     for (unsigned attempt = 1; attempt <= CHARGE_ATTEMPTS; attempt++) {
-        /* Checking first keeps a hopeless request from making others fail for an instant. */
-        if (bytes > saturating_sub(limit, budget_total(card->bytes)) || bytes > INT64_MAX)
+        if (bytes > saturating_sub(limit, budget_used(budget)))
             return false;
-        note_peak(card, atomic_fetch_add(&card->bytes[slot], bytes) + bytes);
-        if (budget_total(card->bytes) <= limit)
+        if (spread(budget, bytes) && budget_used(budget) <= limit)
             return true;
-        card->bytes[slot] -= bytes;
-        os_sleep(os_clock(CLOCK_MONOTONIC) % (50 * MICROSECOND * attempt));
+        refund(budget, bytes);
+        back_off(attempt);
     }
     return false;
 }
 
-void budget_amend(struct usage_card *card, uint64_t from, uint64_t to)
+bool budget_charge(struct account *budget, uint64_t bytes)
 {
-    if (from != to)
-        note_peak(card, atomic_fetch_add(&card->bytes[slot], to - from) + to - from);
-}
-
-void budget_recount(const struct usage_card *card)
-{
-    for (unsigned first = 0; first < USAGE_SLOTS; first += 64) {
-        for (uint64_t bits = file->vacant[first / 64]; bits; bits &= bits - 1) {
-            unsigned index = first + (unsigned)__builtin_ctzll(bits);
-            if (card->bytes[index])
-                file->vacant[index / 64] &= ~bit_of(index);
-        }
+    if (bytes > INT64_MAX)
+        return false;
+    if (budget->next)
+        return charge_several(budget, bytes);
+    for (unsigned attempt = 1; attempt <= CHARGE_ATTEMPTS; attempt++) {
+        /* Checking first keeps a hopeless request from making others fail for an instant. */
+        if (bytes > saturating_sub(budget->limit, used_in(budget)))
+            return false;
+        note_peak(budget, atomic_fetch_add(own_bytes(budget), bytes) + bytes);
+        if (used_in(budget) <= budget->limit)
+            return true;
+        *own_bytes(budget) -= bytes;
+        back_off(attempt);
     }
+    return false;
 }
 
-/* Frees the slot if no process has it locked. */
-static void vacate(int fd, unsigned index)
+void budget_amend(struct account *budget, uint64_t from, uint64_t to)
 {
-    if (!lock_slot(fd, index, F_RDLCK))
+    if (from == to)
         return;
-    clear_slot(index);
-    file->vacant[index / 64] |= bit_of(index);
-    lock_slot(fd, index, F_UNLCK);
+    if (!budget->next)
+        note_peak(budget, atomic_fetch_add(own_bytes(budget), to - from) + to - from);
+    else if (to > from)
+        spread(budget, to - from);
+    else
+        refund(budget, from - to);
 }
 
-void budget_sweep(void)
+void budget_recount(const struct account *budget)
 {
-    uint64_t n_slots = min64(file->n_slots, USAGE_SLOTS);
-    if (n_slots <= 1 || !file_path[0])
-        return;
-    int fd = open(file_path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW);
-    if (fd < 0)
-        return;
-    /* If our own slot looks free, the path now names another file, whose locks mean nothing. */
-    bool same_file = !lock_slot(fd, slot, F_RDLCK);
-    for (unsigned first = 0; same_file && first < n_slots; first += 64)
-        for (uint64_t bits = occupied(first, n_slots); bits; bits &= bits - 1)
-            vacate(fd, first + (unsigned)__builtin_ctzll(bits));
-    close(fd);
+    for_each_account (account, budget)
+        usage_map_recount(account->map, account->usage);
 }
 
-int budget_lock_first_context(const struct usage_card *card)
+void budget_sweep(const struct account *budget)
 {
-    if (!file_path[0])
+    for_each_account (account, budget)
+        usage_map_sweep(account->map);
+}
+
+int budget_lock_first_context(const struct account *budget)
+{
+    if (!budget->map->path)
         return -1;
-    int fd = open(file_path, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
-    unsigned byte = USAGE_SLOTS + (unsigned)(card - file->cards);
+    int fd = open(budget->map->path, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
     uint64_t deadline = os_clock(CLOCK_MONOTONIC) + FIRST_CONTEXT_TIMEOUT;
-    while (fd >= 0 && !card->context_bytes && !lock_slot(fd, byte, F_WRLCK) &&
+    while (fd >= 0 && !budget->usage->context_bytes &&
+           !usage_map_lock(fd, USAGE_SLOTS + budget->position, F_WRLCK) &&
            os_clock(CLOCK_MONOTONIC) < deadline)
         os_sleep(5 * MILLISECOND);
     return fd;
 }
 
 /* Closing alone would leave the lock with a child that another thread forked meanwhile. */
-void budget_unlock_first_context(const struct usage_card *card, int fd)
+void budget_unlock_first_context(const struct account *budget, int fd)
 {
     if (fd < 0)
         return;
-    lock_slot(fd, USAGE_SLOTS + (unsigned)(card - file->cards), F_UNLCK);
+    usage_map_lock(fd, USAGE_SLOTS + budget->position, F_UNLCK);
     close(fd);
 }

@@ -1,55 +1,67 @@
 /*
- * The container's memory budget, which its processes share through the usage file
- * (limiter_files.h).
+ * The container's budget on a card, which its processes share through usage files (usage_map.h).
  *
- * Each process writes only to its own slot. No lock protects the figures, so a process that is
- * stopped or killed blocks nobody. To charge, a process first adds to its slot, then sums all
- * slots, and backs out if the sum is over the limit. Of two processes that race, at least one sees
- * the other's charge.
+ * To charge, a process first adds to its slot, then sums all slots, and backs out if the sum is
+ * over the limit. Of two processes that race, at least one sees the other's charge.
+ *
+ * A budget is a list of accounts: one, or one for each of the container's claims on the card. Each
+ * claim may be shared with other containers, so each account is held to its own limit, and a charge
+ * that one has no room for spills over into the next. The functions take the first account.
  */
 #pragma once
 
-#include <stdbool.h>
+#include "usage_map.h"
 
-#include "limiter_files.h"
-
-/* Maps the file and takes a slot until exit or exec. Returns NULL, or the reason for failure. */
-const char *budget_open(const char *path);
-
-/* Starts a budget with no file, which covers this process alone. False if out of memory. */
-bool budget_open_private(void);
-
-struct usage_card *budget_card(unsigned index);
-unsigned budget_slot(void);
+/* One line of a limits file, and the figures that are kept for it. */
+struct account {
+    const struct usage_map *map;
+    struct usage_card *usage;
+    unsigned position; /* Of `usage` in its file. */
+    uint64_t limit;
+    _Atomic uint64_t peak;
+    struct account *next;
+};
 
 /* Counts a launch, so that the agent sees the container's work even where NVML misses it. */
-void budget_note_launch(unsigned card);
+void budget_note_launch(const struct account *budget);
 
-/* Sums one of a card's arrays over all slots. */
-uint64_t budget_total(const _Atomic uint64_t column[USAGE_SLOTS]);
+/* The bytes that all processes are charged, and those that this one is. */
+uint64_t budget_used(const struct account *budget);
+uint64_t budget_own(const struct account *budget);
 
-/* Charges `bytes` if the card's total then stays within `limit`. */
-bool budget_charge(struct usage_card *card, uint64_t bytes, uint64_t limit);
+/* This process's figures in the arrays of these names. The first account has them for all. */
+static inline _Atomic uint64_t *budget_own_overhead(const struct account *budget)
+{
+    return &budget->usage->overhead[budget->map->slot];
+}
+
+static inline _Atomic uint64_t *budget_own_queued(const struct account *budget)
+{
+    return &budget->usage->queued[budget->map->slot];
+}
+
+uint64_t budget_queued(const struct account *budget);
+
+/* When the GPU time that was billed to the accounts is all paid off. */
+uint64_t budget_clear_at(const struct account *budget);
+
+/* Charges `bytes` if the total then stays within the limit. */
+bool budget_charge(struct account *budget, uint64_t bytes);
 
 /* Changes a charge of `from` bytes to one of `to`, whatever the limit. */
-void budget_amend(struct usage_card *card, uint64_t from, uint64_t to);
+void budget_amend(struct account *budget, uint64_t from, uint64_t to);
 
-/* Returns this process's highest charge on that card since the last call. */
-uint64_t budget_take_peak(unsigned index);
+/* Returns this process's highest charge since the last call. */
+uint64_t budget_take_peak(struct account *budget);
 
-/*
- * An older limiter takes a slot without clearing its bit in `vacant`. This clears the bit of every
- * slot that has a charge on the card, so that the totals include it.
- */
-void budget_recount(const struct usage_card *card);
-
-/* Refunds the charges of processes that have ended. */
-void budget_sweep(void);
+/* usage_map_recount() and usage_map_sweep(), for each account. */
+void budget_recount(const struct account *budget);
+void budget_sweep(const struct account *budget);
 
 /*
  * Waits, for a few seconds at most, until the size of a context on the card is known, or until it
  * is this process's turn to measure it. Returns the `fd` for budget_unlock_first_context, which may
  * be -1.
  */
-int budget_lock_first_context(const struct usage_card *card);
-void budget_unlock_first_context(const struct usage_card *card, int fd);
+int budget_lock_first_context(const struct account *budget);
+void budget_unlock_first_context(const struct account *budget, int fd);

@@ -1,12 +1,9 @@
 #include "container.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "blocks.h"
-#include "budget.h"
 #include "context.h"
 #include "footprint.h"
 #include "log.h"
@@ -16,8 +13,6 @@
 #include "pool.h"
 #include "throttle.h"
 #include "vmm.h"
-
-#define DEFAULT_USAGE_PATH "/tmp/cudevshr.cache"
 
 enum state {
     UNSTARTED,
@@ -29,8 +24,8 @@ enum state {
 static struct container {
     pthread_mutex_t lock;
     _Atomic enum state state;
-    bool has_agent;
-    struct allocation allocation; /* Lists no card when BROKEN, so nothing is allowed. */
+    struct sources sources; /* Lists no card when BROKEN, so nothing is allowed. */
+    struct account unlisted;
     struct card cards[N_CARDS];
     _Atomic(struct card *) by_device[MAX_DEVICES];
 } container;
@@ -52,61 +47,35 @@ static void after_fork(void)
     vmm_after_fork();
 }
 
-static enum state start_from_file(const char *text)
-{
-    struct allocation allocation;
-    unsigned bad_line = allocation_parse(text, &allocation);
-    if (bad_line) {
-        log_at(LOG_ERROR, "%s: line %u is malformed", CONTAINER_LIMITS_FILE, bad_line);
-        return BROKEN;
-    }
-    const char *problem = budget_open(CONTAINER_USAGE_FILE);
-    if (problem) {
-        log_at(LOG_ERROR, "cannot use %s: %s", CONTAINER_USAGE_FILE, problem);
-        return BROKEN;
-    }
-    container.allocation = allocation;
-    container.has_agent = true;
-    return LIMITING;
-}
-
-static enum state start_from_environment(void)
-{
-    if (!allocation_from_environment(getenv, &container.allocation))
-        return PASSING_THROUGH;
-    const char *path = secure_getenv("CUDA_DEVICE_MEMORY_SHARED_CACHE");
-    if (!path || !*path)
-        path = DEFAULT_USAGE_PATH;
-    const char *problem = budget_open(path);
-    if (!problem)
-        return LIMITING;
-    log_at(LOG_ERROR, "cannot use %s: %s; the limits apply to this process alone", path, problem);
-    if (!budget_open_private())
-        return BROKEN;
-    return LIMITING;
-}
-
 static enum state start(void)
 {
-    char text[4096];
-    if (os_read_text(CONTAINER_LIMITS_FILE, text, sizeof text))
-        return start_from_file(text);
-    int cause = errno;
-    if (cause == ENOENT) {
-        enum state state = start_from_environment();
-        /* The folder shows that an agent gave this container limits, so to have none is a fault. */
-        if (state != PASSING_THROUGH || access(CONTAINER_ALLOCATION_FILE, F_OK) < 0)
-            return state;
-    }
-    log_at(LOG_ERROR, "cannot read %s: %s", CONTAINER_LIMITS_FILE, strerror(cause));
+    enum sources_outcome outcome = sources_open(&container.sources);
+    if (outcome == SOURCES_NONE)
+        return PASSING_THROUGH;
+    if (outcome == SOURCES_READ)
+        return LIMITING;
+    memset(&container.sources, 0, sizeof container.sources);
+    usage_map_open_private(&container.sources.items[0].map);
     return BROKEN;
+}
+
+static void set_up_cards(void)
+{
+    static struct usage_card unlisted_usage;
+    const struct sources *sources = &container.sources;
+    for (unsigned i = 0; i < sources->allocation.n_cards; i++)
+        container.cards[i] = (struct card){
+            .index = i, .limit = sources->allocation.cards[i].bytes, .budget = sources->budgets[i]};
+    container.unlisted = (struct account){
+        .map = &sources->items[0].map, .usage = &unlisted_usage, .position = UNLISTED_CARD};
+    container.cards[UNLISTED_CARD] =
+        (struct card){.index = UNLISTED_CARD, .budget = &container.unlisted};
 }
 
 /* Not inlined, because its stack frame would slow down every call of container_allocation. */
 __attribute__((noinline)) static enum state start_once(void)
 {
     static bool watching_forks;
-    static struct usage_card unlisted_usage;
     LOCK(&container.lock);
     if (container.state != UNSTARTED)
         return container.state;
@@ -114,16 +83,9 @@ __attribute__((noinline)) static enum state start_once(void)
         watching_forks = pthread_atfork(NULL, NULL, after_fork) == 0;
 
     enum state state = start();
-    if (state == BROKEN) {
-        container.allocation.n_cards = 0;
-        budget_open_private();
-    }
-    log_set_level(container.allocation.log_level < 0 ? 0 : container.allocation.log_level);
-    for (unsigned i = 0; state == LIMITING && i < container.allocation.n_cards; i++)
-        container.cards[i] = (struct card){
-            .index = i, .limit = container.allocation.cards[i].bytes, .usage = budget_card(i)};
-    container.cards[UNLISTED_CARD] =
-        (struct card){.index = UNLISTED_CARD, .usage = &unlisted_usage};
+    int log_level = container.sources.allocation.log_level;
+    log_set_level(log_level < 0 ? 0 : log_level);
+    set_up_cards();
     container.state = state;
     return state;
 }
@@ -135,12 +97,17 @@ const struct allocation *container_allocation(void)
         state = start_once();
     if (state == PASSING_THROUGH)
         return NULL;
-    return &container.allocation;
+    return &container.sources.allocation;
+}
+
+const struct sources *container_sources(void)
+{
+    return &container.sources;
 }
 
 bool container_has_agent(void)
 {
-    return container.has_agent;
+    return sources_are_agents(&container.sources);
 }
 
 /* Returns the item at `position` of a comma-separated list, or NULL. `list` may be NULL. */
@@ -182,11 +149,11 @@ static int position_in_environment(const char *uuid, CUdevice device)
 static struct card *find_card(const char *uuid, CUdevice device)
 {
     int index;
-    if (container.has_agent)
-        index = allocation_find(&container.allocation, uuid);
+    if (container_has_agent())
+        index = allocation_find(&container.sources.allocation, uuid);
     else
         index = position_in_environment(uuid, device);
-    if (index < 0 || (unsigned)index >= container.allocation.n_cards)
+    if (index < 0 || (unsigned)index >= container.sources.allocation.n_cards)
         index = UNLISTED_CARD;
     return &container.cards[index];
 }
@@ -198,7 +165,7 @@ static struct card *find_card(const char *uuid, CUdevice device)
 static bool covers_whole_card(const struct card *card, CUdevice device)
 {
     size_t total;
-    return card->limit > 0 && container.allocation.priority != LAST_PRIORITY &&
+    return card->limit > 0 && container.sources.allocation.priority != LAST_PRIORITY &&
            !REAL(cuDeviceTotalMem_v2)(&total, device) &&
            saturating_add(card->limit, 256 * MIB) >= total;
 }

@@ -5,13 +5,14 @@
  * function.
  *
  *   Start-up  container    this file: the allocation and the cards, as this process sees them
+ *             sources      finds the agent's files, and adds up those of several claims
  *             allocation   parses the agent's files and HAMi's variables
  *   Hooking   entry_points the table of hooked functions
  *             route        hands out the hooks through dlsym and cuGetProcAddress
  *             driver       calls NVIDIA's functions
  *   Memory    memory, pool, vmm, graph, context, memory_info: the hooks
  *             footprint    charges this process, and corrects the charge by measuring
- *             budget       the totals that the container's processes share
+ *             budget       the totals that the container's processes share, with usage_map
  *             blocks       remembers what to refund when a handle is freed
  *   GPU time  launch       the hooks
  *             throttle     decides when a launch may go
@@ -24,14 +25,14 @@
  */
 #pragma once
 
-#include "allocation.h"
 #include "driver.h"
+#include "sources.h"
 
 /* One of the container's cards, as this process sees it. */
 struct card {
     unsigned index; /* Its position in the allocation. */
     uint64_t limit;
-    struct usage_card *usage;
+    struct account *budget;
     _Atomic uint64_t managed; /* Bytes that are charged, but that NVML omits for this process. */
 
     /* These are set when the program first uses the card through CUDA. */
@@ -48,6 +49,9 @@ enum { UNLISTED_CARD = USAGE_CARDS, N_CARDS, MAX_DEVICES = 64 };
  * limited: every hook then only passes its call on.
  */
 const struct allocation *container_allocation(void);
+
+/* Valid once container_allocation() has returned an allocation. */
+const struct sources *container_sources(void);
 
 /* True if the allocation came from kerf's agent, not from environment variables. */
 bool container_has_agent(void);

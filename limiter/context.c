@@ -66,12 +66,12 @@ static bool charge_new_context(struct new_context *pending, struct card *card)
         return false;
     }
     int lock = -1;
-    if (!card->usage->context_bytes)
-        lock = budget_lock_first_context(card->usage);
-    *pending =
-        (struct new_context){.card = card, .expected = card->usage->context_bytes, .lock = lock};
+    if (!card->budget->usage->context_bytes)
+        lock = budget_lock_first_context(card->budget);
+    *pending = (struct new_context){
+        .card = card, .expected = card->budget->usage->context_bytes, .lock = lock};
     if (!footprint_charge(card, pending->expected)) {
-        budget_unlock_first_context(card->usage, lock);
+        budget_unlock_first_context(card->budget, lock);
         return false;
     }
     pending->overhead_before = footprint_overhead(card);
@@ -93,7 +93,7 @@ static void charge_by_estimate(const struct new_context *pending)
     uint64_t growth = saturating_sub(after, pending->card_before);
     if (growth == 0 || growth > LARGEST_CONTEXT)
         growth = USUAL_CONTEXT;
-    budget_amend(pending->card->usage, 0, growth);
+    budget_amend(pending->card->budget, 0, growth);
     footprint_add_overhead(pending->card, growth);
 }
 
@@ -105,7 +105,7 @@ static bool measure_new_context(const struct new_context *pending)
     bool fits = taken <= pending->expected || footprint_fits(card, 0);
     /* An estimate that does not fit is not kept: if wrong, it would refuse all later contexts. */
     if (fits || !observer_hides_memory())
-        card->usage->context_bytes = taken;
+        card->budget->usage->context_bytes = taken;
     else
         footprint_refund_overhead(card, taken);
     return fits;
@@ -131,7 +131,7 @@ static bool finish_new_context(struct new_context *pending, CUcontext context)
 /* Lets other processes go on. If the context did not fit, destroy it first. */
 static void unlock_new_context(const struct new_context *pending)
 {
-    budget_unlock_first_context(pending->card->usage, pending->lock);
+    budget_unlock_first_context(pending->card->budget, pending->lock);
 }
 
 /* Refunds a destroyed context. Call it after footprint_begin_change; it ends that change. */
@@ -140,7 +140,7 @@ static void refund_context(struct card *card, CUcontext context)
     if (context == contexts.first)
         contexts.first = NULL;
     blocks_drop_context(context);
-    footprint_refund_overhead(card, card->usage->context_bytes);
+    footprint_refund_overhead(card, card->budget->usage->context_bytes);
     footprint_end_change();
     footprint_measure(card);
 }

@@ -37,19 +37,19 @@ void footprint_after_fork(void)
 
 uint64_t footprint_overhead(const struct card *card)
 {
-    return card->usage->overhead[budget_slot()];
+    return *budget_own_overhead(card->budget);
 }
 
 static void set_overhead(struct card *card, uint64_t bytes)
 {
-    budget_amend(card->usage, footprint_overhead(card), bytes);
-    card->usage->overhead[budget_slot()] = bytes;
+    budget_amend(card->budget, footprint_overhead(card), bytes);
+    *budget_own_overhead(card->budget) = bytes;
 }
 
 void footprint_add_overhead(struct card *card, uint64_t bytes)
 {
     LOCK(&footprint.lock);
-    card->usage->overhead[budget_slot()] += bytes;
+    *budget_own_overhead(card->budget) += bytes;
 }
 
 void footprint_refund_overhead(struct card *card, uint64_t bytes)
@@ -61,8 +61,7 @@ void footprint_refund_overhead(struct card *card, uint64_t bytes)
 /* The bytes of this process's buffers that NVML counts. */
 static uint64_t visible_buffers(const struct card *card)
 {
-    return saturating_sub(card->usage->bytes[budget_slot()],
-                          footprint_overhead(card) + card->managed);
+    return saturating_sub(budget_own(card->budget), footprint_overhead(card) + card->managed);
 }
 
 static uint64_t wall_ms(void)
@@ -80,7 +79,7 @@ static void charge_beyond_peak(struct card *card, const struct process_report *r
     bool is_of_earlier_process = report->asked_at_ms < footprint.using_agent_since_ms;
     if (report->asked_at_ms < *taken_at_ms + CLOCK_SLACK_MS || is_of_earlier_process)
         return;
-    uint64_t beyond = saturating_sub(report->bytes, budget_take_peak(card->index));
+    uint64_t beyond = saturating_sub(report->bytes, budget_take_peak(card->budget));
     *taken_at_ms = wall_ms();
     set_overhead(card, footprint_overhead(card) + beyond);
 }
@@ -109,8 +108,8 @@ static void measure_by_agent(struct card *card)
     uint64_t overhead = report.bytes - buffers;
     set_overhead(card, overhead);
     /* The size of a context was only an estimate, or without NVML not even that. */
-    if (!card->usage->context_bytes || overhead < card->usage->context_bytes)
-        card->usage->context_bytes = min64(overhead, LARGEST_CONTEXT);
+    if (!card->budget->usage->context_bytes || overhead < card->budget->usage->context_bytes)
+        card->budget->usage->context_bytes = min64(overhead, LARGEST_CONTEXT);
 }
 
 /* Needs the lock. False if the buffers changed meanwhile. */
@@ -158,7 +157,7 @@ void footprint_measure(struct card *card)
 {
     footprint.due[card->index] = os_clock(CLOCK_MONOTONIC_COARSE) + MEASURE_EVERY;
     footprint.padding[card->index] = 0;
-    budget_recount(card->usage);
+    budget_recount(card->budget);
     LOCK(&footprint.lock);
     measure_until_exact(card);
 }
@@ -213,13 +212,13 @@ void footprint_note_padding(struct card *card, uint64_t bytes)
     /* Summing the slots takes time, so it is done only once for each MiB of padding. */
     uint64_t after = atomic_fetch_add(&footprint.padding[card->index], bytes) + bytes;
     if (after / MIB != (after - bytes) / MIB &&
-        after > saturating_sub(card->limit, budget_total(card->usage->bytes)) / ROOM_PER_PADDING)
+        after > saturating_sub(card->limit, budget_used(card->budget)) / ROOM_PER_PADDING)
         footprint.due[card->index] = 0;
 }
 
 static void reclaim(struct card *card)
 {
-    budget_sweep();
+    budget_sweep(card->budget);
     pool_trim_all(card);
     footprint_measure_if_cheap(card);
 }
@@ -227,7 +226,7 @@ static void reclaim(struct card *card)
 static bool try_charge(struct card *card, uint64_t bytes)
 {
     footprint_begin_change();
-    bool charged = bytes == 0 || budget_charge(card->usage, bytes, card->limit);
+    bool charged = bytes == 0 || budget_charge(card->budget, bytes);
     if (!charged)
         footprint_cancel_change();
     return charged;
@@ -243,7 +242,7 @@ static bool refuse(const struct card *card, uint64_t bytes)
     if (now < footprint.quiet_until)
         return false;
     footprint.quiet_until = now + LOG_EVERY;
-    uint64_t used = budget_total(card->usage->bytes);
+    uint64_t used = budget_used(card->budget);
     log_at(LOG_WARNING, "refused %.1f MiB on %s: the container holds %.1f MiB of its limit of %llu",
            (double)bytes / MIB, card->uuid, (double)used / MIB,
            (unsigned long long)(card->limit / MIB));
@@ -261,13 +260,13 @@ bool footprint_charge(struct card *card, uint64_t bytes)
 
 static bool fits(const struct card *card, uint64_t bytes)
 {
-    return saturating_add(budget_total(card->usage->bytes), bytes) <= card->limit;
+    return saturating_add(budget_used(card->budget), bytes) <= card->limit;
 }
 
 bool footprint_fits(struct card *card, uint64_t bytes)
 {
     if (!fits(card, bytes))
-        budget_sweep();
+        budget_sweep(card->budget);
     if (!fits(card, bytes))
         reclaim(card);
     return fits(card, bytes) || refuse(card, bytes);

@@ -62,7 +62,7 @@ static CUresult upload(CUgraphExec exec, CUstream stream)
         if (result || !card)
             return result;
         driver_wait_for(stream);
-        budget_sweep();
+        budget_sweep(card->budget);
         pool_trim_all(card);
         if (retried)
             return CUDA_ERROR_OUT_OF_MEMORY;

@@ -103,7 +103,7 @@ CUresult cuMemAllocPitch_v2(CUdeviceptr *pointer, size_t *pitch, size_t width, s
         return CUDA_ERROR_OUT_OF_MEMORY;
     CUresult result = REAL(cuMemAllocPitch_v2)(pointer, pitch, width, height, element);
     if (!result && block.card) {
-        budget_amend(block.card->usage, block.bytes, *pitch * height);
+        budget_amend(block.card->budget, block.bytes, *pitch * height);
         block.bytes = *pitch * height;
     }
     return finish_alloc(&block, result, pointer);

@@ -11,10 +11,10 @@ static bool limited(const struct card *card)
 /* Never promises more than the card has free, which is less when the node is oversubscribed. */
 static nvmlMemory_t limited_memory(struct card *card, uint64_t card_total, uint64_t card_free)
 {
-    budget_sweep();
+    budget_sweep(card->budget);
     footprint_measure_if_cheap(card);
     uint64_t total = min64(card->limit, card_total);
-    uint64_t used = min64(budget_total(card->usage->bytes), total);
+    uint64_t used = min64(budget_used(card->budget), total);
     return (nvmlMemory_t){.total = total, .free = min64(total - used, card_free), .used = used};
 }
 

@@ -3,8 +3,8 @@
 limiter_parsers = files('allocation.c')
 limiter_sources = limiter_parsers + files('blocks.c', 'budget.c', 'container.c', 'context.c',
   'driver.c', 'footprint.c', 'forecast.c', 'graph.c', 'launch.c', 'loader.c', 'log.c', 'memory.c',
-  'memory_info.c', 'meter.c', 'observer.c', 'os.c', 'pool.c', 'route.c', 'throttle.c', 'turns.c',
-  'utilization.c', 'vmm.c')
+  'memory_info.c', 'meter.c', 'observer.c', 'os.c', 'pool.c', 'route.c', 'sources.c',
+  'throttle.c', 'turns.c', 'usage_map.c', 'utilization.c', 'vmm.c')
 
 # Large-file and fortified calls need newer versions of glibc. route.c needs -O2.
 limiter_args = ['-U_FILE_OFFSET_BITS', '-U_FORTIFY_SOURCE']

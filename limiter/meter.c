@@ -92,10 +92,9 @@ static int64_t price(const struct meter *meter, double gpu_ns)
     return (int64_t)(gpu_ns * (1 + meter->utilization.correction) * 100 / meter->share);
 }
 
-/* Moves clear_at by `ns`, which is negative for a refund. Returns what exceeded MAX_DEBT. */
-static uint64_t bill(const struct meter *meter, int64_t ns, uint64_t now)
+static uint64_t bill_account(const struct account *account, int64_t ns, uint64_t now)
 {
-    _Atomic uint64_t *clear_at = &meter->card->usage->clear_at;
+    _Atomic uint64_t *clear_at = &account->usage->clear_at;
     uint64_t oldest = saturating_sub(now, MAX_CREDIT), before = *clear_at, due;
     do {
         due = max64(before, oldest);
@@ -109,11 +108,23 @@ static uint64_t bill(const struct meter *meter, int64_t ns, uint64_t now)
     return min64(saturating_sub(due, now + MAX_DEBT), (uint64_t)ns);
 }
 
+/*
+ * Moves clear_at by `ns`, which is negative for a refund. Returns what exceeded MAX_DEBT. The price
+ * is by the sum of the accounts' shares, so the same `ns` takes from each in proportion to its own.
+ */
+static uint64_t bill(const struct meter *meter, int64_t ns, uint64_t now)
+{
+    uint64_t excess = 0;
+    for (const struct account *account = meter->card->budget; account; account = account->next)
+        excess = max64(excess, bill_account(account, ns, now));
+    return excess;
+}
+
 static void count_unsettled(struct meter *meter, int change)
 {
     meters.n_unsettled += (unsigned)change;
     meter->n_unsettled += (unsigned)change;
-    meter->card->usage->queued[budget_slot()] = meter->n_unsettled;
+    *budget_own_queued(meter->card->budget) = meter->n_unsettled;
 }
 
 static void batch_free(struct batch *batch)

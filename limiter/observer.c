@@ -11,7 +11,7 @@
 #define QUERY_BURST SECOND
 enum { TIME_PER_QUERY = 10 };
 
-enum { MAX_REPORT_BYTES = 1 << 17, FIRST_SAMPLES = 64 };
+enum { FIRST_SAMPLES = 64 };
 enum { FIRST_CAPACITY = 512, MAX_CAPACITY = 1 << 16, MAX_PROBES = 6, PROBE_SIZES = 16 };
 
 struct process_list {
@@ -236,13 +236,7 @@ bool observer_card_memory(const struct card *card, uint64_t *bytes)
 
 bool observer_report(const struct card *card, struct process_report *report)
 {
-    if (!container_has_agent())
-        return false;
-    char *text = malloc(MAX_REPORT_BYTES);
-    bool found = text && os_read_text(CONTAINER_PROCESSES_FILE, text, MAX_REPORT_BYTES) &&
-                 report_parse(text, card->uuid, (unsigned)getpid(), report);
-    free(text);
-    return found;
+    return sources_read_report(container_sources(), card->index, report);
 }
 
 struct own_pids observer_own_pids(const struct card *card)

@@ -71,7 +71,7 @@ static void recharge(struct pool *pool, uint64_t bytes)
 {
     if (bytes != pool->charged)
         footprint_note_change();
-    budget_amend(pool->card->usage, pool->charged, bytes);
+    budget_amend(pool->card->budget, pool->charged, bytes);
     set_charged(pool, bytes);
 }
 
@@ -258,8 +258,7 @@ struct card *pool_overdrawn_by_graphs(void)
         if (pool->handle)
             continue;
         settle(pool);
-        if (pool->charged > pool->approved &&
-            budget_total(pool->card->usage->bytes) > pool->card->limit)
+        if (pool->charged > pool->approved && budget_used(pool->card->budget) > pool->card->limit)
             overdrawn = pool->card;
         else
             pool->approved = pool->charged;
@@ -313,7 +312,7 @@ static uint64_t begin_alloc(struct pool *pool, uint64_t bytes)
             advance =
                 round_up(saturating_sub(saturating_add(pool->handed_out, bytes), pool->charged),
                          GROWTH_STEP);
-            if (advance == 0 || budget_charge(pool->card->usage, advance, pool->card->limit)) {
+            if (advance == 0 || budget_charge(pool->card->budget, advance)) {
                 set_charged(pool, pool->charged + advance);
                 pool->handed_out += bytes;
                 pool->n_allocating++;

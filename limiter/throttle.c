@@ -65,28 +65,13 @@ static enum gate choose_gate(const struct allocation *allocation, unsigned share
     return GATE_OPEN;
 }
 
-static void read_contention(const struct allocation *allocation,
-                            enum contention contention[USAGE_CARDS])
-{
-    /* Unless the agent says otherwise, a loan must assume that the card's owner is waiting. */
-    enum contention assumed = CONTENTION_SHARED;
-    if (allocation->priority == LAST_PRIORITY && container_has_agent())
-        assumed = CONTENTION_OUTRANKED;
-    for (unsigned i = 0; i < USAGE_CARDS; i++)
-        contention[i] = assumed;
-
-    char text[2048];
-    if (container_has_agent() && os_read_text(CONTAINER_CONTENTION_FILE, text, sizeof text))
-        contention_parse(text, allocation, os_clock(CLOCK_REALTIME) / SECOND, contention);
-}
-
 static void refresh_gates(const struct allocation *allocation)
 {
     uint64_t now = os_clock(CLOCK_MONOTONIC_COARSE);
     if (now < throttle.refresh_at)
         return;
     enum contention contention[USAGE_CARDS];
-    read_contention(allocation, contention);
+    sources_read_contention(container_sources(), contention);
 
     bool all_open = true;
     for (unsigned i = 0; i < allocation->n_cards; i++) {
@@ -106,7 +91,7 @@ static void refresh_gates(const struct allocation *allocation)
 static void note_launch(const struct card *card)
 {
     if (card)
-        budget_note_launch(card->index);
+        budget_note_launch(card->budget);
     unsigned left = throttle.n_to_note;
     if (left > 0 && atomic_compare_exchange_strong(&throttle.n_to_note, &left, left - 1) &&
         left == 1)
@@ -132,11 +117,11 @@ static enum siblings siblings_state(const struct allocation *allocation, const s
 {
     enum siblings siblings = SIBLINGS_NONE;
     for (unsigned i = 0; i < allocation->n_cards; i++) {
-        const struct usage_card *sibling = budget_card(i);
-        if (i == card->index || !sibling->clear_at ||
-            saturating_add(sibling->clear_at, MAX_DEBT) < now)
+        const struct account *sibling = container_sources()->budgets[i];
+        uint64_t clear_at = budget_clear_at(sibling);
+        if (i == card->index || !clear_at || saturating_add(clear_at, MAX_DEBT) < now)
             continue;
-        if (budget_total(sibling->queued) > 0)
+        if (budget_queued(sibling) > 0)
             return SIBLINGS_BUSY;
         siblings = SIBLINGS_IDLE;
     }
@@ -188,14 +173,14 @@ static uint64_t wait_for_room(const struct wait *wait, enum gate gate)
 static uint64_t wait_for_credit(struct wait *wait, uint64_t now)
 {
     const struct card *card = wait->card;
-    budget_note_launch(card->index); /* A process that waits for its share counts as busy. */
+    budget_note_launch(card->budget); /* A process that waits for its share counts as busy. */
     enum siblings siblings = siblings_state(wait->allocation, card, now);
     bool in_step = siblings != SIBLINGS_NONE;
-    uint64_t clear_at = card->usage->clear_at;
+    uint64_t clear_at = budget_clear_at(card->budget);
     uint64_t paid_until = in_step ? now - now % TICK : now;
     bool is_from_before_reboot = clear_at > now + 2 * MAX_DEBT; /* No bill reaches that far. */
     bool paid = clear_at <= paid_until || is_from_before_reboot;
-    bool awaited = siblings == SIBLINGS_BUSY && budget_total(card->usage->queued) == 0;
+    bool awaited = siblings == SIBLINGS_BUSY && budget_queued(card->budget) == 0;
     if (!paid && awaited && wait->was_awaited && clear_at < now + RESCUE_OVERDRAFT)
         return 0;
     wait->was_awaited = awaited;

@@ -42,7 +42,7 @@ static void add_reference(struct physical *physical, enum block_kind kind, uint6
 static void drop_reference(struct physical *physical)
 {
     if (physical && --physical->references == 0) {
-        budget_amend(physical->card->usage, physical->bytes, 0);
+        budget_amend(physical->card->budget, physical->bytes, 0);
         free(physical);
     }
 }

@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -180,6 +181,14 @@ class Machine:
         limits = "\n".join(["version 1", *lines])
         return Container(self, self.folder / f"container{self.containers}", limits)
 
+    def claim(self, mib, cores=0, card=0, priority=1):
+        """The files of one device of a claim. Any number of containers can have it."""
+        return self.container(mib, cores, (card,), priority=priority)
+
+    def container_with(self, *claims):
+        self.containers += 1
+        return ClaimsContainer(self, self.folder / f"container{self.containers}", claims)
+
     def close(self):
         for process in self.processes:
             with suppress(ProcessLookupError):
@@ -221,13 +230,15 @@ class Container:
         unshare, *rest = self.prefix(**variables)
         return self.machine.spawn([unshare, "--pid", "--fork", *rest], device=device)
 
-    def report(self, program):
+    def report(self, program, in_claim=False):
         """Says what the agent would about an isolated program."""
         asked_at, draft = time.time_ns() // 10**6, self.files / "grant/draft"
         observer = self.machine.native(device=None)
         used = dict(observer.nvml_processes())[program.pid]
         observer.exit()
         line = f"process {self.machine.uuids[0]} 1 {program.pid} {used} {asked_at}"
+        if in_claim:
+            line += " " + os.readlink(f"/proc/{program.pid}/ns/pid")
         draft.write_text(f"version 1\n{line}\n")
         draft.rename(self.files / "grant/processes")
 
@@ -236,3 +247,14 @@ class Container:
         draft, until = self.files / "grant/draft", int(time.time() + valid_for)
         draft.write_text(f"version 1\nuntil {until}\ncard {self.machine.uuids[0]} {contention}\n")
         draft.rename(self.files / "grant/contention")
+
+
+class ClaimsContainer(Container):
+    """Has the files of other Containers as its claims, and none of its own."""
+
+    def __init__(self, machine, folder, claims):
+        super().__init__(machine, folder, "")
+        shutil.rmtree(self.files)
+        (self.files / "claims").mkdir(parents=True)
+        for claim in claims:
+            (self.files / "claims" / claim.folder.name).symlink_to(claim.files)
