@@ -1,6 +1,7 @@
 /* The simulated NVML's calls for MIG and for the compute mode. */
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "../holds.h"
@@ -160,6 +161,17 @@ nvmlReturn_t nvmlDeviceSetMigMode(nvmlDevice_t device, unsigned int mode, nvmlRe
     return NVML_SUCCESS;
 }
 
+/* Every model has its engines divided as an A100 has. */
+static void count_engines(const struct model *model, const struct profile *profile,
+                          nvmlGpuInstanceProfileInfo_v2_t *info)
+{
+    bool is_whole = profile->size == model->positions;
+    bool has_media = strncmp(profile->suffix, "+me", strlen("+me")) == 0;
+    info->copyEngineCount = profile->slices;
+    info->decoderCount = profile->size / 2 + (is_whole || has_media);
+    info->jpegCount = info->ofaCount = is_whole || has_media;
+}
+
 nvmlReturn_t nvmlDeviceGetGpuInstanceProfileInfoV(nvmlDevice_t device, unsigned int index,
                                                   nvmlGpuInstanceProfileInfo_v2_t *info)
 {
@@ -179,6 +191,7 @@ nvmlReturn_t nvmlDeviceGetGpuInstanceProfileInfoV(nvmlDevice_t device, unsigned 
                                               .multiprocessorCount =
                                                   slices_multiprocessors(model, profile->slices),
                                               .memorySizeMB = profile_bytes(model, profile) / MIB};
+    count_engines(model, profile, info);
     char name[32];
     profile_name(model, profile, name);
     snprintf(info->name, sizeof info->name, "MIG %s", name);

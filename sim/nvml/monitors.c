@@ -1,5 +1,4 @@
 /* Calls that kerf never makes, but that nvidia-ml-py, gpustat and nvitop need. */
-#include "../cuda/release.h"
 #include "core.h"
 
 /* The flags permit a start with no card, or without opening the cards. Every start here is such. */
@@ -21,14 +20,6 @@ nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned int *index)
         if (other && other < device)
             ++*index;
     }
-    return NVML_SUCCESS;
-}
-
-nvmlReturn_t nvmlSystemGetCudaDriverVersion(int *version)
-{
-    if (!version)
-        return NVML_ERROR_INVALID_ARGUMENT;
-    *version = cuda_version();
     return NVML_SUCCESS;
 }
 
