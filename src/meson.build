@@ -1,8 +1,14 @@
 protoc = find_program('protoc-c')
-deviceplugin = custom_target(input: 'api/deviceplugin/deviceplugin.proto',
-  output: ['deviceplugin.pb-c.c', 'deviceplugin.pb-c.h'],
-  command: [protoc, '--proto_path', meson.current_source_dir() / 'api/deviceplugin',
-            '--c_out', '@OUTDIR@', '@PLAINNAME@'])
+message_sources = []
+message_headers = []
+foreach name : ['deviceplugin', 'dra']
+  messages = custom_target(input: 'api' / name / name + '.proto',
+    output: [name + '.pb-c.c', name + '.pb-c.h'],
+    command: [protoc, '--proto_path', meson.current_source_dir() / 'api' / name,
+              '--c_out', '@OUTDIR@', '@PLAINNAME@'])
+  message_sources += messages[0]
+  message_headers += messages[1]
+endforeach
 
 # The Makefile has this read again when a folder changes.
 kerf_sources = files(run_command('sh', '-c', 'cd "$0" && find * -name "*.c" ! -path main.c | sort',
@@ -17,11 +23,11 @@ endforeach
 xxhash = dependency('libxxhash', version: '>=0.8', include_type: 'system')
 kerf_libraries += xxhash.partial_dependency(compile_args: true)
 
-kerf_headers = declare_dependency(sources: deviceplugin[1], dependencies: kerf_libraries,
+kerf_headers = declare_dependency(sources: message_headers, dependencies: kerf_libraries,
   include_directories: include_directories('.', '../include'),
   compile_args: '-DKERF_VERSION="@0@"'.format(meson.project_version()))
 
 # Everything but main(), for the program, the unit tests and the fuzz targets.
 kerf_core = declare_dependency(dependencies: kerf_headers,
-  link_with: static_library('kerf', kerf_sources, deviceplugin[0], dependencies: kerf_headers,
+  link_with: static_library('kerf', kerf_sources, message_sources, dependencies: kerf_headers,
     c_args: sanitized ? ['-fsanitize=fuzzer-no-link'] : []))

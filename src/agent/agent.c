@@ -10,6 +10,7 @@
 #include "agent/local_pods.h"
 #include "agent/node.h"
 #include "agent/reboot.h"
+#include "agent/room.h"
 #include "agent/sharing.h"
 #include "agent/troubles.h"
 #include "base/file.h"
@@ -33,6 +34,7 @@ enum {
 
 static void pod_changed(struct agent *agent, const char *uid, const json_t *object)
 {
+    room_note_watched(agent, uid);
     if (!object) {
         if (agent->external.count)
             external_refresh(agent);

@@ -25,6 +25,8 @@
  *   lease.c            decides whether the Lease is held
  *   findings.c         turns the results of periodic checks into troubles
  *   troubles.c         says what is wrong on the node
+ *   room.c             whether claims and pods' bookings fit beside each other
+ *   claims.c           the claims that are prepared
  *   local_pods.c       the node's live pods
  *   reboot.c           explains the pods that a reboot has cost
  *   hooks.c, lock.c    starting the modules; the node's lock
@@ -87,6 +89,10 @@ struct agent {
     struct timer *evictor;
 
     struct local_pods *local_pods; /* NULL until the agent is in charge */
+
+    /* claims.c and room.c */
+    struct prepared_claim *claims;
+    struct unwatched_pod *unwatched_pods;
 };
 
 /* Runs until it is told to stop. Returns 1 if the program is then to be executed again. */

@@ -42,6 +42,9 @@ struct agent_hooks {
     /* A list of the node's pods has ended, and `pod_changed` has been called for all of it. */
     void (*pods_synced)(void *state);
 
+    /* A claim has been prepared or unprepared: see claims.h. */
+    void (*claims_changed)(void *state);
+
     /* Why a card must not be offered for shares, or NULL. Call inventory_update() on a change. */
     const char *(*withholds)(void *state, const char *uuid);
 
@@ -51,7 +54,7 @@ struct agent_hooks {
     /*
      * Why a device of the module's that kubelet gave to a container can no longer serve it, as
      * words that follow its name. NULL if it is sound, if that is not known, or for another's
-     * resource.
+     * resource. `resource` is NULL for a claim's slice.
      */
     const char *(*why_lost)(void *state, const char *resource, const char *id);
 
@@ -70,6 +73,9 @@ struct agent_hooks {
     void (*stop)(void *state);
 
     /* The second group. `card` is the modules' state on a card, for as long as it is on offer. */
+
+    /* The module's annotation of the Node, which is removed while the module is off. */
+    const char *annotation;
 
     void (*card_sampled)(struct states *card, const struct card_activity *activity, int64_t now);
 

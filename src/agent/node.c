@@ -28,6 +28,9 @@ static json_t *collect_annotations(const struct agent *agent)
     troubles_annotate(agent, annotations);
     for_each_agent_hook (agent, annotate)
         hooks->annotate(state, annotations);
+    for (size_t i = 0; modules[i]; i++)
+        if (modules[i]->agent && modules[i]->agent->annotation && !agent->module_states[i])
+            json_object_set_new(annotations, modules[i]->agent->annotation, json_null());
     return annotations;
 }
 

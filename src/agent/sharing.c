@@ -8,6 +8,7 @@
 #include "agent/lease.h"
 #include "agent/local_pods.h"
 #include "agent/plugin_conflict.h"
+#include "agent/room.h"
 #include "api/deviceplugin/target.h"
 
 /* Only a device plugin needs a gate, because only its calls do not name their container. */
@@ -15,9 +16,31 @@ static int prepare_with_gate(void *arg, const struct prepare_request *container,
                              struct container_edits *edits, struct error *err)
 {
     struct agent *agent = arg;
-    if (agent->backend->prepare(agent, container, edits, err) < 0)
+    AUTO(device_allocations) claimed = {0};
+    room_list_claimed(agent, false, &claimed);
+    struct prepare_request beside_claims = *container;
+    beside_claims.claimed = &claimed;
+    if (agent->backend->prepare(agent, &beside_claims, edits, err) < 0)
         return -1;
+    room_note_prepared(agent, container->pod);
     return gates_add(container->pod, container->request->container, edits, err);
+}
+
+static bool fits_beside_claims(const struct agent *agent, struct prepare_request container,
+                               bool only_lasting)
+{
+    AUTO(device_allocations) claimed = {0};
+    struct error ignored; /* `prepare` will say it */
+    room_list_claimed(agent, only_lasting, &claimed);
+    container.claimed = &claimed;
+    return prepare_check_shares(&container, &agent->cards, &ignored) == 0;
+}
+
+static bool awaits_unprepare(void *arg, const struct prepare_request *container)
+{
+    const struct agent *agent = arg;
+    return agent->claims && !fits_beside_claims(agent, *container, false) &&
+           fits_beside_claims(agent, *container, true);
 }
 
 static void link_changed(void *agent)
@@ -32,6 +55,7 @@ void sharing_start(struct agent *agent)
                                        .kubelet = &agent->kubelet,
                                        .has_shares = true,
                                        .prepare = prepare_with_gate,
+                                       .must_wait = awaits_unprepare,
                                        .link_changed = link_changed,
                                        .arg = agent};
     agent->plugin = device_plugin_start(agent->plugin_dir, agent->backend->socket_name, &handler);

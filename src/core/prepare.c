@@ -12,11 +12,17 @@ static struct device_amounts sum_with_pod(const struct prepare_request *containe
         if (pod == container->pod || container->node_pods[i].has_devices)
             device_amounts_add(&sum, device_allocations_sum(&pod->allocated, uuid, pod->started));
     }
+    /* A slot stands for one of kubelet's device IDs, and a claim takes none. */
+    for (size_t i = 0; container->claimed && i < container->claimed->count; i++) {
+        const struct device_allocation *item = &container->claimed->items[i];
+        if (streq(item->uuid, uuid))
+            device_amounts_add(&sum, (struct device_amounts){0, item->memory, item->cores});
+    }
     return sum;
 }
 
-static int check_card(const struct prepare_request *container, const struct devices *cards,
-                      const char *uuid, struct error *err)
+int prepare_check_card(const struct devices *cards, const char *uuid, struct device_amounts sum,
+                       struct error *err)
 {
     const struct device *card = devices_find(cards, uuid);
     if (!card)
@@ -24,7 +30,6 @@ static int check_card(const struct prepare_request *container, const struct devi
     if (!card->healthy)
         return error_set(err, "its card %s is unhealthy", uuid);
 
-    struct device_amounts sum = sum_with_pod(container, uuid);
     /* The nominal size, so that pods placed while the driver's reserve was sold can still start. */
     int32_t nominal = card->memory + card->reserved;
     if (sum.memory > nominal || sum.cores > card->cores || sum.slots > card->slots)
@@ -45,8 +50,10 @@ int prepare_check_shares(const struct prepare_request *container, const struct d
     if (!pod->allocated.count)
         return error_set(err, "it has no booking: a pod that asks for cards must be placed by "
                               "kerf's scheduler, not by nodeName or another scheduler");
-    for (size_t i = 0; i < pod->allocated.count; i++)
-        if (check_card(container, cards, pod->allocated.items[i].uuid, err) < 0)
+    for (size_t i = 0; i < pod->allocated.count; i++) {
+        const char *uuid = pod->allocated.items[i].uuid;
+        if (prepare_check_card(cards, uuid, sum_with_pod(container, uuid), err) < 0)
             return -1;
+    }
     return 0;
 }

@@ -31,15 +31,22 @@ struct prepare_request {
     /* Read from the API server for this call, so they include `pod` and all pods before it. */
     const struct node_pod *node_pods;
     size_t n_node_pods;
+
+    const struct device_allocations *claimed; /* what prepared claims take of cards; may be NULL */
 };
 
 /* Adds to `edits`. A failure refuses the container, and kubelet then fails its pod for good. */
 typedef int prepare_fn(void *arg, const struct prepare_request *container,
                        struct container_edits *edits, struct error *err);
 
+/* Fails unless `cards` has this card, healthy, and it can hold `sum`. */
+int prepare_check_card(const struct devices *cards, const char *uuid, struct device_amounts sum,
+                       struct error *err);
+
 /*
  * The last check before a container gets shares of `cards`. Its pod must have a booking, and the
- * booking must fit beside those of the pods that have their devices already.
+ * booking must fit beside those of the pods that have their devices already, and beside
+ * the claims.
  */
 int prepare_check_shares(const struct prepare_request *container, const struct devices *cards,
                          struct error *err);

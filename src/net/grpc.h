@@ -24,6 +24,10 @@ enum grpc_status {
     GRPC_UNIMPLEMENTED = 12,
 };
 
+/* Returns an empty message of this type. Its free_unpacked() function frees all that it points to.
+ */
+void *grpc_message_new(const ProtobufCMessageDescriptor *type);
+
 /* A call being served. It is valid until grpc_finish(), even if its client has gone. */
 struct grpc_call;
 
@@ -40,6 +44,9 @@ struct grpc_server *grpc_server_start(const char *path, const struct grpc_method
 
 /* False once the socket's file has been removed or replaced. */
 bool grpc_server_is_reachable(const struct grpc_server *server);
+
+/* Whether any process accepts connections on the socket at `path`. */
+bool grpc_has_listener(const char *path);
 
 /* Drops all clients and removes the socket. */
 void grpc_server_stop(struct grpc_server *server);

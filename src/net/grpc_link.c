@@ -93,3 +93,10 @@ void grpc_frame(struct evbuffer *out, const ProtobufCMessage *message)
     protobuf_c_message_pack(message, frame + GRPC_PREFIX);
     evbuffer_add(out, frame, GRPC_PREFIX + length);
 }
+
+void *grpc_message_new(const ProtobufCMessageDescriptor *type)
+{
+    void *message = xcalloc(1, type->sizeof_message);
+    protobuf_c_message_init(type, message);
+    return message;
+}

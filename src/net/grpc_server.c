@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <event2/listener.h>
 #include <stdio.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <utlist.h>
@@ -313,6 +314,19 @@ struct grpc_server *grpc_server_start(const char *path, const struct grpc_method
     server->methods = methods;
     server->arg = arg;
     return server;
+}
+
+bool grpc_has_listener(const char *path)
+{
+    struct sockaddr_un address;
+    struct error ignored;
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return false;
+    bool connected = grpc_address(path, &address, &ignored) == 0 &&
+                     connect(fd, (struct sockaddr *)&address, sizeof address) == 0;
+    close(fd);
+    return connected;
 }
 
 bool grpc_server_is_reachable(const struct grpc_server *server)

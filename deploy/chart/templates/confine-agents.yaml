@@ -21,6 +21,13 @@ spec:
         resources: [leases, nodemetrics, nodemetrics/status, devices]
         operations: [CREATE, UPDATE, DELETE]
         scope: "*"
+      {{- if include "kerf.servesClaims" . }}
+      - apiGroups: [resource.k8s.io]
+        apiVersions: [v1]
+        resources: [resourceslices]
+        operations: [CREATE, UPDATE, DELETE]
+        scope: "*"
+      {{- end }}
   matchConditions:
     - name: by-an-agent
       {{- $intel := print "system:serviceaccount:" (.Values.intel.namespace | default .Release.Namespace) ":kerf-intel-" }}
@@ -33,7 +40,21 @@ spec:
     - name: isNode
       expression: request.resource.resource == 'nodes'
   validations:
+    {{- if include "kerf.servesClaims" . }}
+    # The driver, the node and the pool of a ResourceSlice cannot change.
     - expression: >-
+        request.resource.resource != 'resourceslices' ||
+        [dyn(object == null ? oldObject : object)].all(slice,
+          slice.spec.driver == 'gpu.nvidia.com' && slice.spec.pool.name == variables.node &&
+          slice.spec.?nodeName.orValue('') == variables.node &&
+          (object == null || slice.metadata.name.startsWith(variables.node + '-gpu.nvidia.com-')))
+      message: kerf's agent may change only the ResourceSlices of gpu.nvidia.com on its own node
+      reason: Forbidden
+    {{- end }}
+    - expression: >-
+        {{- if include "kerf.servesClaims" . }}
+        request.resource.resource == 'resourceslices' ||
+        {{- end }}
         (object == null ? oldObject : object).metadata.name ==
         (request.resource.resource == 'leases' ? 'kerf-agent-' : '') + variables.node
       message: kerf's agent may change only what belongs to its own node

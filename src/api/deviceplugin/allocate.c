@@ -6,9 +6,13 @@
 #include "api/deviceplugin/messages_internal.h"
 #include "base/log.h"
 #include "kube/event.h"
+#include "net/loop.h"
 
 /* A failed Allocate fails its pod for good, so it waits out an outage. A preference is advice. */
 enum { ALLOCATE_PATIENCE_MS = 60000, PREFER_PATIENCE_MS = 2000 };
+
+/* Kubelet admits no other pod while a call waits for room. */
+enum { ROOM_PATIENCE_MS = 40000, ROOM_POLL_MS = 500 };
 
 /* One call of kubelet's that has not been answered yet. */
 struct pending_call {
@@ -17,6 +21,8 @@ struct pending_call {
     const Dp__IdLists *id_lists; /* the request of Allocate */
     const Dp__Choices *choices;  /* the request of GetPreferredAllocation */
     bool is_abandoned;           /* kubelet has hung up */
+    int64_t room_deadline;
+    struct timer *retry; /* only while it waits for room */
 };
 
 static void mark_abandoned(void *arg, UNUSED struct grpc_call *grpc)
@@ -70,7 +76,7 @@ static int prepare_containers(const struct pending_call *call, const struct kube
 static int reply_to_allocate(const struct pending_call *call, const struct kubelet_state *state,
                              const struct target *target, struct error *err)
 {
-    Dp__Allocation *reply = message_new(&dp__allocation__descriptor);
+    Dp__Allocation *reply = grpc_message_new(&dp__allocation__descriptor);
     int result = prepare_containers(call, state, target, reply, err);
     if (result == 0)
         grpc_reply(call->grpc, &reply->base);
@@ -95,6 +101,33 @@ static void refuse_allocate(const struct pending_call *call, const struct target
     grpc_finish(call->grpc, GRPC_FAILED_PRECONDITION, text);
 }
 
+static lookup_fn answer_allocate;
+
+static void find_target_to_allocate(struct pending_call call)
+{
+    struct device_counts counts = {0};
+    for (size_t i = 0; i < call.id_lists->n_containers; i++)
+        *APPEND(counts.items, counts.count) = call.id_lists->containers[i]->n_ids;
+    find_target_then(answer_allocate, call, counts, ALLOCATE_PATIENCE_MS);
+}
+
+static void retry_allocate(void *arg)
+{
+    AUTO_FREE struct pending_call *call = arg;
+    timer_free(MOVE(call->retry));
+    find_target_to_allocate(*call);
+}
+
+static bool must_wait(const struct pending_call *call, const struct kubelet_state *state,
+                      const struct target *target)
+{
+    const struct resource_handler *handler = call->handler;
+    if (!target || !handler->must_wait || now_ms() >= call->room_deadline)
+        return false;
+    struct prepare_request container = target_describe(state, target, 0);
+    return handler->must_wait(handler->arg, &container);
+}
+
 static void answer_allocate(void *arg, const struct kubelet_state *state,
                             const struct target *target, struct error *why)
 {
@@ -102,6 +135,11 @@ static void answer_allocate(void *arg, const struct kubelet_state *state,
     const struct resource_handler *handler = call->handler;
     if (call->is_abandoned) { /* kubelet died, so `state` is that of the next kubelet */
         grpc_finish(call->grpc, GRPC_OK, NULL);
+        return;
+    }
+    if (must_wait(call, state, target)) {
+        call->retry = timer_new(retry_allocate, call);
+        timer_set(MOVE(call)->retry, ROOM_POLL_MS);
         return;
     }
     size_t n_containers = call->id_lists->n_containers; /* the request ends with the call */
@@ -119,17 +157,15 @@ static void answer_allocate(void *arg, const struct kubelet_state *state,
 void allocate_serve(const struct resource_handler *handler, struct grpc_call *call,
                     const Dp__IdLists *request)
 {
-    struct pending_call pending = {handler, call, .id_lists = request};
+    struct pending_call pending = {handler, call, .id_lists = request,
+                                   .room_deadline = now_ms() + ROOM_PATIENCE_MS};
     if (!handler->kubelet) {
         struct error err;
         if (reply_to_allocate(&pending, &(struct kubelet_state){0}, NULL, &err) < 0)
             refuse_plainly(&pending, &err);
         return;
     }
-    struct device_counts counts = {0};
-    for (size_t i = 0; i < request->n_containers; i++)
-        *APPEND(counts.items, counts.count) = request->containers[i]->n_ids;
-    find_target_then(answer_allocate, pending, counts, ALLOCATE_PATIENCE_MS);
+    find_target_to_allocate(pending);
 }
 
 /* GetPreferredAllocation */
@@ -183,7 +219,7 @@ static int choose_for_containers(const struct pending_call *call, const struct k
 static void reply_to_preference(const struct pending_call *call, const struct kubelet_state *state,
                                 const struct target *target)
 {
-    Dp__IdLists *reply = message_new(&dp__id_lists__descriptor);
+    Dp__IdLists *reply = grpc_message_new(&dp__id_lists__descriptor);
     struct error err;
     if (choose_for_containers(call, state, target, reply, &err) < 0)
         refuse_plainly(call, &err);

@@ -24,6 +24,9 @@ struct resource_handler {
 
     prepare_fn *prepare;
 
+    /* Whether room is about to be freed for a container that was found. May be NULL. */
+    bool (*must_wait)(void *arg, const struct prepare_request *container);
+
     /*
      * Adds IDs to `chosen`, which has those that kubelet requires, until it has as many as are
      * wanted. May be NULL. With a `kubelet` it is called only for a container that was found, and

@@ -7,9 +7,7 @@
 #include "api/deviceplugin/device_list.h"
 #include "core/container_edits.h"
 #include "deviceplugin.pb-c.h"
-
-/* Returns an empty message of this type. */
-void *message_new(const ProtobufCMessageDescriptor *type);
+#include "net/grpc.h"
 
 Dp__Edits *message_from_edits(const struct container_edits *edits);
 Dp__DeviceList *message_from_device_list(const struct device_list *list);

@@ -1,14 +1,12 @@
 #include "api/deviceplugin/server.h"
 
 #include <assert.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
 #include "api/deviceplugin/allocate_internal.h"
 #include "api/deviceplugin/messages_internal.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "net/grpc_link.h"
+#include "net/loop.h"
 
 enum {
     /* Between checks of the link. Kubelet fails for good each pod that it admits while unlinked. */
@@ -169,23 +167,10 @@ static void send_registration(struct device_plugin *plugin)
                 REGISTER_TIMEOUT_MS, registration_ended, plugin);
 }
 
-static bool has_listener(const char *path)
-{
-    struct sockaddr_un address;
-    struct error ignored;
-    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd < 0)
-        return false;
-    bool connected = grpc_address(path, &address, &ignored) == 0 &&
-                     connect(fd, (struct sockaddr *)&address, sizeof address) == 0;
-    close(fd);
-    return connected;
-}
-
 /* Returns false, and opens nothing, if the plugin gives way to another on its socket. */
 static bool open_socket(struct device_plugin *plugin)
 {
-    if (has_listener(plugin->socket)) {
+    if (grpc_has_listener(plugin->socket)) {
         if (plugin->gives_way) {
             note_failure(plugin, "another plugin serves this resource");
             return false;

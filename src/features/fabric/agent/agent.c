@@ -2,6 +2,7 @@
 
 #include <assert.h>
 
+#include "agent/claims.h"
 #include "agent/inventory.h"
 #include "agent/local_pods.h"
 #include "agent/node.h"
@@ -112,7 +113,7 @@ static void release_next(struct fabric_agent_state *state)
         if (!address && !has_unlisted_cards(agent))
             continue;
         if (!local_pods_are_synced(agent) || find_user(agent, card->uuid) ||
-            strings_has(&agent->external, card->uuid)) {
+            claims_find_on_card(agent, card->uuid) || strings_has(&agent->external, card->uuid)) {
             timer_set(state->timer, FIRST_RETRY_MS);
             return;
         }

@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "agent/backend.h"
+#include "agent/claims.h"
 #include "agent/local_pods.h"
 #include "agent/node.h"
 #include "base/duration.h"
@@ -63,7 +64,7 @@ static bool has_compute_to_lend(const struct agent *agent, const char *uuid)
     for_each_local_pod (pod, agent)
         if (device_allocations_sum(&pod->allocated, uuid, pod->started).cores)
             return true;
-    return false;
+    return claims_sum(agent, uuid).cores > 0;
 }
 
 /* Returns true if the card has become idle, or is no longer. */
@@ -158,6 +159,9 @@ static void write_metrics(void *state, struct buf *out)
             n_idle++;
     for_each_local_pod (pod, idle->agent)
         if (pod->allocated.revocable)
+            n_loans++;
+    for_each_claim (claim, idle->agent)
+        if (claim->revocable)
             n_loans++;
     metric_single(out, "kerf_lending_idle_cards", "Cards that are booked and idle.", n_idle);
     metric_single(out, "kerf_lending_loans", "Pods that borrow GPU time.", n_loans);

@@ -8,6 +8,7 @@
 #include "features/partition/agent/lost.h"
 #include "features/partition/agent/modes.h"
 #include "features/partition/agent/mps_daemons.h"
+#include "features/partition/agent/prepare.h"
 #include "features/partition/agent/report.h"
 #include "features/partition/agent/resource_servers.h"
 #include "net/loop.h"
@@ -85,6 +86,7 @@ static void *start(struct agent *agent, struct error *err)
     manager->mps_dir = mps_dir;
     manager->container_hashes = json_object();
     manager->next_pass = timer_new(reconcile, manager);
+    nvidia_set_mig_source(agent, prepare_mig_source(manager));
     return manager;
 }
 
@@ -108,6 +110,11 @@ static void pods_synced(void *state)
     manager_wake(manager, 0);
 }
 
+static void claims_changed(void *manager)
+{
+    manager_wake(manager, 0);
+}
+
 static const char *withholds(void *manager, const char *uuid)
 {
     const struct gpu_state *card = gpu_state_find(manager, uuid);
@@ -124,7 +131,7 @@ static bool closes(void *manager, const char *uuid)
 
 static const char *why_lost(void *manager, const char *resource, const char *id)
 {
-    if (!resource_profile(resource))
+    if (resource && !resource_profile(resource))
         return NULL;
     return partition_why_lost(manager, id);
 }
@@ -165,6 +172,7 @@ const struct agent_hooks partition_agent = {
     .cards_changed = node_or_cards_changed,
     .pod_changed = pod_changed,
     .pods_synced = pods_synced,
+    .claims_changed = claims_changed,
     .withholds = withholds,
     .closes = closes,
     .why_lost = why_lost,

@@ -14,7 +14,7 @@
  *   modes.c             moves each card between sharing, MIG and MPS
  *   apply.c             makes the cards follow the plan
  *   resource_servers.c  offers the slices to kubelet, with one device plugin for each profile
- *   prepare.c           gives a container its slices
+ *   prepare.c           gives a container or a claim its slices
  *   cdi_spec.c          the slices' CDI spec
  *   report.c            the Node's annotations, and metrics
  *   lost.c              whether a container's slice still exists

@@ -32,14 +32,20 @@ static void add_capability_nodes(const struct partition_manager *manager,
     }
 }
 
-static json_t *describe_partition(const struct partition_manager *manager,
-                                  const struct gpu_state *card, const struct partition *partition)
+json_t *cdi_spec_edits(const struct partition_manager *manager, const struct gpu_state *card,
+                       const struct partition *partition)
 {
     json_t *nodes = json_pack("[o]", cdi_card_node(manager->agent, card->actual.minor));
     if (!gpu_state_last_geometry(card)->mps)
         add_capability_nodes(manager, &card->placements[partition->start], nodes);
-    return json_pack("{ss s{so}}", "name", cdi_spec_device_name(card, partition), "containerEdits",
-                     "deviceNodes", nodes);
+    return json_pack("{so}", "deviceNodes", nodes);
+}
+
+static json_t *describe_partition(const struct partition_manager *manager,
+                                  const struct gpu_state *card, const struct partition *partition)
+{
+    return json_pack("{ss so}", "name", cdi_spec_device_name(card, partition), "containerEdits",
+                     cdi_spec_edits(manager, card, partition));
 }
 
 static json_t *describe_partitions(const struct partition_manager *manager)

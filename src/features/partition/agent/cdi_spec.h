@@ -13,3 +13,7 @@ const char *cdi_spec_device_name(const struct gpu_state *card, const struct part
 
 /* The path of a MIG capability's device node. The caller frees it. */
 char *capability_node(int minor);
+
+/* The slice's `containerEdits`. The caller owns them. */
+json_t *cdi_spec_edits(const struct partition_manager *manager, const struct gpu_state *card,
+                       const struct partition *partition);

@@ -1,5 +1,6 @@
 #include "features/partition/agent/in_use.h"
 
+#include "agent/claims.h"
 #include "agent/local_pods.h"
 #include "base/log.h"
 #include "core/names.h"
@@ -73,6 +74,15 @@ static bool is_booked(const struct in_use_set *set, const struct gpu_state *card
     return partition_is_complete(geometry, partition) && strings_has(&set->booked, id);
 }
 
+static bool is_claimed(const struct partition_manager *manager, const struct gpu_state *card,
+                       const struct partition *partition)
+{
+    const struct geometry *geometry = gpu_state_last_geometry(card);
+    AUTO_FREE char *id = partition_id(geometry, partition);
+    return partition_is_complete(geometry, partition) &&
+           claims_find_on_partition(manager->agent, id);
+}
+
 static void mark_card(const struct partition_manager *manager, struct gpu_state *card,
                       const struct in_use_set *set)
 {
@@ -81,7 +91,9 @@ static void mark_card(const struct partition_manager *manager, struct gpu_state 
     for_each_partition (partition, geometry) {
         struct placement_state *placement = &card->placements[partition->start];
         placement->is_assigned = is_assigned(set, card, partition);
-        bool is_occupied = placement->is_assigned || placement->has_process;
+        placement->is_claimed = is_claimed(manager, card, partition);
+        bool is_occupied =
+            placement->is_assigned || placement->is_claimed || placement->has_process;
         if (is_occupied || is_booked(set, card, partition))
             card->in_use |= start_bit(partition);
 
@@ -123,7 +135,8 @@ static void end_recheck(struct partition_manager *manager, const struct in_use_s
             struct placement_state *placement = &card->placements[partition->start];
             if (placement->stage != STAGE_RECHECKING)
                 continue;
-            if (set && !is_assigned(set, card, partition) && !is_booked(set, card, partition)) {
+            if (set && !is_assigned(set, card, partition) && !is_booked(set, card, partition) &&
+                !is_claimed(manager, card, partition)) {
                 placement->stage = STAGE_CLEARED;
             } else {
                 placement->stage = STAGE_WITHDRAWN;
@@ -191,7 +204,7 @@ bool in_use_card_is_booked(const struct agent *agent, const char *uuid)
     for_each_local_pod (pod, agent)
         if (device_allocations_sum(&pod->allocated, uuid, false).slots)
             return true;
-    return false;
+    return claims_sum(agent, uuid).slots > 0;
 }
 
 /* Every plugin's ID for a card, or for a part of a card that is not MIG, starts with its UUID. */

@@ -14,7 +14,7 @@ void in_use_mark(struct partition_manager *manager, const struct checkpoint *che
  */
 void in_use_recheck(struct partition_manager *manager);
 
-/* Whether a live pod has booked a share of the card. */
+/* Whether a live pod or a prepared claim has booked a share of the card. */
 bool in_use_card_is_booked(const struct agent *agent, const char *uuid);
 
 /* Whether a live pod has the card, or a part of it, from a plugin other than that for shares. */

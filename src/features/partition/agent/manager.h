@@ -25,6 +25,7 @@ struct placement_state {
     enum withdrawal_stage stage;
     bool has_process;   /* when the card was last read */
     bool is_assigned;   /* kubelet has given it to a live pod */
+    bool is_claimed;    /* a prepared claim has it */
     bool is_registered; /* kubelet lists it */
     char *last_pod;     /* the UID of the last pod to get it; the checkpoint may not show it yet */
     int capability_minors[N_CAPABILITIES]; /* -1 if unknown */

@@ -223,7 +223,7 @@ static int64_t job_interval_ms(const struct gpu_state *card)
         return min64(INT64_C(250) << min64(card->failures, 8), LONGEST_RETRY_MS);
     for_each_partition (partition, gpu_state_geometry(card)) {
         const struct placement_state *placement = &card->placements[partition->start];
-        if (placement->has_process && !placement->is_assigned)
+        if (placement->has_process && !placement->is_assigned && !placement->is_claimed)
             return READ_SOON_MS;
     }
     return READ_MS;

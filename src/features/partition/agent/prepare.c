@@ -2,6 +2,8 @@
 
 #include <assert.h>
 
+#include "agent/claims.h"
+#include "agent/local_pods.h"
 #include "base/file.h"
 #include "features/partition/agent/cdi_spec.h"
 #include "vendor/nvidia/public/cdi.h"
@@ -72,7 +74,7 @@ static bool is_own_booking(const struct prepare_request *container,
 static bool is_free(const struct prepare_request *container, const struct found_partition *found)
 {
     return found->placement->stage == STAGE_LISTED && !found->placement->has_process &&
-           !find_other_pod(container, found);
+           !found->placement->is_claimed && !find_other_pod(container, found);
 }
 
 static void choose_where(partition_test_fn *suits, const struct partition_manager *manager,
@@ -96,10 +98,8 @@ int prefer_partitions(void *arg, const struct preference_request *request, struc
     return 0;
 }
 
-/* Finds a slice that kubelet chose, and fails unless the container may have it. */
-static int find_usable(const struct partition_manager *manager,
-                       const struct prepare_request *container, const char *id,
-                       struct found_partition *ret, struct error *err)
+static int find_sound(const struct partition_manager *manager, const char *id,
+                      struct found_partition *ret, struct error *err)
 {
     if (!find_partition(manager, id, ret) || ret->placement->stage != STAGE_LISTED)
         return error_set(err, "the slice %.64s is being destroyed", id);
@@ -107,6 +107,21 @@ static int find_usable(const struct partition_manager *manager,
         return error_set(err, "the card of the slice %.64s is unhealthy", id);
     if (partition_has_failed(manager, ret->card, ret->partition))
         return error_set(err, "the slice %.64s is unhealthy", id);
+    return 0;
+}
+
+/* Finds a slice that kubelet chose, and fails unless the container may have it. */
+static int find_usable(const struct partition_manager *manager,
+                       const struct prepare_request *container, const char *id,
+                       struct found_partition *ret, struct error *err)
+{
+    if (find_sound(manager, id, ret, err) < 0)
+        return -1;
+    AUTO_FREE char *booked_id = partition_id(ret->geometry, ret->partition);
+    const struct prepared_claim *claim = claims_find_on_partition(manager->agent, booked_id);
+    if (claim)
+        return error_set(err, "the slice %.64s is held by the claim %s/%s", id, claim->namespace,
+                         claim->name);
     const struct pod *other = find_other_pod(container, ret);
     if (other)
         return error_set(
@@ -219,4 +234,63 @@ int prepare_partitions(void *arg, const struct prepare_request *container,
     }
     manager_wake(manager, 0);
     return 0;
+}
+
+bool partitions_await_unprepare(void *arg, const struct prepare_request *container)
+{
+    const struct partition_manager *manager = arg;
+    for (size_t i = 0; i < container->pod->allocated.count; i++) {
+        const struct prepared_claim *claim =
+            claims_find_on_partition(manager->agent, container->pod->allocated.items[i].uuid);
+        if (claim && !prepared_claim_has_pod(manager->agent, claim))
+            return true;
+    }
+    return false;
+}
+
+/* For claims */
+
+static bool has_read_all(void *arg)
+{
+    const struct partition_manager *manager = arg;
+    return manager->annotations;
+}
+
+static const struct mig_card *find_mig_card(void *manager, const char *uuid)
+{
+    const struct gpu_state *card = gpu_state_find(manager, uuid);
+    if (!card || card->mode != MODE_MIG || !gpu_state_geometry(card))
+        return NULL;
+    return &card->actual;
+}
+
+static int check_free(void *arg, const char *id, struct error *err)
+{
+    const struct partition_manager *manager = arg;
+    struct found_partition found;
+    if (!find_partition(manager, id, &found))
+        return error_set(err, "the slice %s does not exist", id);
+    if (find_sound(manager, id, &found, err) < 0)
+        return -1;
+    if (found.placement->capability_minors[0] < 0 || found.placement->capability_minors[1] < 0)
+        return error_set(err, "/proc/driver/nvidia-caps/mig-minors has no line for %s", id);
+    for_each_local_pod (pod, manager->agent)
+        if (has_booked(pod, NULL, &found) || streq(pod->uid, found.placement->last_pod))
+            return error_set(err, "pod %s/%s has the slice %s", pod->namespace, pod->name, id);
+    if (found.placement->is_assigned)
+        return error_set(err, "kubelet has given the slice %s to a pod", id);
+    return 0;
+}
+
+static json_t *describe(void *manager, const char *id)
+{
+    struct found_partition found;
+    if (!find_partition(manager, id, &found))
+        return NULL;
+    return cdi_spec_edits(manager, found.card, found.partition);
+}
+
+struct mig_source prepare_mig_source(struct partition_manager *manager)
+{
+    return (struct mig_source){has_read_all, find_mig_card, check_free, describe, manager};
 }

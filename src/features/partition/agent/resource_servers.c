@@ -45,6 +45,7 @@ static struct resource_server *need_server(struct partition_manager *manager, co
     struct resource_handler handler = {.resource = resource,
                                        .kubelet = &manager->agent->kubelet,
                                        .prepare = prepare_partitions,
+                                       .must_wait = partitions_await_unprepare,
                                        .prefer = prefer_partitions,
                                        .link_changed = link_changed,
                                        .arg = manager};
