@@ -16,6 +16,7 @@
 
 enum {
     PASS_MS = 5000,
+    SETTLE_MS = 200, /* each card's check ends at a moment of its own */
 
     /* A pod that comes while the driver is not registered loses a minute. Other pods wait less. */
     AWAIT_KUBELET_MS = 3000,
@@ -38,6 +39,12 @@ static void wake(void *state)
 {
     struct dra_driver *driver = state;
     timer_set_by(driver->next_pass, 0);
+}
+
+static void cards_changed(void *state)
+{
+    struct dra_driver *driver = state;
+    timer_set_by(driver->next_pass, SETTLE_MS);
 }
 
 static int repair_files(const struct dra_driver *driver, struct error *err)
@@ -207,7 +214,7 @@ const struct agent_hooks dra_agent_hooks = {
     .start = start,
     .take_over = take_over,
     .node_changed = wake,
-    .cards_changed = wake,
+    .cards_changed = cards_changed,
     .pod_changed = pod_changed,
     .is_unready = is_unready,
     .is_busy = is_busy,

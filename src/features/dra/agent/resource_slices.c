@@ -1,5 +1,6 @@
 #include "features/dra/agent/resource_slices.h"
 
+#include "agent/backend.h"
 #include "base/hash.h"
 #include "features/dra/model/names.h"
 #include "kube/queue.h"
@@ -169,10 +170,20 @@ static void delete_another(struct resource_slice_writer *writer, const struct st
     work_done(work);
 }
 
+/* Such a node has no devices, and may still have the slices of an earlier agent. */
+static bool has_lost_driver(const struct agent *agent)
+{
+    return agent->backend->driver_status(agent).why_unusable &&
+           agent_node_annotation(agent, NODE_DRA_FACTS);
+}
+
 static bool may_write(const struct dra_driver *driver)
 {
-    return agent_node_ref(driver->agent).uid && node_devices_are_known(driver->agent) &&
-           !dra_plugin_why_unlinked(driver->plugin) && !driver->agent->stopping_since;
+    const struct agent *agent = driver->agent;
+    if (!agent_node_ref(agent).uid || agent->stopping_since ||
+        dra_plugin_why_unlinked(driver->plugin))
+        return false;
+    return node_devices_are_known(agent) || has_lost_driver(agent);
 }
 
 /* Makes at most one write. */
