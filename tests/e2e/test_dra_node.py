@@ -28,6 +28,8 @@ thorough = pytest.mark.skipif(not os.environ.get("KERF_THOROUGH"), reason="set K
 
 @pytest.fixture
 def claims(cluster, ns):
+    # Control would wait for the Lease, which a new agent takes once the driver is registered.
+    wait_for(lambda: metric(cluster, "kerf_dra_registered"), "kubelet to register the driver")
     yield Claims(ns)
     ns.empty()
     wait_for(lambda: not records(cluster), "all claims to be unprepared")
