@@ -251,6 +251,10 @@ def test_a_claimed_slice_is_used_and_is_not_destroyed(cluster, ns, claims, cards
         return [one["start"] for one in cut.layouts()[cards[3]]["slices"] if one.get("used")]
 
     wait_for(lambda: used() == [4], "the slice to be reported as used")
+    resource = "nvidia.com/mig-3g.20gb"
+    wait_for(lambda: cluster.api.get(cut.path)["status"]["allocatable"].get(resource) == "2", "two")
+    [greedy] = ns.wait_failed([ns.bind(pod("greedy", container(**{"mig-3g.20gb": 2})), "node1")])
+    assert f"held by the claim {ns.name}/slice" in greedy["status"]["message"]
     assert cut.apply(cards[3], [("7g.40gb", 0)]) == FAILED
     assert cut.hardware(cards[3])[place] == uuid
 
