@@ -1,10 +1,10 @@
 protoc = find_program('protoc-c')
 message_sources = []
 message_headers = []
-foreach name : ['deviceplugin', 'dra']
-  messages = custom_target(input: 'api' / name / name + '.proto',
+foreach folder, name : {'api/deviceplugin': 'deviceplugin', 'api/dra': 'dra', 'kube': 'metadata'}
+  messages = custom_target(input: folder / name + '.proto',
     output: [name + '.pb-c.c', name + '.pb-c.h'],
-    command: [protoc, '--proto_path', meson.current_source_dir() / 'api' / name,
+    command: [protoc, '--proto_path', meson.current_source_dir() / folder,
               '--c_out', '@OUTDIR@', '@PLAINNAME@'])
   message_sources += messages[0]
   message_headers += messages[1]

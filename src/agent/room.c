@@ -31,7 +31,9 @@ static void forget_unwatched(struct agent *agent, const char *uid)
 
 void room_note_watched(struct agent *agent, const char *uid)
 {
-    forget_unwatched(agent, uid);
+    const struct pod *watched = local_pods_find(agent, uid);
+    if (!watched || watched->allocated.count) /* a pod can be booked after it was bound */
+        forget_unwatched(agent, uid);
 }
 
 void room_note_prepared(struct agent *agent, const struct pod *pod)
