@@ -38,7 +38,7 @@ static void tell_modules(const struct agent *agent)
         hooks->claims_changed(state);
 }
 
-void claims_put(struct agent *agent, struct prepared_claim *claim)
+void prepared_claims_put(struct agent *agent, struct prepared_claim *claim)
 {
     for (size_t i = 0; i < claim->n_devices; i++) {
         claim->devices[i].key = xprintf("%s_%zu", claim->uid, i);
@@ -52,7 +52,7 @@ void claims_put(struct agent *agent, struct prepared_claim *claim)
     tell_modules(agent);
 }
 
-void claims_remove(struct agent *agent, const char *uid)
+void prepared_claims_remove(struct agent *agent, const char *uid)
 {
     struct prepared_claim **link = find_link(agent, uid), *claim = *link;
     if (!claim)
@@ -62,7 +62,7 @@ void claims_remove(struct agent *agent, const char *uid)
     tell_modules(agent);
 }
 
-struct prepared_claim *claims_find(const struct agent *agent, const char *uid)
+struct prepared_claim *prepared_claims_find(const struct agent *agent, const char *uid)
 {
     for_each_claim (claim, agent)
         if (streq(claim->uid, uid))
@@ -70,7 +70,8 @@ struct prepared_claim *claims_find(const struct agent *agent, const char *uid)
     return NULL;
 }
 
-const struct prepared_claim *claims_find_on_partition(const struct agent *agent, const char *id)
+const struct prepared_claim *prepared_claims_find_on_partition(const struct agent *agent,
+                                                               const char *id)
 {
     for_each_claimed_device (device, agent)
         if (!device->admin_access && streq(device->id, id))
@@ -78,7 +79,8 @@ const struct prepared_claim *claims_find_on_partition(const struct agent *agent,
     return NULL;
 }
 
-const struct prepared_claim *claims_find_on_card(const struct agent *agent, const char *uuid)
+const struct prepared_claim *prepared_claims_find_on_card(const struct agent *agent,
+                                                          const char *uuid)
 {
     for_each_claimed_device (device, agent)
         if (!device->admin_access && streq(device->card, uuid))
@@ -99,7 +101,7 @@ struct device_amounts prepared_claim_sum(const struct prepared_claim *claim, con
     return sum;
 }
 
-struct device_amounts claims_sum(const struct agent *agent, const char *uuid)
+struct device_amounts prepared_claims_sum(const struct agent *agent, const char *uuid)
 {
     struct device_amounts sum = {0};
     for_each_claim (claim, agent)

@@ -18,7 +18,7 @@ struct claimed_device {
     bool is_partition;
     bool admin_access; /* it books nothing, and has no limit */
 
-    /* Set by claims_put() */
+    /* Set by prepared_claims_put() */
     char *key; /* "UID_N", by the claim's UID and the device's place in it */
     const struct prepared_claim *claim;
 };
@@ -26,7 +26,7 @@ struct claimed_device {
 /* It owns all that it points to. */
 struct prepared_claim {
     char *uid, *namespace, *name;
-    struct strings pods; /* the UIDs of those that had reserved it when it was last read */
+    struct strings pods; /* the UIDs of those that are known to use it; some may have gone */
     bool revocable;
     struct claimed_device *devices;
     size_t n_devices;
@@ -53,20 +53,22 @@ static inline bool claimed_is_share(const struct claimed_device *device)
 }
 
 /* Takes `claim`, in place of any with its UID. These two call the hook `claims_changed`. */
-void claims_put(struct agent *agent, struct prepared_claim *claim);
-void claims_remove(struct agent *agent, const char *uid);
+void prepared_claims_put(struct agent *agent, struct prepared_claim *claim);
+void prepared_claims_remove(struct agent *agent, const char *uid);
 
-struct prepared_claim *claims_find(const struct agent *agent, const char *uid);
+struct prepared_claim *prepared_claims_find(const struct agent *agent, const char *uid);
 
 /* A claim that has booked this slice, or else NULL. */
-const struct prepared_claim *claims_find_on_partition(const struct agent *agent, const char *id);
+const struct prepared_claim *prepared_claims_find_on_partition(const struct agent *agent,
+                                                               const char *id);
 
 /* A claim that has booked a share or a slice of this card, or else NULL. */
-const struct prepared_claim *claims_find_on_card(const struct agent *agent, const char *uuid);
+const struct prepared_claim *prepared_claims_find_on_card(const struct agent *agent,
+                                                          const char *uuid);
 
 /* What one claim books of a shared card, and what all do. A slot is counted for each share. */
 struct device_amounts prepared_claim_sum(const struct prepared_claim *claim, const char *uuid);
-struct device_amounts claims_sum(const struct agent *agent, const char *uuid);
+struct device_amounts prepared_claims_sum(const struct agent *agent, const char *uuid);
 
 /* Whether one of its `pods` is live on the node. If not, kubelet is about to unprepare it. */
 bool prepared_claim_has_pod(const struct agent *agent, const struct prepared_claim *claim);

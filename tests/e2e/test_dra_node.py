@@ -331,10 +331,13 @@ def test_a_claim_that_never_fits_is_refused_with_the_reason(ns, claims, cards):
 @thorough
 def test_a_claims_pod_is_told_that_its_card_has_failed(cluster, ns, claims, cards):
     claims.add("sick", Result(cards[1], 1000))
-    seen(ns, claims.start(claiming("sick", claimant("main", "sick"))))
+    for user in "first", "second":
+        seen(ns, claims.start(claiming(user, claimant("main", "sick"))))
     name, node = f"gpu-{facts_of(cluster)['cards'][1]['minor']}", CutNode(cluster, "node1")
     with repeated(lambda: node.sim("xid", 1, 79)):
-        wait_troubles(cluster, ("CardUnhealthy", None), ("CardLost", "sick"))
+        wait_troubles(
+            cluster, ("CardUnhealthy", None), ("CardLost", "first"), ("CardLost", "second")
+        )
         assert [device for device, healthy in health_list(cluster).items() if not healthy] == [name]
     wait_troubles(cluster)
 

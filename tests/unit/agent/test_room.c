@@ -19,7 +19,7 @@ static int set_up(UNUSED void **state)
 static int tear_down(UNUSED void **state)
 {
     while (agent.claims)
-        claims_remove(&agent, agent.claims->uid);
+        prepared_claims_remove(&agent, agent.claims->uid);
     devices_done(&agent.cards);
     strings_done(&agent.external);
     return 0;
@@ -53,8 +53,8 @@ static struct pod *booked_pod(int memory)
 
 TEST(a_claim_must_fit_beside_the_others_but_not_beside_itself)
 {
-    claims_put(&agent, new_claim("a", 3000, 30));
-    claims_put(&agent, new_claim("b", 3000, 30));
+    prepared_claims_put(&agent, new_claim("a", 3000, 30));
+    prepared_claims_put(&agent, new_claim("b", 3000, 30));
     assert_string_equal(why_refused(new_claim("c", 4000, 40)), "");
     assert_contains(why_refused(new_claim("c", 4001, 0)), "10001 of 10000 MiB");
     assert_contains(why_refused(new_claim("c", 1, 41)), "101 of 100 cores");
@@ -67,10 +67,10 @@ TEST(a_loan_books_no_cores_and_admin_access_books_nothing)
                           *admin = new_claim("admin", 9999, 100);
     loan->revocable = true;
     admin->devices->admin_access = true;
-    claims_put(&agent, admin);
-    assert_null(claims_find_on_card(&agent, "GPU-a"));
-    claims_put(&agent, loan);
-    assert_ptr_equal(claims_find_on_card(&agent, "GPU-a"), loan);
+    prepared_claims_put(&agent, admin);
+    assert_null(prepared_claims_find_on_card(&agent, "GPU-a"));
+    prepared_claims_put(&agent, loan);
+    assert_ptr_equal(prepared_claims_find_on_card(&agent, "GPU-a"), loan);
     assert_string_equal(why_refused(new_claim("c", 7000, 100)), "");
     assert_contains(why_refused(new_claim("c", 7001, 0)), "would overfill");
 }
@@ -94,8 +94,8 @@ TEST(a_card_that_another_plugin_gave_away_takes_no_claim)
 
 TEST(a_pod_must_fit_beside_claims_which_take_no_slot)
 {
-    claims_put(&agent, new_claim("a", 2000, 0));
-    claims_put(&agent, new_claim("b", 2000, 0));
+    prepared_claims_put(&agent, new_claim("a", 2000, 0));
+    prepared_claims_put(&agent, new_claim("b", 2000, 0));
     AUTO(device_allocations) claimed = {0};
     room_list_claimed(&agent, false, &claimed);
     for (int memory = 6000; memory <= 6001; memory++) {

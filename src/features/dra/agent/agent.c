@@ -11,6 +11,7 @@
 #include "features/dra/agent/prepare.h"
 #include "features/dra/agent/resource_slices.h"
 #include "features/dra/model/names.h"
+#include "features/dra/model/pod_claims.h"
 #include "net/loop.h"
 #include "vendor/nvidia/public/claims.h"
 
@@ -136,11 +137,39 @@ static void take_over(void *state)
     link_changed(driver);
 }
 
-static void pod_changed(void *state, const char *uid, const json_t *object)
+static bool names_claim(const struct pod *pod, const struct prepared_claim *claim)
+{
+    const struct pod_claims *claims = pod_claims_of(pod);
+    if (!claims || !streq(pod->namespace, claim->namespace))
+        return false;
+    for_each_use (use, claims)
+        if (streq(use->claim_name, claim->name))
+            return true;
+    return false;
+}
+
+/* Kubelet says nothing when a further pod shares a claim. A pending one may mean a newer claim. */
+static void note_user(struct agent *agent, const struct pod *pod)
+{
+    for_each_claim (claim, agent) {
+        if (pod->pending || strings_has(&claim->pods, pod->uid) || !names_claim(pod, claim))
+            continue;
+        AUTO(strings) before = claim->pods;
+        claim->pods = (struct strings){0};
+        for (size_t i = 0; i < before.count; i++)
+            if (local_pods_find(agent, before.items[i]) || !local_pods_are_synced(agent))
+                strings_add(&claim->pods, before.items[i]);
+        strings_add(&claim->pods, pod->uid);
+    }
+}
+
+static void pod_changed(void *state, const char *uid, UNUSED const json_t *object)
 {
     struct dra_driver *driver = state;
     const struct pod *pod = local_pods_find(driver->agent, uid);
-    if (!pod || !pod->pending || !json_array_size(json_at(object, "spec", "resourceClaims")))
+    if (pod)
+        note_user(driver->agent, pod);
+    if (!pod || !pod->pending || !pod_claims_of(pod))
         json_object_del(driver->arrivals, uid);
     else if (!json_at(driver->arrivals, uid))
         json_object_set_new(driver->arrivals, uid, json_integer(now_ms()));

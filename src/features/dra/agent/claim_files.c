@@ -32,7 +32,7 @@ static int load_record(struct dra_driver *driver, const char *path, struct error
         prepared_claim_free(claim);
         return error_set(err, "%s: its name is not its claim's UID", path);
     }
-    claims_put(driver->agent, claim);
+    prepared_claims_put(driver->agent, claim);
     return 0;
 }
 
@@ -94,7 +94,7 @@ int claim_files_forget(struct dra_driver *driver, const char *uid, struct error 
     AUTO_FREE char *path = record_path(driver, uid);
     if (file_remove_tree(path, err) < 0)
         return -1;
-    claims_remove(driver->agent, uid);
+    prepared_claims_remove(driver->agent, uid);
     struct error ignored; /* a device too many harms nobody, and the next pass tries again */
     claim_files_write_spec(driver, &ignored);
     return 0;

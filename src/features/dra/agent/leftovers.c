@@ -40,7 +40,7 @@ static void claim_read(void *arg, const struct kube_reply *reply)
     AUTO_FREE struct leftover_check *check = arg;
     AUTO_FREE char *uid = check->uid;
     struct dra_driver *driver = check->driver;
-    struct prepared_claim *claim = claims_find(driver->agent, uid);
+    struct prepared_claim *claim = prepared_claims_find(driver->agent, uid);
     driver->is_checking_leftover = false;
     struct error ignored; /* it is asked for again */
     AUTO_JSON *object = NULL;

@@ -131,7 +131,7 @@ static int check_partition(const struct agent *agent, const struct prepared_clai
             return error_set(err, "the slice %s does not exist", device->id);
         return 0;
     }
-    const struct prepared_claim *other = claims_find_on_partition(agent, device->id);
+    const struct prepared_claim *other = prepared_claims_find_on_partition(agent, device->id);
     if (other && !streq(other->uid, claim->uid))
         return error_set(err, "the claim %s/%s has the slice %s", other->namespace, other->name,
                          device->id);
@@ -152,8 +152,8 @@ static int check_claim(struct agent *agent, const struct prepared_claim *claim, 
 static int commit(struct preparation *work, struct prepared_claim *claim, struct error *err)
 {
     struct dra_driver *driver = work->driver;
-    bool was_prepared = claims_find(driver->agent, claim->uid);
-    claims_put(driver->agent, claim);
+    bool was_prepared = prepared_claims_find(driver->agent, claim->uid);
+    prepared_claims_put(driver->agent, claim);
     if (claim_files_write_record(driver, claim, err) < 0 ||
         nvidia_prepare_claim(driver->agent, claim, err) < 0 ||
         claim_files_write_spec(driver, err) < 0) {
@@ -244,7 +244,7 @@ void dra_prepare(void *arg, const struct claim_ref *claim, struct dra_answer *an
 int dra_unprepare(void *arg, const char *uid, struct error *err)
 {
     struct dra_driver *driver = arg;
-    const struct prepared_claim *claim = claims_find(driver->agent, uid);
+    const struct prepared_claim *claim = prepared_claims_find(driver->agent, uid);
     if (claim)
         log_info("unpreparing claim %s/%s", claim->namespace, claim->name);
     return claim_files_forget(driver, uid, err);

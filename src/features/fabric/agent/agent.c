@@ -113,7 +113,8 @@ static void release_next(struct fabric_agent_state *state)
         if (!address && !has_unlisted_cards(agent))
             continue;
         if (!local_pods_are_synced(agent) || find_user(agent, card->uuid) ||
-            claims_find_on_card(agent, card->uuid) || strings_has(&agent->external, card->uuid)) {
+            prepared_claims_find_on_card(agent, card->uuid) ||
+            strings_has(&agent->external, card->uuid)) {
             timer_set(state->timer, FIRST_RETRY_MS);
             return;
         }

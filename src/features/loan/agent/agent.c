@@ -64,7 +64,7 @@ static bool has_compute_to_lend(const struct agent *agent, const char *uuid)
     for_each_local_pod (pod, agent)
         if (device_allocations_sum(&pod->allocated, uuid, pod->started).cores)
             return true;
-    return claims_sum(agent, uuid).cores > 0;
+    return prepared_claims_sum(agent, uuid).cores > 0;
 }
 
 /* Returns true if the card has become idle, or is no longer. */

@@ -80,7 +80,7 @@ static bool is_claimed(const struct partition_manager *manager, const struct gpu
     const struct geometry *geometry = gpu_state_last_geometry(card);
     AUTO_FREE char *id = partition_id(geometry, partition);
     return partition_is_complete(geometry, partition) &&
-           claims_find_on_partition(manager->agent, id);
+           prepared_claims_find_on_partition(manager->agent, id);
 }
 
 static void mark_card(const struct partition_manager *manager, struct gpu_state *card,
@@ -204,7 +204,7 @@ bool in_use_card_is_booked(const struct agent *agent, const char *uuid)
     for_each_local_pod (pod, agent)
         if (device_allocations_sum(&pod->allocated, uuid, false).slots)
             return true;
-    return claims_sum(agent, uuid).slots > 0;
+    return prepared_claims_sum(agent, uuid).slots > 0;
 }
 
 /* Every plugin's ID for a card, or for a part of a card that is not MIG, starts with its UUID. */

@@ -118,7 +118,8 @@ static int find_usable(const struct partition_manager *manager,
     if (find_sound(manager, id, ret, err) < 0)
         return -1;
     AUTO_FREE char *booked_id = partition_id(ret->geometry, ret->partition);
-    const struct prepared_claim *claim = claims_find_on_partition(manager->agent, booked_id);
+    const struct prepared_claim *claim =
+        prepared_claims_find_on_partition(manager->agent, booked_id);
     if (claim)
         return error_set(err, "the slice %.64s is held by the claim %s/%s", id, claim->namespace,
                          claim->name);
@@ -240,8 +241,8 @@ bool partitions_await_unprepare(void *arg, const struct prepare_request *contain
 {
     const struct partition_manager *manager = arg;
     for (size_t i = 0; i < container->pod->allocated.count; i++) {
-        const struct prepared_claim *claim =
-            claims_find_on_partition(manager->agent, container->pod->allocated.items[i].uuid);
+        const struct prepared_claim *claim = prepared_claims_find_on_partition(
+            manager->agent, container->pod->allocated.items[i].uuid);
         if (claim && !prepared_claim_has_pod(manager->agent, claim))
             return true;
     }

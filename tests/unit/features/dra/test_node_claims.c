@@ -55,7 +55,7 @@ static int set_up(UNUSED void **state)
 static int tear_down(UNUSED void **state)
 {
     struct error err;
-    claims_remove(&agent, "u");
+    prepared_claims_remove(&agent, "u");
     json_decref(MOVE(stored));
     int result = file_remove_tree(driver.records, &err);
     free(driver.records);

@@ -47,14 +47,14 @@ TEST(a_card_is_not_released_while_a_claim_has_a_slice_of_it)
     claim->uid = xstrdup("c");
     *APPEND(claim->devices, claim->n_devices) = (struct claimed_device){
         .id = xstrdup("GPU-1-1g.5gb-0"), .card = xstrdup("GPU-1"), .is_partition = true};
-    claims_put(&agent, claim);
+    prepared_claims_put(&agent, claim);
 
     struct error err;
     fabric = fabric_agent.start(&agent, &err);
     fabric_agent.take_over(fabric);
     event_base_loop(loop_base(), EVLOOP_ONCE);
     assert_int_equal(n_releases, 0);
-    claims_remove(&agent, "c");
+    prepared_claims_remove(&agent, "c");
     event_base_loop(loop_base(), EVLOOP_ONCE);
     assert_int_equal(n_releases, 1);
 }
