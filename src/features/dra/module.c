@@ -8,6 +8,7 @@
  *   controller/   control's side: admission, and the writes of a bind
  *   agent/        the node's side: ResourceSlices, and preparing claims through CDI
  */
+#include "features/dra/agent/agent.h"
 #include "features/dra/controller/controller.h"
 #include "features/dra/inspect/inspect.h"
 #include "features/dra/model/node_state.h"
@@ -34,4 +35,5 @@ const struct module dra_module = {
     .sched = &dra_plugin,
     .inspect = &dra_inspect,
     .control = &dra_control_hooks,
+    .agent = &dra_agent_hooks,
 };
