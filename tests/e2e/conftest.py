@@ -8,6 +8,7 @@ import pytest
 
 pytest.register_assert_rewrite("e2e.namespace", "e2e.soak")
 
+from e2e.claims import Claims  # noqa: E402
 from e2e.cluster import REGISTER, ROOT, Cluster, read_log  # noqa: E402
 from e2e.driver import Driver  # noqa: E402
 from e2e.namespace import Namespace  # noqa: E402
@@ -99,6 +100,14 @@ def make_namespace(cluster):
 @pytest.fixture
 def ns(make_namespace):
     return make_namespace()
+
+
+@pytest.fixture
+def claims(ns):
+    """Once the pods have gone, Kubernetes must be able to release all that kerf allocated."""
+    yield (claims := Claims(ns))
+    ns.empty()
+    claims.wait_released()
 
 
 @pytest.fixture

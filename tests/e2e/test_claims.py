@@ -31,14 +31,6 @@ TIME_SLICING = {
 
 
 @pytest.fixture
-def claims(ns):
-    """Once the pods have gone, Kubernetes must be able to release all that kerf allocated."""
-    yield (claims := Claims(ns))
-    ns.empty()
-    claims.wait_released()
-
-
-@pytest.fixture
 def far(make_node):
     """Makes the node `far`, with cards of 16,000 MiB and these models."""
 

@@ -11,6 +11,8 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from e2e.api import ApiError, wait_for
+from e2e.claims import OF_CARD, wants
+from e2e.claims import user as claim_user
 from e2e.cluster import ROOT
 from e2e.driver import HELD_BY_MONITOR, hold_open
 from e2e.fabric import API, Control, Request, install_crds, serving
@@ -340,7 +342,7 @@ def pool_fabric(shared_cluster, tmp_path):
     }
 )
 def test_the_charts_control_serves_waiting_pods_and_spreads_requests(
-    pool_fabric, cluster, ns, node, kerf
+    pool_fabric, cluster, ns, node, kerf, claims
 ):
     def wants_a30(name, mib):
         only = {"nvidia.com/use-gputype": "A30"}
@@ -355,8 +357,12 @@ def test_the_charts_control_serves_waiting_pods_and_spreads_requests(
         asked_about = ns.create(wants_a30("fits", 8000))
         assert "fit on node1 with cards from the pool" in kerf("why", f"{ns.name}/fits")
         ns.delete(asked_about)
-    pods = ns.run(*(wants_a30(f"third-{i}", 8000) for i in range(3)))
-    assert attached() == ["node1"] and cluster.events(pods[0], "AttachingCard")
+    of_a30 = wants(where=f"{OF_CARD}.productName.matches('A30')", memory="8000Mi")
+    by_claim = ns.create(claim_user("by-claim", claims.template("a30", of_a30), on="node1"))
+    [(card, mib)] = ns.report(by_claim)[1]
+    pods = [by_claim, *ns.run(*(wants_a30(f"third-{i}", 8000) for i in range(2)))]
+    assert (card, mib) == booking(pods[1])["main"][0][:2]
+    assert attached() == ["node1"] and cluster.events(by_claim, "AttachingCard")
     later = ns.create_all([wants_a30(f"whole-{i}", 24000) for i in range(2)])
     [served] = wait_for(lambda: [p for p in map(ns.latest, later) if booking(p)["main"]], "a card")
     ns.wait_granted([served])

@@ -14,7 +14,7 @@
 - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates, devicetaintrules], verbs: [list, watch]}
 
 {{- else if eq $slot "view" }}
-# Kubernetes' own roles lack these two rules in 1.34.
+# Kubernetes' own roles have these two rules by 1.36.
 - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaimtemplates], verbs: [get, list, watch]}
 
 {{- else if eq $slot "edit" }}

@@ -327,7 +327,7 @@ static void put_mig_node(struct ledger *ledger, const char *name,
     assert_int_equal(ledger_read_node(ledger, name, object, test_settings(), &err), 0);
 }
 
-#define SLICE(name, more) REQUEST(name, MIG_CLASS, more)
+#define OF_MIG(name, more) REQUEST(name, MIG_CLASS, more)
 #define PROFILE(name) WHERE(OF_CARD ".profile == `" name "`")
 #define ON_ONE_CARD ",'constraints':[{'matchAttribute':'gpu.nvidia.com/parentUUID'}]"
 
@@ -335,10 +335,11 @@ TEST(a_claim_gets_the_smallest_slice_that_it_selects)
 {
     AUTO(ledger) ledger = claim_ledger();
     put_mig_node(&ledger, "n", a100, "3g.20gb@4 2g.10gb@0 1g.5gb@2 1g.5gb.me@3", "");
-    assert_string_equal(served(&ledger, REQUESTS(SLICE("any", ""))), "any=GPU-n-0-1g.5gb-2:4864,0");
+    assert_string_equal(served(&ledger, REQUESTS(OF_MIG("any", ""))),
+                        "any=GPU-n-0-1g.5gb-2:4864,0");
     assert_string_equal(
         served(&ledger,
-               REQUESTS(SLICE(
+               REQUESTS(OF_MIG(
                    "large", MEMORY("6Gi") WHERE("device.capacity[`gpu.nvidia.com`].multiprocessors."
                                                 "isGreaterThan(quantity(`30`))")))),
         "large=GPU-n-0-3g.20gb-4:19968,0");
@@ -363,7 +364,7 @@ TEST(slices_of_one_parent_are_picked_and_cut_on_one_card)
 {
     AUTO(ledger) ledger = claim_ledger();
     const char *pair =
-        REQUESTS(SLICE("x", PROFILE("1g.5gb")) "," SLICE("y", PROFILE("3g.20gb"))) ON_ONE_CARD;
+        REQUESTS(OF_MIG("x", PROFILE("1g.5gb")) "," OF_MIG("y", PROFILE("3g.20gb"))) ON_ONE_CARD;
     put_mig_node(&ledger, "n", a100, "1g.5gb@0 3g.20gb@4!", "3g.20gb@4");
     put_claim(&ledger, "ns-c", pair);
     struct pod_info *info = USER(&ledger, "ns-p", "ns-c");
@@ -379,14 +380,14 @@ TEST(a_batch_cuts_for_the_model_that_has_space)
     AUTO(ledger) ledger = claim_ledger();
     put_mig_node(&ledger, "m", a100, "7g.40gb@0!", "7g.40gb@0!");
     put_mig_node(&ledger, "n", a30, "", "");
-    put_claim(&ledger, "ns-c", REQUESTS(SLICE("any", "")));
+    put_claim(&ledger, "ns-c", REQUESTS(OF_MIG("any", "")));
     struct pod_info *info = USER(&ledger, "ns-p", "ns-c");
     assert_int_equal(run_cycle(&ledger, info, NULL), DECISION_PROVISION);
     sched_choose_for_batch(&ledger, info, 0);
     assert_string_equal(info->pod->requests->resource, "nvidia.com/mig-1g.6gb");
 }
 
-static json_t *stock_allocation(const char *more_results)
+static json_t *others_allocation(const char *more_results)
 {
     return test_json(
         "{'allocation':{'devices':{'results':[{'request':'gpu','driver':'gpu.nvidia.com',"
@@ -410,7 +411,7 @@ static struct node *put_described_card(struct ledger *ledger)
 TEST(a_running_pod_of_another_allocator_counts_once_its_node_is_known)
 {
     AUTO(ledger) ledger = claim_ledger();
-    put_claim_with(&ledger, "ns-c", CARD(""), stock_allocation(""));
+    put_claim_with(&ledger, "ns-c", CARD(""), others_allocation(""));
     USER(&ledger, "ns-p", "ns-c", "n", .scheduler = "default-scheduler");
     assert_int_equal(used_memory(put_described_card(&ledger), 0), 16384);
 }
@@ -419,7 +420,7 @@ TEST(kube_schedulers_choice_is_replaced_unless_it_is_tied_to_other_devices)
 {
     AUTO(ledger) ledger = claim_ledger();
     const struct node *node = put_described_card(&ledger);
-    put_claim_with(&ledger, "ns-c", CARD(MEMORY("1Gi")), stock_allocation(""));
+    put_claim_with(&ledger, "ns-c", CARD(MEMORY("1Gi")), others_allocation(""));
     assert_int_equal(used_memory(node, 0), 0);
     struct pod_info *info = USER(&ledger, "ns-p", "ns-c", .scheduler = "kerf-scheduler-claims");
     assert_string_equal(outcome(&ledger, info), "runs");
@@ -431,7 +432,7 @@ TEST(kube_schedulers_choice_is_replaced_unless_it_is_tied_to_other_devices)
     info = USER(&ledger, "ns-q", "ns-d", .scheduler = "kerf-scheduler-claims");
     assert_string_equal(outcome(&ledger, info), "runs");
     assert_int_equal(bind_next_step(info).type, STEP_READ);
-    put_claim_with(&ledger, "ns-d", both, stock_allocation(",{'driver':'nic.example.com'}"));
+    put_claim_with(&ledger, "ns-d", both, others_allocation(",{'driver':'nic.example.com'}"));
     assert_int_equal(used_memory(node, 0), 9 * 1024);
     assert_true(assumed_is_valid(info->allocations, 0));
     POD(&ledger, "ns-share", "n0", 8);
