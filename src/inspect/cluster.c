@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "core/names.h"
 #include "core/reservation.h"
+#include "inspect/waiting.h"
 #include "kube/lease.h"
 #include "net/loop.h"
 
@@ -307,18 +308,9 @@ int cluster_read(struct cluster *cluster, struct error *err)
     return 0;
 }
 
-static int by_name(const void *a, const void *b)
-{
-    return strverscmp((*(struct node *const *)a)->name, (*(struct node *const *)b)->name);
-}
-
 struct node **cluster_sorted_nodes(const struct cluster *cluster, size_t *ret_count)
 {
-    struct node **nodes = xcalloc(HASH_COUNT(cluster->ledger.nodes), sizeof(struct node *));
-    *ret_count = 0;
-    for (struct node *node = cluster->ledger.nodes; node; node = node->hh.next)
-        if (node->exists)
-            nodes[(*ret_count)++] = node;
-    qsort(nodes, *ret_count, sizeof(struct node *), by_name);
-    return nodes;
+    struct node_list nodes = ledger_sorted_nodes(&cluster->ledger);
+    *ret_count = nodes.count;
+    return nodes.items;
 }

@@ -29,6 +29,7 @@ struct cluster {
     json_t *nodes;         /* by name: the objects, with a `fault` if an annotation is bad */
     json_t *agents;        /* by node: "NAMESPACE/pods/NAME" of its agent */
     json_t *agent_metrics; /* while `kerf status` makes its tables: what the agents measure */
+    json_t *waiting_specs; /* by UID: the selectors and tolerations of pods that wait */
     struct strings unread; /* the resources that could not be listed */
     struct informer *node_informer, *pod_informer;
 };

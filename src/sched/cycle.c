@@ -76,17 +76,23 @@ static struct decision filter(const struct cycle *cycle, struct trace *trace)
     return decision;
 }
 
+static void withhold_texts(struct trace *trace, size_t first)
+{
+    for (size_t i = first; i < trace->count; i++)
+        set_string(&trace->steps[i].text, "an administrator's `kerf why` says more");
+}
+
 static struct decision run_step(const struct cycle *cycle, struct sched_step step,
                                 struct trace *trace)
 {
-    if (step.module && cycle_is_without(cycle, step.module)) {
-        trace_add(trace, step.plugin->step, false, "the feature %s is switched off",
-                  step.module->feature);
+    if (step.module && cycle_is_without(cycle, step.module))
         return (struct decision){0};
-    }
     if (cycle->goal == CYCLE_PLACE && step.plugin->cost > COST_IDLE_CAPACITY)
         return (struct decision){0};
+    size_t first = trace ? trace->count : 0;
     struct decision decision = step.plugin->post_filter(cycle, trace);
+    if (trace && trace->namespace && !step.plugin->is_discreet)
+        withhold_texts(trace, first);
     decision.step = step.plugin->step;
     return decision;
 }
@@ -221,6 +227,13 @@ void trace_add(struct trace *trace, const char *step, bool helps, const char *fo
     char *text = xvasprintf(format, args);
     va_end(args);
     *APPEND(trace->steps, trace->count) = (struct trace_step){step, helps, text};
+}
+
+char *trace_name(const struct trace *trace, const char *namespace, const char *name)
+{
+    if (trace->namespace && !streq(trace->namespace, namespace))
+        return NULL;
+    return xprintf("%s/%s", namespace, name);
 }
 
 void trace_done(struct trace *trace)

@@ -125,6 +125,7 @@ struct trace {
         char *text;
     } * steps;
     size_t count;
+    const char *namespace; /* if set, the reader may learn of nothing in other namespaces */
 };
 
 /* Runs pre_filter for an unbound pod. The pod's own assumed allocations count against devices. */
@@ -159,4 +160,7 @@ bool cycle_is_without(const struct cycle *cycle, const struct module *module);
 /* Records how a step ended. It does nothing if `trace` is NULL. */
 void trace_add(struct trace *trace, const char *step, bool helps, const char *format, ...)
     PRINTF(4, 5);
+
+/* "NAMESPACE/NAME", or NULL if the trace's reader may not learn of it. The caller frees it. */
+char *trace_name(const struct trace *trace, const char *namespace, const char *name);
 void trace_done(struct trace *trace);

@@ -83,7 +83,7 @@ static const char *why_not_allowed(const json_t *spec, const struct node *node)
     AUTO_JSON *cordon =
         json_pack("{ss ss}", "key", "node.kubernetes.io/unschedulable", "effect", "NoSchedule");
     if (!pod_selects_node(spec, node->name, json_at(node_object, "metadata", "labels")))
-        return "not selected by the pod";
+        return NOT_SELECTED;
     if (json_is_true(json_at(node_object, "spec", "unschedulable")) && !tolerates(spec, cordon))
         return "cordoned";
     for_each_json (taint, json_at(node_object, "spec", "taints"))

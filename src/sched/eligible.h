@@ -16,6 +16,8 @@ bool pod_spec_allows_node(const json_t *spec, const struct node *node);
  */
 json_t *tolerations_with_held_room(const json_t *spec);
 
+#define NOT_SELECTED "not selected by the pod"
+
 /*
  * What keeps a pod off a node, in words that follow "N nodes", or NULL. It knows selectors,
  * required node affinity, taints, cordons, CPU and memory, but not volumes, ports or other pods'

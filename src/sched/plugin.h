@@ -7,6 +7,7 @@
 #pragma once
 
 #include "sched/fit.h"
+#include "sched/limits.h"
 
 struct reserve_round;
 
@@ -55,6 +56,12 @@ struct sched_plugin {
     enum step_cost cost;
 
     /*
+     * Its step's text names objects only through trace_name(), or names none but nodes. Without
+     * this, a trace that is for one namespace has only whether the step helps.
+     */
+    bool is_discreet;
+
+    /*
      * For a plugin that returns DECISION_PROVISION: sets to NULL the pods that its controller would
      * serve if they were the next batch. Places that are NULL already are skipped.
      */
@@ -72,8 +79,14 @@ struct sched_plugin {
     /* The ledger's generation when this plugin last became more lenient to the pod everywhere. */
     uint64_t (*eased_at)(const struct ledger *ledger, const struct pod *pod);
 
-    /* Why the pod fits nowhere, if this plugin is the cause; else NULL. The caller frees it. */
+    /*
+     * Why the pod fits nowhere, if this plugin is the cause; else NULL. The caller frees it. The
+     * text goes into the pod's events, so it must name nothing of another team.
+     */
     char *(*explain)(const struct cycle *cycle);
+
+    /* The plugin's quota or budget that has no room for the pod. The caller frees its name. */
+    struct blocking_limit (*find_limit)(const struct cycle *cycle, struct least_amounts least);
 
     /*
      * Like fit_pod(), but it may also pick devices that could be made of idle space, by the names

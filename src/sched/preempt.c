@@ -237,17 +237,24 @@ struct decision preempt_decide(const struct cycle *cycle, bool needs_victims)
     return (struct decision){DECISION_PREEMPT, plan.node, plan.allocated, .victims = plan.victims};
 }
 
-char *preempt_describe(const struct ledger *ledger, const struct decision *decision)
+char *preempt_describe(const struct ledger *ledger, const struct decision *decision,
+                       const struct trace *trace)
 {
     enum { MOST_NAMES = 16 };
     AUTO(buf) names = {0};
-    for (size_t i = 0; i < decision->victims.count && i < MOST_NAMES; i++) {
+    size_t n_known = 0;
+    for (size_t i = 0; i < decision->victims.count; i++) {
         const struct pod *victim = ledger_pod(ledger, decision->victims.items[i])->pod;
-        AUTO_FREE char *name = xprintf("%s/%s", victim->namespace, victim->name);
-        buf_join(&names, ", ", name);
+        AUTO_FREE char *name = trace_name(trace, victim->namespace, victim->name);
+        if (name && n_known++ < MOST_NAMES)
+            buf_join(&names, ", ", name);
     }
-    if (decision->victims.count > MOST_NAMES)
-        buf_printf(&names, " and %zu more", decision->victims.count - MOST_NAMES);
+    if (n_known > MOST_NAMES)
+        buf_printf(&names, " and %zu more", n_known - MOST_NAMES);
+    size_t n_others = decision->victims.count - n_known;
+    if (n_others)
+        buf_printf(&names, "%s%zu %s", n_known ? " and " : "", n_others,
+                   n_others == 1 ? "pod of another namespace" : "pods of other namespaces");
     return xprintf("it fits on %s without %s", decision->node->name, buf_text(&names));
 }
 
@@ -255,7 +262,7 @@ static struct decision post_filter(const struct cycle *cycle, struct trace *trac
 {
     struct decision decision = preempt_decide(cycle, trace);
     if (trace && decision.node) {
-        AUTO_FREE char *text = preempt_describe(cycle->ledger, &decision);
+        AUTO_FREE char *text = preempt_describe(cycle->ledger, &decision, trace);
         trace_add(trace, preempt_plugin.step, true, "%s", text);
     } else {
         trace_add(trace, preempt_plugin.step, false,
@@ -267,5 +274,6 @@ static struct decision post_filter(const struct cycle *cycle, struct trace *trac
 const struct sched_plugin preempt_plugin = {
     .post_filter = post_filter,
     .step = "preempt",
+    .is_discreet = true,
     .cost = COST_EVICTION,
 };

@@ -31,7 +31,8 @@ bool preempt_plan(const struct cycle *cycle, struct preemption *ret);
 struct decision preempt_decide(const struct cycle *cycle, bool needs_victims);
 
 /* "it fits on NODE without NAMESPACE/POD". The caller frees it. */
-char *preempt_describe(const struct ledger *ledger, const struct decision *decision);
+char *preempt_describe(const struct ledger *ledger, const struct decision *decision,
+                       const struct trace *trace);
 
 /* The cycle's step "preempt". */
 extern const struct sched_plugin preempt_plugin;

@@ -41,13 +41,7 @@ def test_status_and_why_show_who_holds_a_card_and_who_waits_for_it(cluster, ns, 
     assert f"main: {card}  9000 MiB, 30%" in kerf("why", "holder", "-n", ns.name)
     steps = json.loads(kerf("why", f"{ns.name}/waiter", "-ojson"))["steps"]
     assert [step["step"] for step in steps if step["helps"]] == ["nodes"]
-    assert [step["step"] for step in steps[1:]] == [
-        "share",
-        "borrow",
-        "preempt",
-        "re-cut",
-        "attach",
-    ]
+    assert [step["step"] for step in steps[1:]] == ["share", "borrow", "preempt", "re-cut"]
     assert "1 not selected" in steps[0]["text"]
     assert "8000 MiB" in steps[1]["text"] and f"{shown['memoryMiB'] - 9000} MiB" in steps[1]["text"]
     for words in (

@@ -1,6 +1,7 @@
 /* The reports as text. */
 #include <stdarg.h>
 #include <stdio.h>
+#include <time.h>
 
 #include "cmd/inspect/report.h"
 
@@ -178,10 +179,43 @@ static void put_table(struct text_page page, const struct status_table *table, c
     }
 }
 
+/* As kubectl gives an age, in one unit. The caller frees it. */
+static char *age_text(const char *since)
+{
+    static const struct {
+        int64_t seconds;
+        char letter;
+    } units[] = {{86400, 'd'}, {3600, 'h'}, {60, 'm'}, {1, 's'}};
+    if (!timestamp_parse(since))
+        return xstrdup("?");
+    int64_t age = max64(time(NULL) - timestamp_parse(since), 0);
+    size_t i = 0;
+    while (i + 1 < LENGTH(units) && age < 2 * units[i].seconds)
+        i++;
+    return xprintf("%d%c", (int)(age / units[i].seconds), units[i].letter);
+}
+
+static void put_waiting(struct text_page page, const json_t *waiting)
+{
+    for (size_t i = 0; i < json_array_size(waiting) && i < MOST_WAITING; i++) {
+        const json_t *pod = json_array_get(waiting, i);
+        AUTO_FREE char *age = age_text(json_text_at(pod, "since"));
+        put(page, YELLOW, "waiting:");
+        put(page, PLAIN, " %s/%s  %s  for %s", json_text_at(pod, "namespace"),
+            json_text_at(pod, "pod"), json_text_at(pod, "size"), age);
+        end_line(page);
+        put(page, json_at(pod, "never") ? RED : FAINT, "         %s", json_text_at(pod, "reason"));
+        end_line(page);
+    }
+    if (json_array_size(waiting) > MOST_WAITING) {
+        put(page, YELLOW, "and %zu more", json_array_size(waiting) - MOST_WAITING);
+        end_line(page);
+    }
+}
+
 void status_print(const json_t *report, bool colour, struct buf *out)
 {
     struct text_page page = {out, colour};
-    const json_t *waiting = json_at(report, "waiting");
     if (json_array_size(json_at(report, "nodes")))
         put(page, FAINT, "%-22s %-31s %s", "NODE, CARD", "MEMORY  # used  = booked", "COMPUTE");
     else
@@ -189,16 +223,7 @@ void status_print(const json_t *report, bool colour, struct buf *out)
     end_line(page);
     for_each_json (node, json_at(report, "nodes"))
         put_node(page, node);
-    for (size_t i = 0; i < json_array_size(waiting) && i < MOST_WAITING; i++) {
-        put(page, YELLOW, "waiting:");
-        put(page, PLAIN, " %s/%s", json_text_at(json_array_get(waiting, i), "namespace"),
-            json_text_at(json_array_get(waiting, i), "pod"));
-        end_line(page);
-    }
-    if (json_array_size(waiting) > MOST_WAITING) {
-        put(page, YELLOW, "and %zu more", json_array_size(waiting) - MOST_WAITING);
-        end_line(page);
-    }
+    put_waiting(page, json_at(report, "waiting"));
     for_each_status_table (table)
         if (json_array_size(json_at(report, table->key)))
             put_table(page, table, json_at(report, table->key));

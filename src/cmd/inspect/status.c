@@ -2,6 +2,7 @@
 
 #include "cmd/inspect/agent_metrics.h"
 #include "cmd/inspect/report.h"
+#include "inspect/waiting.h"
 #include "sched/fit.h"
 #include "sched/node_faults.h"
 #include "vendor/nvidia/public/nodes.h"
@@ -126,23 +127,47 @@ static struct node **nodes_in_scope(const struct cluster *cluster, const char *n
     return nodes;
 }
 
+static const struct field_mask selectors_mask[] = {
+    KEEP_IN("metadata", KEEP("uid")),
+    KEEP_IN("spec", KEEP("nodeSelector"), KEEP("tolerations"),
+            KEEP_IN("affinity", KEEP("nodeAffinity"))),
+    {0},
+};
+
+static void put_selectors(void *specs, json_t *pod)
+{
+    json_object_set(specs, json_text_at(pod, "metadata", "uid"), json_at(pod, "spec"));
+}
+
+/* The ledger keeps no selectors, so they are listed whenever a pod that waits is new. */
+static void read_waiting_specs(struct cluster *cluster, const char *namespace)
+{
+    const struct pod_info *info = cluster->ledger.unbound;
+    while (info && (!pod_is_listed_as_waiting(info->pod, namespace) ||
+                    json_at(cluster->waiting_specs, info->pod->uid)))
+        info = info->next;
+    if (!info)
+        return;
+    json_t *specs = json_object();
+    cluster_list(cluster, (struct kube_query){"/api/v1/pods", "spec.nodeName=", selectors_mask},
+                 put_selectors, specs);
+    json_decref(cluster->waiting_specs);
+    cluster->waiting_specs = specs;
+}
+
 json_t *status_report(struct cluster *cluster, const char *namespace, const char *node)
 {
+    read_waiting_specs(cluster, namespace);
     size_t count;
     AUTO_FREE struct node **asked = nodes_in_scope(cluster, node, &count);
     AUTO_JSON *agent_metrics = agent_metrics_read(cluster, asked, count);
     /* The loop has run meanwhile, so the ledger's nodes may have changed. */
     AUTO_FREE struct node **nodes = nodes_in_scope(cluster, node, &count);
-    json_t *list = json_array(), *waiting = json_array();
+    json_t *list = json_array();
     for (size_t i = 0; i < count; i++)
         json_array_append_new(
             list, node_report(cluster, (struct report_scope){nodes[i], namespace, agent_metrics}));
-    for (const struct pod_info *info = cluster->ledger.unbound; info; info = info->next) {
-        const struct pod *pod = info->pod;
-        if (pod->kind && (!namespace || streq(pod->namespace, namespace)))
-            json_array_append_new(
-                waiting, json_pack("{ss ss}", "namespace", pod->namespace, "pod", pod->name));
-    }
+    json_t *waiting = waiting_report(&cluster->ledger, namespace, cluster->waiting_specs);
     json_t *report = json_pack("{so so}", "nodes", list, "waiting", waiting);
     cluster->agent_metrics = agent_metrics;
     for_each_status_table (table)

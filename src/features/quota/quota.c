@@ -243,5 +243,29 @@ static char *explain(const struct cycle *cycle)
                    partition_memory_wanted(cycle), max64(left.memory, 0));
 }
 
+static bool exceeds(struct device_amounts wanted, struct device_amounts used,
+                    struct device_amounts limit)
+{
+    return (wanted.memory && used.memory + wanted.memory > limit.memory) ||
+           (wanted.cores && used.cores + wanted.cores > limit.cores);
+}
+
+static struct blocking_limit find_limit(const struct cycle *cycle, struct least_amounts least)
+{
+    const struct namespace_info *namespace = quota_namespace(cycle->ledger, cycle->pod->namespace);
+    struct blocking_limit found = {.kind = "ResourceQuota"};
+    if (!namespace)
+        return found;
+    least.now.memory += partition_memory_wanted(cycle);
+    least.ever.memory += partition_memory_wanted(cycle);
+    for (const struct quota *quota = namespace->quotas; quota && !found.is_too_low;
+         quota = quota->next) {
+        found.is_too_low = exceeds(least.ever, (struct device_amounts){0}, quota->limit);
+        if (found.is_too_low || exceeds(least.now, namespace->used, quota->limit))
+            set_string(&found.name, quota->name);
+    }
+    return found;
+}
+
 const struct sched_plugin quota_plugin = {
-    .pre_filter = pre_filter, .eased_at = eased_at, .explain = explain};
+    .pre_filter = pre_filter, .eased_at = eased_at, .explain = explain, .find_limit = find_limit};

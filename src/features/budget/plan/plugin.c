@@ -90,6 +90,20 @@ static char *explain(const struct cycle *cycle)
                    text);
 }
 
+static struct blocking_limit find_limit(const struct cycle *cycle,
+                                        UNUSED struct least_amounts least)
+{
+    AUTO_FREE char *text = explain(cycle);
+    if (!text)
+        return (struct blocking_limit){0};
+    struct applicant applicant = applicant_of(cycle);
+    struct team *team = applicant.team, idle = *team;
+    idle.booked = (struct charge){0};
+    applicant.team = &idle;
+    bool could_fit = applicant_fits_under(&applicant, LINE_CEILING, &(struct card_range){0}, NULL);
+    return (struct blocking_limit){team->quota.spelling->kind, xstrdup(team->name), !could_fit};
+}
+
 static struct decision take_back(const struct cycle *cycle, const struct applicant *applicant,
                                  struct card_range cards, enum grounds grounds, bool needs_victims)
 {
@@ -124,7 +138,8 @@ static struct decision take_back_on_any(const struct cycle *cycle,
 }
 
 /* The tightest disruption budget that selects one of the victims. The caller frees it. */
-static char *name_pdb(const struct ledger *ledger, const struct strings *victims)
+static char *name_pdb(const struct ledger *ledger, const struct strings *victims,
+                      const struct trace *trace)
 {
     const struct pdb *tightest = NULL;
     const char *namespace = NULL;
@@ -140,7 +155,10 @@ static char *name_pdb(const struct ledger *ledger, const struct strings *victims
     }
     if (!tightest)
         return xstrdup("a refused eviction");
-    return xprintf("the disruption budget %s/%s", namespace, tightest->name);
+    AUTO_FREE char *name = trace_name(trace, namespace, tightest->name);
+    if (!name)
+        return xstrdup("a disruption budget");
+    return xprintf("the disruption budget %s", name);
 }
 
 /* Says what the pod will do once it is overdue. Returns false if that is nothing. */
@@ -150,14 +168,14 @@ static bool trace_delay(const struct cycle *cycle, const struct applicant *appli
     AUTO(decision) later = take_back(cycle, applicant, cards, GROUNDS_DESPITE_PDBS, true);
     AUTO_FREE char *cause = NULL;
     if (later.node) {
-        cause = name_pdb(cycle->ledger, &later.victims);
+        cause = name_pdb(cycle->ledger, &later.victims, trace);
     } else {
         later = take_back(cycle, applicant, cards, GROUNDS_LAST_RESORT, true);
         cause = xstrdup("the borrower's own guarantee, which covers a part of what would go,");
     }
     if (!later.node)
         return false;
-    AUTO_FREE char *plan = preempt_describe(cycle->ledger, &later);
+    AUTO_FREE char *plan = preempt_describe(cycle->ledger, &later, trace);
     trace_add(trace, STEP, false, "%s, but %s puts that off until it has waited for %" PRId64 " s",
               plan, cause, applicant->budgets->take_back_ms / 1000);
     return true;
@@ -243,7 +261,7 @@ static struct decision post_filter(const struct cycle *cycle, struct trace *trac
             "it is within the guarantee of %s, and gets room on %s that was held for another team",
             applicant.team->name, decision.node->name);
     } else if (trace && decision.node) {
-        AUTO_FREE char *plan = preempt_describe(cycle->ledger, &decision);
+        AUTO_FREE char *plan = preempt_describe(cycle->ledger, &decision, trace);
         trace_add(trace, STEP, true, "%s, and is within the %s of %s", plan, line,
                   applicant.team->name);
     } else if (trace) {
@@ -283,8 +301,10 @@ const struct sched_plugin budget_plugin = {
     .pre_filter = pre_filter,
     .post_filter = post_filter,
     .step = STEP,
+    .is_discreet = true,
     .cost = COST_RECLAIM,
     .eased_at = eased_at,
     .keep_time = keep_time,
     .explain = explain,
+    .find_limit = find_limit,
 };

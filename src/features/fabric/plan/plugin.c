@@ -53,7 +53,13 @@ static void plan_from_objects(struct ledger *ledger, struct pod_info **waiting, 
 static bool plan_alone(const struct cycle *cycle, struct trace *trace)
 {
     struct pod_info *waiting = cycle->info;
-    plan_from_objects(cycle->ledger, &waiting, 1, cycle->now, trace);
+    const struct fabric_context *context = fabric_context_of(cycle->ledger);
+    if (context->try_batch)
+        context->try_batch(context->controller, &waiting, 1);
+    else
+        plan_from_objects(cycle->ledger, &waiting, 1, cycle->now, trace);
+    if (context->try_batch && !waiting)
+        trace_add(trace, STEP, true, "it would fit with cards from the pool");
     if (waiting)
         trace_add(trace, STEP, false,
                   "the pool is at its maximum, or has no card with which it would fit on one of "
@@ -75,8 +81,8 @@ static struct decision post_filter(const struct cycle *cycle, struct trace *trac
     const struct fabric_context *context = fabric_context_of(cycle->ledger);
     bool may_help = false;
     if (!context->inventory.count)
-        trace_add(trace, STEP, false, "there is no pool of cards (fabric.pool.cards)");
-    else if (!pod_has_shares(cycle->pod))
+        return (struct decision){0};
+    if (!pod_has_shares(cycle->pod))
         trace_add(trace, STEP, false, "the pool serves only shares and whole cards");
     else if (trace)
         may_help = plan_alone(cycle, trace);
@@ -91,5 +97,6 @@ const struct sched_plugin fabric_plugin = {
     .post_filter = post_filter,
     .plan_batch = plan_batch,
     .step = STEP,
+    .is_discreet = true,
     .cost = COST_NEW_HARDWARE,
 };

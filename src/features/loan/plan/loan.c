@@ -94,6 +94,7 @@ static bool may_evict(const struct pod *pod, const struct pod *victim)
 const struct sched_plugin loan_plugin = {
     .post_filter = post_filter,
     .step = STEP,
+    .is_discreet = true,
     .cost = COST_IDLE_CAPACITY,
     .may_evict = may_evict,
 };

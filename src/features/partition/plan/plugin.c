@@ -100,6 +100,7 @@ static char *explain(const struct cycle *cycle)
 const struct sched_plugin partition_plugin = {
     .post_filter = post_filter,
     .step = STEP,
+    .is_discreet = true,
     .cost = COST_RECONFIGURATION,
     .plan_batch = plan_batch,
     .explain = explain,

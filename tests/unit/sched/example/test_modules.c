@@ -102,8 +102,9 @@ TEST(a_plugin_that_is_switched_off_has_no_say)
     put_both_nodes(&ledger);
     assert_string_equal(schedule(&ledger, "p", WANTS_WIDGETS(1)),
                         "share: spare has room for it now. ");
-    assert_contains(schedule(&ledger, "q", WANTS_WIDGETS(3)),
-                    "standby: the feature standby is switched off.");
+    const char *steps = schedule(&ledger, "q", WANTS_WIDGETS(3));
+    assert_contains(steps, "preempt: ");
+    assert_null(strstr(steps, "standby"));
 }
 
 RUN_TESTS(T(a_made_up_kind_and_plugin_place_pods),

@@ -1,0 +1,27 @@
+/* The pods that wait, as `kerf status` lists them: with their size, age and reason. */
+#pragma once
+
+#include "core/ledger.h"
+
+/* Nodes that exist, by name. A zeroed struct is empty. */
+struct node_list {
+    struct node **items;
+    size_t count;
+};
+
+struct node_list ledger_sorted_nodes(const struct ledger *ledger);
+void node_list_done(struct node_list *list);
+
+/* Whether `kerf status` lists this unbound pod. `namespace` is NULL for all. */
+bool pod_is_listed_as_waiting(const struct pod *pod, const char *namespace);
+
+/*
+ * A list in the order of the line. `specs` has the selectors and tolerations of pods by UID, and
+ * may be NULL. For a pod that it lacks, the nodes are those that kube-scheduler last allowed. The
+ * caller owns the result.
+ */
+json_t *waiting_report(struct ledger *ledger, const char *namespace, const json_t *specs);
+
+/* Adds `never` and `blockedBy` to a pod's report, where they apply. `spec` may be NULL. */
+void add_limits_report(json_t *report, struct ledger *ledger, struct pod_info *info,
+                       const json_t *spec, const struct node_list *all);
