@@ -3,6 +3,7 @@
 
 #include "inspect/allocations.h"
 #include "inspect/check.h"
+#include "inspect/usage.h"
 
 /* One check of `kerf doctor`. */
 struct doctor_check {
@@ -35,6 +36,10 @@ struct inspect_hooks {
 
     /* Adds to a node's part of `kerf status`, which has the list `cards`. */
     void (*report_node)(struct report_scope scope, json_t *report);
+
+    /* Does the work of usage_report_start(). At most one module has it. */
+    void (*report_usage)(const struct usage_source *source, const struct usage_query *query,
+                         usage_done_fn *done, void *arg);
 
     const struct status_table *table;
     const struct doctor_check *check;
