@@ -115,6 +115,10 @@ struct node {
     bool exists;
     bool has_reservation_taint;
     char *stored_reservation; /* the Node's annotation, or NULL */
+    struct {
+        struct idle_record *records;
+        uint32_t count, reported_at;
+    } idle; /* core/idle.h */
     UT_hash_handle hh;
 };
 

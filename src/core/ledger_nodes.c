@@ -34,6 +34,7 @@ static void drop_if_unused(struct ledger *ledger, struct node *node)
     node_resources_done(&node->resources);
     rejections_done(&node->rejections);
     evictable_done(&node->evictable);
+    free(node->idle.records);
     free(node->name);
     free(node->uid);
     free(node->selectable);
