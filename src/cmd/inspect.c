@@ -5,8 +5,9 @@
 #include "cmd/inspect/probe.h"
 #include "cmd/inspect/report.h"
 #include "inspect/command_line.h"
+#include "inspect/query.h"
 
-enum { WATCH_MS = 2000, LEASES_EVERY = 5 };
+enum { WATCH_MS = 2000, LEASES_EVERY = 5, QUERY_EVERY_MS = 5000 };
 
 /* Static, since its watches last as long as the process. */
 static struct cluster cluster;
@@ -49,6 +50,33 @@ static int watch_status(const char *node, struct error *err)
     }
 }
 
+/* For a user who may not read the cluster. `err` has the failure of cluster_read(). */
+static int show_confined_status(const char *node, bool watching, struct error *err)
+{
+    const char *namespace = query_namespace(&cluster, &options, err);
+    if (!namespace)
+        return -1;
+    AUTO_JSON *shown = NULL;
+    for (bool lost = false;; cluster_wait(QUERY_EVERY_MS)) {
+        AUTO_JSON *report = query_control(
+            &cluster, namespace, json_pack("{ss ss*}", "command", "status", "node", node), err);
+        if (!report && !shown)
+            return -1;
+        if (!report && !lost)
+            fprintf(stderr, "kerf status: this is out of date: %s; trying again\n", err->text);
+        bool is_due = report && (lost || !json_equal(report, shown));
+        lost = !report;
+        if (!is_due)
+            continue;
+        json_decref(shown);
+        shown = json_incref(report);
+        if (show_report(&options, json_incref(report), status_print, watching, err) < 0)
+            return -1;
+        if (!watching)
+            return 0;
+    }
+}
+
 int command_status(int argc, char **argv, struct error *err)
 {
     const char *node = NULL, *watch = NULL;
@@ -66,40 +94,16 @@ int command_status(int argc, char **argv, struct error *err)
     int result = read_arguments(&options, usage, argc, argv, &node, err);
     if (result)
         return result;
-    if (cluster_open(&cluster, &options, err) < 0 || cluster_read(&cluster, err) < 0)
+    if (cluster_open(&cluster, &options, err) < 0)
         return -1;
+    if (cluster_read(&cluster, err) < 0)
+        return show_confined_status(node, text_is_true(watch), err);
     if (node && !json_at(cluster.nodes, node))
         return error_set(err, "there is no node \"%.253s\"", node);
     if (text_is_true(watch))
         return watch_status(node, err);
     return show_report(&options, status_report(&cluster, options.namespace, node), status_print,
                        false, err);
-}
-
-int command_why(int argc, char **argv, struct error *err)
-{
-    const char *operand = NULL;
-    const struct usage usage = {
-        "why POD",
-        "Says what a waiting pod lacks and what could serve it, or what a running one holds.",
-        "  kerf why train-0 -n ml\n"
-        "  kerf why ml/train-0\n",
-        NULL};
-    int result = read_arguments(&options, usage, argc, argv, &operand, err);
-    if (result)
-        return result;
-    if (!operand)
-        return error_set(err, "name a pod; see kerf why --help");
-    AUTO_JSON *pod = open_with_pod(&cluster, &options, operand, err);
-    if (!pod)
-        return -1;
-    /* A bound pod's own annotation has its booking, so the right to get that pod is enough. */
-    if (cluster_read(&cluster, err) < 0 && !json_at(pod, "spec", "nodeName"))
-        return -1;
-    json_t *report = why_report(&cluster, pod);
-    if (!report)
-        return error_set(err, "the API server sent no Pod");
-    return show_report(&options, report, why_print, false, err);
 }
 
 int command_doctor(int argc, char **argv, struct error *err)

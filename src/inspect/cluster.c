@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "core/names.h"
 #include "core/reservation.h"
+#include "inspect/awaited.h"
 #include "inspect/waiting.h"
 #include "kube/lease.h"
 #include "net/loop.h"
@@ -51,34 +52,10 @@ struct flag *cluster_flags(struct cluster_options *options)
     return table;
 }
 
-struct awaited_reply {
-    bool done;
-    int status;
-    json_t *object;
-    struct error *err;
-};
-
-static void on_answer(void *arg, const struct kube_reply *reply)
-{
-    struct awaited_reply *answer = arg;
-    answer->done = true;
-    answer->status = reply->status;
-    *answer->err = reply->why;
-    if (reply->ok)
-        answer->object =
-            json_read_stored(buf_text(reply->body), reply->body->length, NULL, answer->err);
-}
-
 json_t *cluster_call(struct cluster *cluster, const char *method, const char *path, json_t *body,
                      int *ret_status, struct error *err)
 {
-    struct awaited_reply answer = {.err = err};
-    kube_write(&cluster->kube, method, path, body, on_answer, &answer);
-    while (!answer.done)
-        event_base_loop(loop_base(), EVLOOP_ONCE);
-    if (ret_status)
-        *ret_status = answer.status;
-    return answer.object;
+    return awaited_call(&cluster->kube, method, path, body, ret_status, err);
 }
 
 void cluster_wait(int64_t ms)
@@ -87,35 +64,13 @@ void cluster_wait(int64_t ms)
     event_base_dispatch(loop_base());
 }
 
-struct awaited_list {
-    json_item_fn *item;
-    void *arg;
-    bool done, ok;
-};
-
-static void on_item(void *arg, json_t *object)
-{
-    const struct awaited_list *listing = arg;
-    listing->item(listing->arg, object);
-}
-
-static void on_list_end(void *arg, const struct kube_list_end *end)
-{
-    struct awaited_list *listing = arg;
-    listing->done = true;
-    listing->ok = end->reply.ok || end->reply.status == 404; /* a kind with no CRD is empty */
-}
-
 bool cluster_list(struct cluster *cluster, struct kube_query query, json_item_fn *item, void *arg)
 {
-    struct awaited_list listing = {.item = item, .arg = arg};
     const char *resource = strrchr(query.path, '/') + 1;
-    kube_list(&cluster->kube, &query, on_item, on_list_end, &listing);
-    while (!listing.done)
-        event_base_loop(loop_base(), EVLOOP_ONCE);
-    if (!listing.ok && !strings_has(&cluster->unread, resource))
+    bool is_listed = awaited_list(&cluster->kube, query, item, arg);
+    if (!is_listed && !strings_has(&cluster->unread, resource))
         strings_add(&cluster->unread, resource);
-    return listing.ok;
+    return is_listed;
 }
 
 int cluster_check_watch(struct cluster *cluster, const char *resource, struct error *err)
@@ -166,6 +121,7 @@ int cluster_open(struct cluster *cluster, const struct cluster_options *options,
     cluster_control_flag(cluster, "without", &cluster->ledger.without);
     if (cluster->own_namespace && read_settings(cluster, err) < 0)
         log_error("going by the default settings: %s", err->text);
+    cluster->is_open = true;
     return 0;
 }
 
@@ -270,7 +226,9 @@ void cluster_read_leases(struct cluster *cluster)
 
 static int try_get(struct cluster *cluster, const char *path, struct error *err)
 {
-    AUTO_JSON *answer = cluster_call(cluster, "GET", path, NULL, NULL, err);
+    int status;
+    AUTO_JSON *answer = cluster_call(cluster, "GET", path, NULL, &status, err);
+    cluster->is_forbidden = status == 403;
     if (!answer)
         return -1;
     return 0;

@@ -1,9 +1,10 @@
 /*
  * The cluster as `kerf status`, `why` and `doctor` see it.
  *
- * These commands never ask control. They read the API server with the user's own credentials, and
- * fill a ledger as control would, with the settings and flags of control's Deployment. A user may
- * lack some rights, so what cannot be listed is noted, and the command answers as well as it can.
+ * These commands ask control only if they must (query.h). They read the API server with the user's
+ * own credentials, and fill a ledger as control would, with the settings and flags of control's
+ * Deployment. A user may lack some rights, so what cannot be listed is noted, and the command
+ * answers as well as it can.
  *
  * Unlike the daemons' calls, these wait for their answers. The event loop runs meanwhile, so the
  * ledger can change during any of them.
@@ -18,6 +19,7 @@
 struct cluster_options {
     struct kube_overrides overrides;
     const char *namespace, *output, *all_namespaces;
+    const char *kind; /* the word before the operand, as in `kerf why job train`; or NULL */
 };
 
 struct cluster {
@@ -31,6 +33,8 @@ struct cluster {
     json_t *agent_metrics; /* while `kerf status` makes its tables: what the agents measure */
     json_t *waiting_specs; /* by UID: the selectors and tolerations of pods that wait */
     struct strings unread; /* the resources that could not be listed */
+    bool is_open;
+    bool is_forbidden; /* cluster_read() failed for lack of a right: see query.h */
     struct informer *node_informer, *pod_informer;
 };
 

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "inspect/owners.h"
+
 static bool takes_value(const struct flag *flags, const char *word)
 {
     return flags_match(flags, word, NULL).takes_next;
@@ -21,21 +23,30 @@ int find_command(int argc, char **argv)
     return 1;
 }
 
+/* Whether `word`, which may be NULL, names a kind that the command's operand may follow. */
+static bool is_kind_of_operand(const char *command, const char *word)
+{
+    if (streq(word, "pod") || streq(word, "pods"))
+        return strstr(command, "POD");
+    return word && strstr(command, "KIND") && owner_kind_named(word);
+}
+
 /*
- * Removes the command's operand from `argv`, and returns how many words are left. With
- * `may_name_kind` the operand may follow the word "pod" or "pods", as it does for kubectl.
+ * Removes the command's operand from `argv`, and returns how many words are left. The operand may
+ * follow the name of its kind, as it does for kubectl.
  */
-static int take_operand(const struct flag *flags, int argc, char **argv, bool may_name_kind,
-                        const char **ret_operand)
+static int take_operand(const struct flag *flags, int argc, char **argv, const char *command,
+                        const char **ret_kind, const char **ret_operand)
 {
     int kept = 1;
     bool is_value = false;
     for (int i = 1; i < argc; i++) {
         char *word = argv[i];
         bool is_plain = *word != '-' && !is_value;
-        bool follows_kind =
-            may_name_kind && (streq(*ret_operand, "pod") || streq(*ret_operand, "pods"));
+        bool follows_kind = !*ret_kind && is_kind_of_operand(command, *ret_operand);
         is_value = !is_value && takes_value(flags, word);
+        if (is_plain && follows_kind)
+            *ret_kind = *ret_operand;
         if (is_plain && (!*ret_operand || follows_kind))
             *ret_operand = word;
         else
@@ -52,7 +63,7 @@ int read_arguments(struct cluster_options *options, struct usage usage, int argc
     flags_add(&flags, common);
     usage.flags = flags;
     if (ret_operand)
-        argc = take_operand(flags, argc, argv, strstr(usage.command, "POD"), ret_operand);
+        argc = take_operand(flags, argc, argv, usage.command, &options->kind, ret_operand);
     int result = flags_parse(&usage, argc, argv, err);
     if (result)
         return result;

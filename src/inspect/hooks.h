@@ -3,6 +3,7 @@
 
 #include "inspect/allocations.h"
 #include "inspect/check.h"
+#include "inspect/confined.h"
 #include "inspect/usage.h"
 
 /* One check of `kerf doctor`. */
@@ -22,6 +23,10 @@ struct status_table {
     /* The headings, as a comma list; and the cells of one row, in the same order. */
     const char *headings;
     void (*cells)(const json_t *row, struct strings *out);
+
+    /* Like `rows`, with nothing of any other namespace. Without it the list is empty (confined.h).
+     */
+    json_t *(*confined_rows)(const struct confinement *scope);
 };
 
 struct inspect_hooks {
@@ -33,6 +38,12 @@ struct inspect_hooks {
      * call the cluster, after which pointers into the ledger are stale.
      */
     void (*explain_waiting)(struct cluster *cluster, const json_t *pod, json_t *report);
+
+    /* The same for a report that must name nothing of another namespace (confined.h). */
+    void (*explain_confined)(const struct confinement *scope, const json_t *pod, json_t *report);
+
+    /* Before any such report: erases the module's names that are not for this namespace to know. */
+    void (*confine)(struct ledger *ledger, const char *namespace);
 
     /* Adds to a node's part of `kerf status`, which has the list `cards`. */
     void (*report_node)(struct report_scope scope, json_t *report);

@@ -33,6 +33,16 @@ static void on_report(void *arg, json_t *report, const struct error *err)
         *awaited->err = *err;
 }
 
+json_t *usage_report_awaited(const struct usage_source *source, const struct usage_query *query,
+                             struct error *err)
+{
+    struct awaited_usage awaited = {.err = err};
+    usage_report_start(source, query, on_report, &awaited);
+    while (!awaited.done)
+        event_base_loop(loop_base(), EVLOOP_ONCE);
+    return awaited.report;
+}
+
 json_t *cluster_usage(struct cluster *cluster, const struct usage_query *query, struct error *err)
 {
     if (!cluster->own_namespace) {
@@ -41,9 +51,5 @@ json_t *cluster_usage(struct cluster *cluster, const struct usage_query *query, 
     }
     const struct usage_source source = {&cluster->kube, &cluster->ledger, &cluster->settings,
                                         cluster->own_namespace};
-    struct awaited_usage awaited = {.err = err};
-    usage_report_start(&source, query, on_report, &awaited);
-    while (!awaited.done)
-        event_base_loop(loop_base(), EVLOOP_ONCE);
-    return awaited.report;
+    return usage_report_awaited(&source, query, err);
 }

@@ -34,5 +34,9 @@ typedef void usage_done_fn(void *arg, json_t *report, const struct error *err);
 void usage_report_start(const struct usage_source *source, const struct usage_query *query,
                         usage_done_fn *done, void *arg);
 
-/* The same after cluster_read(), waited for. NULL on failure. The caller owns the result. */
+/* The same, waited for. NULL on failure. The caller owns the result. */
+json_t *usage_report_awaited(const struct usage_source *source, const struct usage_query *query,
+                             struct error *err);
+
+/* The same after cluster_read(). */
 json_t *cluster_usage(struct cluster *cluster, const struct usage_query *query, struct error *err);

@@ -6,6 +6,7 @@
 #include "base/hash.h"
 #include "core/pod_group.h"
 #include "core/reservation.h"
+#include "inspect/awaited.h"
 #include "sched/eligible.h"
 #include "sched/equivalence.h"
 #include "sched/explain.h"
@@ -38,6 +39,31 @@ void node_list_done(struct node_list *list)
 bool pod_is_listed_as_waiting(const struct pod *pod, const char *namespace)
 {
     return (pod->kind || pod->rules) && (!namespace || streq(pod->namespace, namespace));
+}
+
+static const struct field_mask selectors_mask[] = {
+    KEEP_IN("metadata", KEEP("uid")),
+    KEEP_IN("spec", KEEP("nodeSelector"), KEEP("tolerations"),
+            KEEP_IN("affinity", KEEP("nodeAffinity"))),
+    {0},
+};
+
+static void put_selectors(void *specs, json_t *pod)
+{
+    json_object_set(specs, json_text_at(pod, "metadata", "uid"), json_at(pod, "spec"));
+}
+
+json_t *waiting_specs_read(struct kube *kube, const char *namespace)
+{
+    AUTO_FREE char *path = xstrdup("/api/v1/pods");
+    if (namespace) {
+        free(path);
+        path = xprintf("/api/v1/namespaces/%s/pods", namespace);
+    }
+    json_t *specs = json_object();
+    awaited_list(kube, (struct kube_query){path, "spec.nodeName=", selectors_mask}, put_selectors,
+                 specs);
+    return specs;
 }
 
 /* The nodes that a pod selects, and those of them that it may run on now. */

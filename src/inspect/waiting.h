@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/ledger.h"
+#include "kube/client.h"
 
 /* Nodes that exist, by name. A zeroed struct is empty. */
 struct node_list {
@@ -14,6 +15,9 @@ void node_list_done(struct node_list *list);
 
 /* Whether `kerf status` lists this unbound pod. `namespace` is NULL for all. */
 bool pod_is_listed_as_waiting(const struct pod *pod, const char *namespace);
+
+/* Lists the `specs` for waiting_report(), as far as it can. The caller owns them. */
+json_t *waiting_specs_read(struct kube *kube, const char *namespace);
 
 /*
  * A list in the order of the line. `specs` has the selectors and tolerations of pods by UID, and

@@ -303,3 +303,9 @@ struct http_call *http_send(const struct http_request *request)
     timer_set(call->start, 0);
     return call;
 }
+
+void http_forget(void)
+{
+    multi = NULL;
+    n_streams = 0;
+}

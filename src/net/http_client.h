@@ -56,3 +56,6 @@ enum { HTTP_MAX_REPLY = 16 << 20 }; /* for a body that is not streamed */
 /* The call is valid until `done` starts. Do not cancel a call from within `chunk`. */
 struct http_call *http_send(const struct http_request *request);
 void http_cancel(struct http_call *call);
+
+/* For a forked child, after loop_forget(): leaves the parent's calls and connections alone. */
+void http_forget(void);

@@ -8,9 +8,15 @@
 
 #include "base/log.h"
 
+static struct event_base *base;
+
+void loop_forget(void)
+{
+    base = NULL;
+}
+
 struct event_base *loop_base(void)
 {
-    static struct event_base *base;
     if (!base) {
         signal(SIGPIPE, SIG_IGN);
         base = event_base_new();

@@ -15,6 +15,9 @@ typedef void loop_fn(void *arg);
 
 struct event_base *loop_base(void);
 
+/* For a forked child: the parent's timers and sockets never fire, and a new loop takes over. */
+void loop_forget(void);
+
 /* Runs until loop_stop(). The first SIGTERM or SIGINT calls `on_signal`, and a second one stops. */
 void loop_run(loop_fn *on_signal, void *arg);
 void loop_stop(void);

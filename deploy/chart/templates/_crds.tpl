@@ -9,7 +9,7 @@ Each feature's template "kerf.NAME.crds" takes (list $ FABRIC_GENERATION), and g
 {{/* The CRDs of the enabled features, as JSON, by name. */}}
 {{- define "kerf.crds" -}}
 {{- $crds := dict }}
-{{- range $feature := list "lending" "fabric" "intel" "budgets" "gangs" }}
+{{- range $feature := list "lending" "fabric" "intel" "budgets" "gangs" "queries" }}
 {{- if include "kerf.isOn" (list $ $feature) }}
 {{- range include (print "kerf." $feature ".crds") (list $ $.Values.fabric.generation) | fromYamlArray }}
 {{- $_ := set $crds .metadata.name . }}

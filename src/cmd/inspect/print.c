@@ -218,6 +218,8 @@ void status_print(const json_t *report, bool colour, struct buf *out)
     struct text_page page = {out, colour};
     if (json_array_size(json_at(report, "nodes")))
         put(page, FAINT, "%-22s %-31s %s", "NODE, CARD", "MEMORY  # used  = booked", "COMPUTE");
+    else if (json_at(report, "confinedTo"))
+        put(page, PLAIN, "No pod of %s holds a card.", json_text_at(report, "confinedTo"));
     else
         put(page, PLAIN, "No node has cards. `kerf doctor` may tell why.");
     end_line(page);
@@ -229,9 +231,8 @@ void status_print(const json_t *report, bool colour, struct buf *out)
             put_table(page, table, json_at(report, table->key));
 }
 
-void why_print(const json_t *report, bool colour, struct buf *out)
+static void put_why(struct text_page page, const json_t *report)
 {
-    struct text_page page = {out, colour};
     put(page, BOLD, "%s/%s", json_text_at(report, "namespace"), json_text_at(report, "pod"));
     put(page, PLAIN, " %s", json_text_at(report, "summary"));
     end_line(page);
@@ -270,6 +271,25 @@ void why_print(const json_t *report, bool colour, struct buf *out)
         put(page, FAINT, "kube-scheduler last said: %s", json_text_at(report, "scheduler"));
         end_line(page);
     }
+}
+
+void why_print(const json_t *report, bool colour, struct buf *out)
+{
+    struct text_page page = {out, colour};
+    if (!json_at(report, "explained")) {
+        put_why(page, report);
+        return;
+    }
+    put(page, BOLD, "%s %s/%s", json_text_at(report, "kind"), json_text_at(report, "namespace"),
+        json_text_at(report, "name"));
+    put(page, PLAIN, " %s", json_text_at(report, "summary"));
+    end_line(page);
+    for_each_json (problem, json_at(report, "problems")) {
+        put(page, RED, "  %s", json_string_value(problem));
+        end_line(page);
+    }
+    for_each_json (pod, json_at(report, "explained"))
+        put_why(page, pod);
 }
 
 static enum text_style style_of_result(const char *result)

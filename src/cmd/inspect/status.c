@@ -2,46 +2,9 @@
 
 #include "cmd/inspect/agent_metrics.h"
 #include "cmd/inspect/report.h"
+#include "inspect/cards.h"
 #include "inspect/waiting.h"
-#include "sched/fit.h"
-#include "sched/node_faults.h"
 #include "vendor/nvidia/public/nodes.h"
-
-static const char *device_state(const struct device *device)
-{
-    if (!device->healthy)
-        return "unhealthy";
-    if (device->cordoned)
-        return "cordoned";
-    if (device->idle)
-        return "idle";
-    return "ok";
-}
-
-static void set_number(json_t *object, const char *key, int64_t number)
-{
-    json_object_set_new(object, key, json_integer(number));
-}
-
-static json_t *device_report(struct report_scope scope, const struct device *device,
-                             const char *mode)
-{
-    const json_t *usage = json_at(scope.agent_metrics, device->uuid);
-    json_t *report = json_pack("{ss si ss ss ss}", "id", device->uuid, "index", device->index,
-                               "type", device->type, "mode", mode, "state", device_state(device));
-    set_number(report, "memoryMiB", device->memory);
-    set_number(report, "reservedMiB", device->reserved);
-    set_number(report, "bookedMiB", device->used.memory);
-    if (json_at(usage, "memory"))
-        json_object_set_new(report, "usedMiB", used_mib(usage));
-    set_number(report, "outsideMiB", device->unmanaged);
-    set_number(report, "cores", device->cores);
-    set_number(report, "bookedCores", device->used.cores);
-    if (json_at(usage, "load"))
-        json_object_set(report, "load", json_at(usage, "load"));
-    json_object_set_new(report, "pods", device_pods_report(scope, device->uuid));
-    return report;
-}
 
 /* Why some pods are kept off the node though its cards have room. */
 static json_t *restrictions_report(const struct cluster *cluster, const struct node *node)
@@ -63,41 +26,14 @@ static json_t *restrictions_report(const struct cluster *cluster, const struct n
     return restrictions;
 }
 
-static const char *agent_state(const struct node *node)
-{
-    if (!node->resources.managed && node_cards(node)->count)
-        return "hami";
-    if (!node->resources.managed)
-        return "none";
-    if (streq(node_why_unavailable(node, now_ms()), "NodeAgentAway"))
-        return "away";
-    return "serving";
-}
-
-/* Devices that are made on demand, such as slices, are left to the module's own hook. */
-static void add_devices(struct report_scope scope, const struct module *module, json_t *report)
-{
-    for_each_kind_of (kind, module) {
-        if (kind->is_made_on_demand)
-            continue;
-        const struct devices *devices = resources_devices(&scope.node->resources, kind);
-        for (size_t i = 0; i < devices->count; i++)
-            json_array_append_new(json_at(report, "cards"),
-                                  device_report(scope, &devices->items[i], kind->name));
-    }
-    if (module->inspect && module->inspect->report_node)
-        module->inspect->report_node(scope, report);
-}
-
 static json_t *node_report(const struct cluster *cluster, struct report_scope scope)
 {
     const struct node *node = scope.node;
     const json_t *object = json_at(cluster->nodes, node->name);
-    json_t *report = json_pack("{ss ss sb sO* s[]}", "name", node->name, "agent", agent_state(node),
+    json_t *report = json_pack("{ss ss sb sO*}", "name", node->name, "agent", agent_state(node),
                                "cordoned", json_is_true(json_at(object, "spec", "unschedulable")),
-                               "fault", json_at(object, "fault"), "cards");
-    for_each_module (module)
-        add_devices(scope, module, report);
+                               "fault", json_at(object, "fault"));
+    add_cards_report(report, scope);
     json_object_set_new(report, "bars", restrictions_report(cluster, node));
     if (node->resources.counted)
         json_object_set_new(report, "counted",
@@ -127,18 +63,6 @@ static struct node **nodes_in_scope(const struct cluster *cluster, const char *n
     return nodes;
 }
 
-static const struct field_mask selectors_mask[] = {
-    KEEP_IN("metadata", KEEP("uid")),
-    KEEP_IN("spec", KEEP("nodeSelector"), KEEP("tolerations"),
-            KEEP_IN("affinity", KEEP("nodeAffinity"))),
-    {0},
-};
-
-static void put_selectors(void *specs, json_t *pod)
-{
-    json_object_set(specs, json_text_at(pod, "metadata", "uid"), json_at(pod, "spec"));
-}
-
 /* The ledger keeps no selectors, so they are listed whenever a pod that waits is new. */
 static void read_waiting_specs(struct cluster *cluster, const char *namespace)
 {
@@ -148,9 +72,7 @@ static void read_waiting_specs(struct cluster *cluster, const char *namespace)
         info = info->next;
     if (!info)
         return;
-    json_t *specs = json_object();
-    cluster_list(cluster, (struct kube_query){"/api/v1/pods", "spec.nodeName=", selectors_mask},
-                 put_selectors, specs);
+    json_t *specs = waiting_specs_read(&cluster->kube, namespace);
     json_decref(cluster->waiting_specs);
     cluster->waiting_specs = specs;
 }

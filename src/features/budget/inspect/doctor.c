@@ -77,6 +77,7 @@ static void check_budgets(const struct check *check)
 }
 
 const struct inspect_hooks budget_inspect = {
+    .confine = teams_confine,
     .table = &teams_table,
     .check =
         &(const struct doctor_check){

@@ -64,13 +64,14 @@ static int by_name(const void *a, const void *b)
     return strverscmp((*(struct team *const *)a)->name, (*(struct team *const *)b)->name);
 }
 
-static json_t *list_rows(struct cluster *cluster, const char *namespace)
+static json_t *team_rows(const struct ledger *ledger, const char *namespace,
+                         const json_t *agent_metrics)
 {
     json_t *rows = json_array();
-    const struct budgets *budgets = budgets_of(&cluster->ledger);
+    const struct budgets *budgets = budgets_of(ledger);
     if (!budgets)
         return rows;
-    AUTO_JSON *waiting = budgets_count_waiting(budgets, &cluster->ledger);
+    AUTO_JSON *waiting = budgets_count_waiting(budgets, ledger);
     AUTO_FREE struct team **teams = xcalloc(HASH_COUNT(budgets->teams), sizeof(struct team *));
     size_t count = 0;
     for_each_team (team, budgets)
@@ -78,8 +79,36 @@ static json_t *list_rows(struct cluster *cluster, const char *namespace)
             teams[count++] = team;
     qsort(teams, count, sizeof(struct team *), by_name);
     for (size_t i = 0; i < count; i++)
-        add_rows(rows, teams[i], waiting, cluster->agent_metrics);
+        add_rows(rows, teams[i], waiting, agent_metrics);
     return rows;
+}
+
+static json_t *list_rows(struct cluster *cluster, const char *namespace)
+{
+    return team_rows(&cluster->ledger, namespace, cluster->agent_metrics);
+}
+
+static json_t *confined_rows(const struct confinement *scope)
+{
+    json_t *rows = team_rows(scope->ledger, scope->namespace, NULL);
+    for_each_json (row, rows)
+        json_object_set_new(row, "namespaces", json_pack("[s]", scope->namespace));
+    return rows;
+}
+
+/* A team's name has its quota's namespace in it, which need not be the reader's. */
+void teams_confine(struct ledger *ledger, const char *namespace)
+{
+    const struct budgets *budgets = budgets_of(ledger);
+    if (!budgets)
+        return;
+    const struct team *own = budgets_team(budgets, namespace);
+    for (struct team *team = budgets->teams; team; team = team->hh.next) {
+        if (team != own)
+            set_string(&team->name, "another team");
+        else if (!streq(team->quota.namespace, namespace))
+            set_string(&team->name, team->quota.name);
+    }
 }
 
 static void add_number(struct strings *out, const json_t *row, const char *key, const char *unit)
@@ -109,4 +138,5 @@ const struct status_table teams_table = {
     .rows = list_rows,
     .headings = "TEAM, RESOURCE, GUARANTEED, CEILING, BOOKED, BORROWED, IN USE, WAITING",
     .cells = list_cells,
+    .confined_rows = confined_rows,
 };

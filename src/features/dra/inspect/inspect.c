@@ -38,9 +38,9 @@ static int by_key(const struct claim *a, const struct claim *b)
     return strverscmp(a->key, b->key);
 }
 
-static json_t *list_rows(struct cluster *cluster, const char *namespace)
+static json_t *claim_rows(struct ledger *ledger, const char *namespace)
 {
-    struct dra_state *state = dra_state_of(&cluster->ledger);
+    struct dra_state *state = dra_state_of(ledger);
     AUTO_FREE char *prefix = xprintf("%s%s", text_or(namespace, ""), namespace ? "/" : "");
     json_t *rows = json_array();
     HASH_SORT(state->claims, by_key);
@@ -48,6 +48,17 @@ static json_t *list_rows(struct cluster *cluster, const char *namespace)
         if ((claim_owners(state, claim) & OWNER_KERF) && text_starts(claim->key, prefix))
             json_array_append_new(rows, claim_row(claim));
     return rows;
+}
+
+static json_t *list_rows(struct cluster *cluster, const char *namespace)
+{
+    return claim_rows(&cluster->ledger, namespace);
+}
+
+/* Only pods of a claim's own namespace can use it. */
+static json_t *confined_rows(const struct confinement *scope)
+{
+    return claim_rows(scope->ledger, scope->namespace);
 }
 
 static char *describe_device(const json_t *device)
@@ -168,7 +179,7 @@ static void check_claims(const struct check *check)
 
 const struct inspect_hooks dra_inspect = {
     .table = &(const struct status_table){"claims", list_rows, "CLAIM, STATE, NODE, DEVICES, PODS",
-                                          list_cells},
+                                          list_cells, confined_rows},
     .check = &(const struct doctor_check){"claims", "kerf alone allocates them, and can serve them",
                                           check_claims},
 };

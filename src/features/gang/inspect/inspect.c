@@ -2,6 +2,8 @@
 #include "features/gang/inspect/inspect.h"
 
 #include "features/gang/plan/holding.h"
+#include "inspect/awaited.h"
+#include "inspect/waiting.h"
 #include "net/loop.h"
 #include "sched/eligible.h"
 
@@ -39,11 +41,11 @@ static void put_spec(void *arg, json_t *pod)
 }
 
 /* Notes each member's nodes, as its filter call would have. */
-static void note_nodes(struct cluster *cluster, const struct gang *gang, const json_t *specs)
+static void note_nodes(struct ledger *ledger, const struct gang *gang, const json_t *specs)
 {
-    size_t n_all, n_allowed = 0;
-    AUTO_FREE struct node **all = cluster_sorted_nodes(cluster, &n_all);
-    AUTO_FREE struct node **allowed = xcalloc(n_all, sizeof(struct node *));
+    size_t n_allowed = 0;
+    AUTO(node_list) all = ledger_sorted_nodes(ledger);
+    AUTO_FREE struct node **allowed = xcalloc(all.count, sizeof(struct node *));
     const json_t *last = NULL;
     for_each_member (info, gang) {
         const json_t *spec = json_at(specs, info->pod->uid);
@@ -51,12 +53,12 @@ static void note_nodes(struct cluster *cluster, const struct gang *gang, const j
             continue;
         if (!json_equal(spec, last)) {
             n_allowed = 0;
-            for (size_t i = 0; i < n_all; i++)
-                if (pod_spec_allows_node(spec, all[i]))
-                    allowed[n_allowed++] = all[i];
+            for (size_t i = 0; i < all.count; i++)
+                if (pod_spec_allows_node(spec, all.items[i]))
+                    allowed[n_allowed++] = all.items[i];
         }
         last = spec;
-        ledger_mark_unschedulable(&cluster->ledger, info, allowed, n_allowed);
+        ledger_mark_unschedulable(ledger, info, allowed, n_allowed);
     }
 }
 
@@ -81,26 +83,27 @@ static char *try_gang(struct ledger *ledger, const struct gang *gang, bool *ret_
     return xprintf("all %d fit %s; see its events if it still waits", gang->terms.minimum, means);
 }
 
-static void explain_waiting(struct cluster *cluster, const json_t *pod, json_t *report)
+/* A gang and its members are all of the pod's own namespace. */
+static void explain_gang(struct kube *kube, struct ledger *ledger, const json_t *pod,
+                         json_t *report)
 {
     const char *uid = json_text_at(pod, "metadata", "uid");
-    const struct pod_info *info = ledger_pod(&cluster->ledger, uid);
+    const struct pod_info *info = ledger_pod(ledger, uid);
     if (!info || !info->group)
         return;
     const char *namespace = json_text_at(pod, "metadata", "namespace");
     AUTO_JSON *specs = json_object();
     AUTO_FREE char *path = xprintf("/api/v1/namespaces/%s/pods", namespace);
-    read_ended(cluster, namespace);
-    cluster_list(cluster, (struct kube_query){path, UNBOUND_PODS, member_spec_mask}, put_spec,
-                 &(struct spec_reading){&cluster->ledger, specs});
-    info = ledger_pod(&cluster->ledger, uid);
+    awaited_list(kube, (struct kube_query){path, UNBOUND_PODS, member_spec_mask}, put_spec,
+                 &(struct spec_reading){ledger, specs});
+    info = ledger_pod(ledger, uid);
     if (!info || !pod_awaits_group(info))
         return;
     const struct gang *gang = gang_of(info);
     bool fits = false;
-    note_nodes(cluster, gang, specs);
-    AUTO_FREE char *text = gang_is_complete(gang) ? try_gang(&cluster->ledger, gang, &fits)
-                                                  : gang_describe_incomplete(gang);
+    note_nodes(ledger, gang, specs);
+    AUTO_FREE char *text =
+        gang_is_complete(gang) ? try_gang(ledger, gang, &fits) : gang_describe_incomplete(gang);
     AUTO_FREE char *held = holding_describe(gang);
     json_object_set_new(report, "gang", json_string(gang->name));
     json_object_set_new(
@@ -109,6 +112,21 @@ static void explain_waiting(struct cluster *cluster, const json_t *pod, json_t *
     json_array_append_new(json_at(report, "steps"),
                           json_pack("{ss sb so?}", "step", "gang", "helps", fits, "text",
                                     json_sprintf("gang %s: %s", gang->name, text)));
+}
+
+static void explain_waiting(struct cluster *cluster, const json_t *pod, json_t *report)
+{
+    const struct pod_info *info =
+        ledger_pod(&cluster->ledger, json_text_at(pod, "metadata", "uid"));
+    if (info && info->group)
+        read_ended(cluster, json_text_at(pod, "metadata", "namespace"));
+    explain_gang(&cluster->kube, &cluster->ledger, pod, report);
+}
+
+/* Control follows the pods that have ended by itself. */
+static void explain_confined(const struct confinement *scope, const json_t *pod, json_t *report)
+{
+    explain_gang(scope->kube, scope->ledger, pod, report);
 }
 
 static int by_key(const void *a, const void *b)
@@ -128,11 +146,10 @@ static json_t *gang_row(const struct gang *gang)
                      (int)gang->counts.succeeded, "members", pods);
 }
 
-static json_t *list_rows(struct cluster *cluster, const char *namespace)
+static json_t *gang_rows(struct ledger *ledger, const char *namespace)
 {
-    read_ended(cluster, namespace);
     AUTO(gang_line) shown = {0};
-    for_each_gang (gang, &cluster->ledger)
+    for_each_gang (gang, ledger)
         if (gang_state(gang) && (!namespace || streq(gang->namespace, namespace)))
             *APPEND(shown.gangs, shown.count) = gang;
     json_t *rows = json_array();
@@ -142,6 +159,17 @@ static json_t *list_rows(struct cluster *cluster, const char *namespace)
     for (size_t i = 0; i < shown.count; i++)
         json_array_append_new(rows, gang_row(shown.gangs[i]));
     return rows;
+}
+
+static json_t *list_rows(struct cluster *cluster, const char *namespace)
+{
+    read_ended(cluster, namespace);
+    return gang_rows(&cluster->ledger, namespace);
+}
+
+static json_t *confined_rows(const struct confinement *scope)
+{
+    return gang_rows(scope->ledger, scope->namespace);
 }
 
 static void list_cells(const json_t *row, struct strings *out)
@@ -189,10 +217,11 @@ static void check_gangs(const struct check *check)
 
 const struct inspect_hooks gang_inspect = {
     .explain_waiting = explain_waiting,
+    .explain_confined = explain_confined,
     .table =
         &(const struct status_table){"gangs", list_rows,
                                      "GANG, STATE, MINIMUM, BOUND, WAITING, SUCCEEDED, MEMBERS",
-                                     list_cells},
+                                     list_cells, confined_rows},
     .check = &(const struct doctor_check){"gangs", "no gang is faulty, or has long lacked pods",
                                           check_gangs},
     .finding_if_off = "switched off, so each pod is placed alone",
