@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "cmd/commands.h"
+#include "cmd/drain.h"
 #include "cmd/inspect.h"
 #include "core/module.h"
 #include "inspect/command_line.h"
@@ -11,6 +12,9 @@ static const struct command main_commands[] = {
     {"status", "show each node's cards, and who holds them", command_status},
     {"why", "say why a pod waits, or what it holds", command_why},
     {"doctor", "check the installation", command_doctor},
+    {"cordon", "keep new pods off a card", command_cordon},
+    {"uncordon", "let a card take new pods again", command_uncordon},
+    {"drain", "cordon a card, and evict its pods", command_drain},
     {"control", "admit and place pods; runs beside a kube-scheduler", command_control},
     {"agent", "offer a node's cards, and give containers their shares", command_agent},
     {0},

@@ -193,14 +193,44 @@ static void put_from_source(void *arg, json_t *object)
                              &listing->cluster->settings);
 }
 
+static void booking_changed(void *arg, const char *key, json_t *object)
+{
+    const struct source_listing *listing = arg;
+    const char *slash = strchr(key, '/');
+    AUTO_FREE char *namespace = xstrndup(key, slash ? (size_t)(slash - key) : 0);
+    listing->source->put(&listing->cluster->ledger, namespace, slash ? slash + 1 : key, object,
+                         &listing->cluster->settings);
+}
+
+/* Returns false, and starts nothing, if the user may not list the source. */
+static bool follow_source(struct cluster *cluster, const struct ledger_source *source)
+{
+    AUTO_FREE char *path = xprintf("%s?limit=1", source->path);
+    struct error ignored;
+    AUTO_JSON *first = cluster_call(cluster, "GET", path, NULL, NULL, &ignored);
+    if (!first)
+        return false;
+    struct source_listing *listing = NEW(source_listing);
+    *listing = (struct source_listing){cluster, source};
+    const struct informer_spec spec = {
+        .query = {source->path, NULL, source->mask}, .changed = booking_changed, .arg = listing};
+    *APPEND(cluster->source_informers, cluster->n_source_informers) =
+        informer_start(&cluster->kube, &spec);
+    return true;
+}
+
 /* Sources are listed, not watched, so that a user who may not read them still gets an answer. */
 static void read_sources(struct cluster *cluster)
 {
     const struct ledger_source *sources[MAX_LEDGER_SOURCES];
     size_t count = ledger_sources(&cluster->ledger, &cluster->settings, sources);
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
+        if (cluster->follows_bookings && sources[i]->has_bookings &&
+            follow_source(cluster, sources[i]))
+            continue;
         cluster_list(cluster, (struct kube_query){sources[i]->path, NULL, sources[i]->mask},
                      put_from_source, &(struct source_listing){cluster, sources[i]});
+    }
 }
 
 /* Unlike control, we have not watched the Lease being renewed, and must trust its renewTime. */
@@ -236,6 +266,9 @@ static int try_get(struct cluster *cluster, const char *path, struct error *err)
 
 static bool is_synced(const struct cluster *cluster)
 {
+    for (size_t i = 0; i < cluster->n_source_informers; i++)
+        if (!informer_is_synced(cluster->source_informers[i]))
+            return false;
     return informer_is_synced(cluster->node_informer) && informer_is_synced(cluster->pod_informer);
 }
 

@@ -33,9 +33,11 @@ struct cluster {
     json_t *agent_metrics; /* while `kerf status` makes its tables: what the agents measure */
     json_t *waiting_specs; /* by UID: the selectors and tolerations of pods that wait */
     struct strings unread; /* the resources that could not be listed */
+    bool follows_bookings; /* set before cluster_read(): claims and the like are followed too */
     bool is_open;
     bool is_forbidden; /* cluster_read() failed for lack of a right: see query.h */
-    struct informer *node_informer, *pod_informer;
+    struct informer *node_informer, *pod_informer, **source_informers;
+    size_t n_source_informers;
 };
 
 /* kubectl's flags, and -o. The caller frees the table. */

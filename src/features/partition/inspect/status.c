@@ -49,6 +49,8 @@ static json_t *geometry_report(struct report_scope scope, const struct geometry 
                                text_or(card->type, ""));
     json_object_set_new(report, "mode", json_string(card->mps ? "mps" : "mig"));
     json_object_set_new(report, "state", json_string(card->healthy ? "ok" : "unhealthy"));
+    if (strings_has(&node_partitions(scope.node)->cordoned, card->uuid))
+        json_object_set_new(report, "state", json_string("cordoned"));
     json_object_update_new(report, amounts_report(scope.node, card));
     json_object_set_new(report, "slices", partitions_report(scope, card));
     return report;

@@ -14,6 +14,7 @@ static void partition_state_done(void *arg)
     geometries_done(&partitioning->geometries);
     geometries_done(&partitioning->plan);
     strings_done(&partitioning->spec_keys);
+    strings_done(&partitioning->cordoned);
 }
 
 static uint64_t fingerprint_of(const void *arg)
@@ -160,6 +161,8 @@ static int read_node(struct node_resources *resources, const json_t *node, struc
         return error_wrap(err, NODE_PARTITIONS);
     for (size_t i = 0; i < partitioning->geometries.count; i++) {
         struct geometry *card = &partitioning->geometries.items[i];
+        if (card->healthy && strings_has(&cordoned, card->uuid))
+            strings_add(&partitioning->cordoned, card->uuid);
         card->healthy &= !strings_has(&cordoned, card->uuid);
         devices_add(&resources->parent_cards, (struct device){.uuid = card->uuid,
                                                               .memory = nominal_memory(card),

@@ -16,6 +16,7 @@ struct partition_state {
     struct geometries geometries, plan;
     int64_t plan_id; /* 0 if there has been none */
     enum { PLAN_APPLIED, PLAN_PENDING, PLAN_FAILED } state;
+    struct strings cordoned;  /* the cards that count as unhealthy for that reason alone */
     struct strings spec_keys; /* the keys of nos's annotations of the plan */
     uint64_t fingerprint; /* of the annotations that it was read from; 0 if a plan is expected */
 };
