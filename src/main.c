@@ -11,6 +11,7 @@ static const struct command main_commands[] = {
     {"status", "show each node's cards, and who holds them", command_status},
     {"why", "say why a pod waits, or what it holds", command_why},
     {"doctor", "check the installation", command_doctor},
+    {"ui", "serve a live page of the cluster, for a browser", command_ui},
     {"control", "admit and place pods; runs beside a kube-scheduler", command_control},
     {"agent", "offer a node's cards, and give containers their shares", command_agent},
     {0},

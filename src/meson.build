@@ -14,6 +14,11 @@ endforeach
 kerf_sources = files(run_command('sh', '-c', 'cd "$0" && find * -name "*.c" ! -path main.c | sort',
   meson.current_source_dir(), check: true).stdout().split())
 
+page_files = files(run_command('sh', '-c', 'cd "$0" && find cmd/ui/page -type f ! -name ".*" | sort',
+  meson.current_source_dir(), check: true).stdout().split())
+page_source = custom_target(input: page_files, output: 'page_files.c', capture: true,
+  command: [find_program('../scripts/embed'), '@INPUT@'])
+
 kerf_libraries = [dependency('threads'), cc.find_library('m')]
 foreach name : ['jansson', 'yajl', 'yaml-0.1', 'libevent_core', 'libevent_extra',
                 'libevent_openssl', 'openssl', 'libcurl', 'libnghttp2', 'libprotobuf-c']
@@ -29,5 +34,5 @@ kerf_headers = declare_dependency(sources: message_headers, dependencies: kerf_l
 
 # Everything but main(), for the program, the unit tests and the fuzz targets.
 kerf_core = declare_dependency(dependencies: kerf_headers,
-  link_with: static_library('kerf', kerf_sources, message_sources, dependencies: kerf_headers,
-    c_args: sanitized ? ['-fsanitize=fuzzer-no-link'] : []))
+  link_with: static_library('kerf', kerf_sources, message_sources, page_source,
+    dependencies: kerf_headers, c_args: sanitized ? ['-fsanitize=fuzzer-no-link'] : []))

@@ -29,7 +29,7 @@ def link_without(folders, scratch):
         if not any(source.is_relative_to(folder) for folder in folders)
     ]
     objects = [OBJECTS / ("_".join(source.relative_to(SOURCES).parts) + ".o") for source in kept]
-    objects += [*OBJECTS.glob("*.pb-c.c.o"), ROOT / "build/kerf.p/src_main.c.o"]
+    objects += [*OBJECTS.glob("meson-generated*.o"), ROOT / "build/kerf.p/src_main.c.o"]
     needed = subprocess.check_output(["objdump", "-p", ROOT / "build/kerf"], text=True)
     libraries = [f"-l:{name}" for name in re.findall(r"NEEDED\s+(lib\S+)", needed)]
     command = ["cc", "-D_GNU_SOURCE", f"-I{SOURCES}", "-s", "-o", scratch / "kerf"]

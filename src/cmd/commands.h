@@ -13,3 +13,4 @@ int command_probe(int argc, char **argv, struct error *err);
 int command_scheduler_config(int argc, char **argv, struct error *err);
 int command_settings(int argc, char **argv, struct error *err);
 int command_simulate(int argc, char **argv, struct error *err);
+int command_ui(int argc, char **argv, struct error *err);

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "core/names.h"
 #include "core/reservation.h"
+#include "inspect/follow.h"
 #include "kube/lease.h"
 #include "net/loop.h"
 
@@ -190,6 +191,7 @@ static void node_changed(void *arg, const char *name, json_t *object)
 {
     struct cluster *cluster = arg;
     struct error err;
+    cluster->n_changes++;
     if (ledger_read_node(&cluster->ledger, name, object, &cluster->settings, &err) < 0)
         json_object_set_new(object, "fault", json_string(err.text));
     if (!object) {
@@ -203,10 +205,17 @@ static void node_changed(void *arg, const char *name, json_t *object)
     json_object_set(cluster->nodes, name, object);
 }
 
+static void count_change(struct cluster *cluster, const struct pod_info *info)
+{
+    if (info && (info->pod->kind || info->pod->rules || info->pod->is_agent))
+        cluster->n_changes++;
+}
+
 static void pod_changed(void *arg, const char *uid, json_t *object)
 {
     struct cluster *cluster = arg;
     if (!object) {
+        count_change(cluster, ledger_pod(&cluster->ledger, uid));
         ledger_remove_pod(&cluster->ledger, uid);
         return;
     }
@@ -218,7 +227,7 @@ static void pod_changed(void *arg, const char *uid, json_t *object)
     if (pod->is_agent && pod->node && !pod->leaving)
         json_object_set_new(cluster->agents, pod->node,
                             json_sprintf("%s/pods/%s", pod->namespace, pod->name));
-    ledger_put_pod(&cluster->ledger, pod);
+    count_change(cluster, ledger_put_pod(&cluster->ledger, pod));
 }
 
 struct source_listing {
@@ -242,8 +251,11 @@ static void read_sources(struct cluster *cluster)
     const struct ledger_source *sources[MAX_LEDGER_SOURCES];
     size_t count = ledger_sources(&cluster->ledger, &cluster->settings, sources);
     for (size_t i = 0; i < count; i++)
-        cluster_list(cluster, (struct kube_query){sources[i]->path, NULL, sources[i]->mask},
-                     put_from_source, &(struct source_listing){cluster, sources[i]});
+        if (cluster->follows_sources)
+            cluster_follow_source(cluster, sources[i]);
+        else
+            cluster_list(cluster, (struct kube_query){sources[i]->path, NULL, sources[i]->mask},
+                         put_from_source, &(struct source_listing){cluster, sources[i]});
 }
 
 /* Unlike control, we have not watched the Lease being renewed, and must trust its renewTime. */

@@ -31,6 +31,9 @@ struct cluster {
     json_t *agent_metrics; /* while `kerf status` makes its tables: what the agents measure */
     struct strings unread; /* the resources that could not be listed */
     struct informer *node_informer, *pod_informer;
+
+    bool follows_sources; /* set before cluster_read(), to follow quotas and claims too */
+    uint64_t n_changes;   /* rises with each change that can alter the status */
 };
 
 /* kubectl's flags, and -o. The caller frees the table. */

@@ -21,6 +21,9 @@ struct status_table {
     /* The headings, as a comma list; and the cells of one row, in the same order. */
     const char *headings;
     void (*cells)(const json_t *row, struct strings *out);
+
+    /* Reads what `rows` needs and the ledger does not follow, so that `rows` makes no call. */
+    void (*read)(struct cluster *cluster, const char *namespace);
 };
 
 struct inspect_hooks {

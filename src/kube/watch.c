@@ -7,7 +7,7 @@
 #include "kube/absence.h"
 #include "net/loop.h"
 
-enum { MAX_EVENT = 16 << 20, ABSENT_MS = 10000, STEADY_MS = 10000 };
+enum { MAX_EVENT = 16 << 20, ABSENT_MS = 10000, STEADY_MS = 10000, RESUMED_MS = 1000 };
 
 struct watch {
     struct kube *kube;
@@ -75,6 +75,23 @@ size_t watches_failing(const struct kube *kube)
             count++;
     }
     return count;
+}
+
+const struct watch *watches_broken(const struct kube *kube)
+{
+    for (const struct watch *watch = kube->watches; watch; watch = watch->earlier) {
+        bool has_resumed = watch->stream && now_ms() - watch->opened_at > RESUMED_MS;
+        if (watch->failure && !has_resumed)
+            return watch;
+    }
+    return NULL;
+}
+
+void watches_reconnect(struct kube *kube)
+{
+    for (struct watch *watch = kube->watches; watch; watch = watch->earlier)
+        if (!watch->list)
+            timer_set(watch->next, 0);
 }
 
 static void back_off(struct watch *watch, const char *why, int retry_after)

@@ -44,3 +44,9 @@ const struct watch *watches_unlisted(const struct kube *kube);
 
 /* How many of the process's watches are between a failure and their recovery. */
 size_t watches_failing(const struct kube *kube);
+
+/* One of them that has failed and has not been open again for a moment, or NULL. */
+const struct watch *watches_broken(const struct kube *kube);
+
+/* Has each watch resume on a new connection at once, for when the old ones may be dead. */
+void watches_reconnect(struct kube *kube);

@@ -70,6 +70,12 @@ static void on_metrics(void *arg, const struct http_response *response)
         agent_metrics_parse(scrape->agent_metrics, buf_text(&response->body));
 }
 
+char *agent_metrics_url(const struct cluster *cluster, const char *node)
+{
+    return xprintf("%s/api/v1/namespaces/%s:9394/proxy/metrics", cluster->kube.config.server,
+                   json_text_at(cluster->agents, node));
+}
+
 json_t *agent_metrics_read(struct cluster *cluster, struct node *const *nodes, size_t count)
 {
     struct scrape scrape = {json_object(), 0, false};
@@ -77,8 +83,7 @@ json_t *agent_metrics_read(struct cluster *cluster, struct node *const *nodes, s
     for (size_t i = 0; i < count; i++) {
         const char *agent = json_text_at(cluster->agents, nodes[i]->name);
         if (agent && node_cards(nodes[i])->count)
-            *APPEND(urls.items, urls.count) = xprintf("%s/api/v1/namespaces/%s:9394/proxy/metrics",
-                                                      cluster->kube.config.server, agent);
+            *APPEND(urls.items, urls.count) = agent_metrics_url(cluster, nodes[i]->name);
     }
     for (size_t next = 0; scrape.running || (next < urls.count && !scrape.forbidden);) {
         if (next == urls.count || scrape.running == AT_ONCE || scrape.forbidden) {

@@ -11,3 +11,6 @@ json_t *agent_metrics_read(struct cluster *cluster, struct node *const *nodes, s
 
 /* Adds the figures from one agent's metrics, which are in Prometheus's text format. */
 void agent_metrics_parse(json_t *agent_metrics, const char *metrics);
+
+/* Where the metrics of a node that is in `cluster->agents` are. The caller frees it. */
+char *agent_metrics_url(const struct cluster *cluster, const char *node);

@@ -126,12 +126,26 @@ static struct node **nodes_in_scope(const struct cluster *cluster, const char *n
     return nodes;
 }
 
+void status_read_tables(struct cluster *cluster, const char *namespace)
+{
+    for_each_status_table (table)
+        if (table->read)
+            table->read(cluster, namespace);
+}
+
 json_t *status_report(struct cluster *cluster, const char *namespace, const char *node)
 {
     size_t count;
     AUTO_FREE struct node **asked = nodes_in_scope(cluster, node, &count);
     AUTO_JSON *agent_metrics = agent_metrics_read(cluster, asked, count);
-    /* The loop has run meanwhile, so the ledger's nodes may have changed. */
+    status_read_tables(cluster, namespace);
+    return status_from_ledger(cluster, namespace, node, agent_metrics);
+}
+
+json_t *status_from_ledger(struct cluster *cluster, const char *namespace, const char *node,
+                           json_t *agent_metrics)
+{
+    size_t count;
     AUTO_FREE struct node **nodes = nodes_in_scope(cluster, node, &count);
     json_t *list = json_array(), *waiting = json_array();
     for (size_t i = 0; i < count; i++)

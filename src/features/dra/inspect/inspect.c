@@ -168,7 +168,7 @@ static void check_claims(const struct check *check)
 
 const struct inspect_hooks dra_inspect = {
     .table = &(const struct status_table){"claims", list_rows, "CLAIM, STATE, NODE, DEVICES, PODS",
-                                          list_cells},
+                                          .cells = list_cells},
     .check = &(const struct doctor_check){"claims", "kerf alone allocates them, and can serve them",
                                           check_claims},
 };

@@ -130,7 +130,6 @@ static json_t *gang_row(const struct gang *gang)
 
 static json_t *list_rows(struct cluster *cluster, const char *namespace)
 {
-    read_ended(cluster, namespace);
     AUTO(gang_line) shown = {0};
     for_each_gang (gang, &cluster->ledger)
         if (gang_state(gang) && (!namespace || streq(gang->namespace, namespace)))
@@ -192,7 +191,7 @@ const struct inspect_hooks gang_inspect = {
     .table =
         &(const struct status_table){"gangs", list_rows,
                                      "GANG, STATE, MINIMUM, BOUND, WAITING, SUCCEEDED, MEMBERS",
-                                     list_cells},
+                                     list_cells, read_ended},
     .check = &(const struct doctor_check){"gangs", "no gang is faulty, or has long lacked pods",
                                           check_gangs},
     .finding_if_off = "switched off, so each pod is placed alone",
