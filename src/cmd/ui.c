@@ -183,6 +183,7 @@ static int follow_cluster(struct cluster *cluster, const struct cluster_options 
         return -1;
     if (!cluster_may_watch(cluster, "/api/v1/nodes") || !cluster_may_watch(cluster, "/api/v1/pods"))
         return error_set(err, "you may not watch the cluster's nodes and pods");
+    cluster_follow_waiting(cluster);
     if (cluster_read(cluster, err) < 0)
         return -1;
     /* A first status without the quotas would show no teams. */

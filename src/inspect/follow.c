@@ -1,5 +1,7 @@
 #include "inspect/follow.h"
 
+#include "inspect/waiting.h"
+
 bool cluster_may_watch(struct cluster *cluster, const char *path)
 {
     const char *group = "";
@@ -42,4 +44,33 @@ void cluster_follow_source(struct cluster *cluster, const struct ledger_source *
                    &(struct informer_spec){.query = {source->path, NULL, source->mask},
                                            .changed = source_changed,
                                            .arg = followed});
+}
+
+static const struct field_mask waiting_mask[] = {
+    KEEP_IN("metadata", KEEP("uid"), KEEP("resourceVersion")),
+    KEEP_IN("spec", KEEP("nodeSelector"), KEEP("tolerations"),
+            KEEP_IN("affinity", KEEP("nodeAffinity"))),
+    {0},
+};
+
+static void waiting_changed(void *arg, const char *uid, json_t *pod)
+{
+    struct cluster *cluster = arg;
+    const struct pod_info *info = ledger_pod(&cluster->ledger, uid);
+    if (!json_at(pod, "spec"))
+        json_object_del(cluster->waiting_specs, uid);
+    else
+        json_object_set(cluster->waiting_specs, uid, json_at(pod, "spec"));
+    if (info && pod_is_listed_as_waiting(info->pod, NULL))
+        cluster->n_changes++;
+}
+
+void cluster_follow_waiting(struct cluster *cluster)
+{
+    cluster->waiting_specs = json_object();
+    informer_start(&cluster->kube,
+                   &(struct informer_spec){.query = {"/api/v1/pods", "spec.nodeName=", waiting_mask},
+                                           .keys_by_uid = true,
+                                           .changed = waiting_changed,
+                                           .arg = cluster});
 }
