@@ -41,7 +41,7 @@ install: all
 	install -D -m 644 deploy/completion/kerf.bash $(DESTDIR)$(PREFIX)/share/bash-completion/completions/kerf
 	install -D -m 644 deploy/completion/kerf.zsh $(DESTDIR)$(PREFIX)/share/zsh/site-functions/_kerf
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/kerf README.md LICENSE
-	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/kerf/docs docs/*.md
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/kerf/docs docs/*.md docs/*.png
 	scripts/manual build/kerf >build/kerf.1
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/man/man1 build/kerf.1
 
@@ -58,6 +58,7 @@ cluster:
 	scripts/cluster up $(CLUSTER) $(CARDS)
 	scripts/cluster install $(CLUSTER)
 	@echo "Try:  scripts/cluster exec $(CLUSTER) kubectl apply -f examples/"
+	@echo "See:  scripts/cluster-ui $(CLUSTER), and open http://127.0.0.1:9390/"
 	@echo "End:  make cluster-down"
 
 cluster-down:

@@ -34,9 +34,11 @@ struct ui_state {
     struct cluster cluster;
     struct ui_server server;
     struct contact contact;
-    int64_t lost_at; /* by the wall clock; 0 while in contact */
+    int64_t lost_at; /* the last contact, by the wall clock; 0 while in contact */
+    int64_t status_at; /* when the status was last made, by that clock too */
     int64_t ticked_at, leases_at, tables_at;
     size_t n_unread_at_start;
+    bool is_ready; /* the cluster has been read */
     bool is_paused; /* the status has not been kept up, and must not be sent as it is */
 
     /* Of the last status: when it was made, how long that took, and from which changes. */
@@ -55,7 +57,7 @@ static void note_contact(struct ui_state *ui)
     json_t *lost = json_null();
     if (why) {
         if (!ui->lost_at)
-            ui->lost_at = wall_ms();
+            ui->lost_at = max64(ui->contact.answered_at, ui->status_at);
         text_make_printable(why);
         lost = json_pack("{ss sI}", "why", why, "since", (json_int_t)ui->lost_at);
     } else if (ui->lost_at) {
@@ -67,7 +69,7 @@ static void note_contact(struct ui_state *ui)
 static void tick(void *arg)
 {
     struct ui_state *ui = arg;
-    if (!is_watched(ui) && !ui->server.followers) {
+    if (!ui->is_ready || (!is_watched(ui) && !ui->server.followers)) {
         ui->is_paused = true;
         return;
     }
@@ -115,6 +117,7 @@ static void make_status(struct ui_state *ui)
     changes_put(&server->changes, "about", about_report(ui));
     ui->made_at = now_ms();
     ui->cost_ms = ui->made_at - start;
+    ui->status_at = wall_ms();
     ui->is_paused = false;
     ui_server_publish(server);
 }
@@ -126,7 +129,7 @@ static bool is_status_due(const struct ui_state *ui)
     if (ui->is_paused || ui->made_at < ui->leases_at)
         return true;
     if (ui->ledger_changes != ui->cluster.n_changes)
-        return pause >= max64(TICK_MS, min64(4 * ui->cost_ms, 800));
+        return pause >= max64(TICK_MS, min64(4 * ui->cost_ms, 600));
     return ui->metrics_changes != ui->server.poller.n_changes &&
            pause >= max64(TICK_MS, min64(30 * ui->cost_ms, LEASES_MS));
 }
@@ -152,6 +155,11 @@ static void keep_status(struct ui_state *ui)
 
 static _Noreturn void serve(struct ui_state *ui)
 {
+    ui->is_ready = ui->is_paused = true;
+    ui->n_unread_at_start = ui->cluster.unread.count;
+    ui->leases_at = now_ms();
+    ui->status_at = wall_ms();
+    timer_set(ui->server.tick, 0);
     for (;;) {
         if (is_watched(ui) && !ui->lost_at)
             keep_status(ui);
@@ -182,7 +190,7 @@ static int follow_cluster(struct cluster *cluster, const struct cluster_options 
     if (cluster_open(cluster, options, err) < 0)
         return -1;
     if (!cluster_may_watch(cluster, "/api/v1/nodes") || !cluster_may_watch(cluster, "/api/v1/pods"))
-        return error_set(err, "you may not watch the cluster's nodes and pods");
+        return error_set(err, "you may not watch the cluster's nodes and pods; try kerf status -n NAME");
     cluster_follow_waiting(cluster);
     if (cluster_read(cluster, err) < 0)
         return -1;
@@ -219,14 +227,11 @@ int command_ui(int argc, char **argv, struct error *err)
     }
     ui.server.cluster = ui.server.poller.cluster = ui.contact.cluster = &ui.cluster;
     ui.server.namespace = options.namespace;
-    if (follow_cluster(&ui.cluster, &options, err) < 0)
-        return -1;
     ui.server.tick = timer_new(tick, &ui);
-    ui.is_paused = true;
-    ui.n_unread_at_start = ui.cluster.unread.count;
-    ui.leases_at = now_ms();
     if (ui_server_start(&ui.server, address, err) < 0)
         return error_wrap(err, "--listen");
+    if (follow_cluster(&ui.cluster, &options, err) < 0)
+        return -1;
     announce(address);
     serve(&ui);
 }

@@ -11,7 +11,10 @@ static void on_reply(void *arg, const struct http_response *response)
     contact->is_asking = false;
     if (!reply.ok) {
         set_string(&contact->failure, reply.why.text);
-    } else if (contact->failure) {
+        return;
+    }
+    contact->answered_at = wall_ms();
+    if (contact->failure) {
         free(MOVE(contact->failure));
         watches_reconnect(&contact->cluster->kube);
     }

@@ -9,7 +9,7 @@ struct polled_agent {
     char *node;
     json_t *measured; /* its part of the poller's `agent_metrics`, or NULL */
     int64_t asked_at; /* 0 if never */
-    bool is_running;
+    bool is_running, has_missed;
     UT_hash_handle hh;
 };
 
@@ -29,7 +29,7 @@ static void replace_measured(struct polled_agent *agent, json_t *measured)
     poller->n_changes++;
 }
 
-/* An agent that does not answer has no figures, since old ones would pass for new. */
+/* An agent that misses two calls in a row has no figures, since old ones would pass for new. */
 static void on_polled(void *arg, const struct http_response *response)
 {
     struct polled_agent *agent = arg;
@@ -44,7 +44,9 @@ static void on_polled(void *arg, const struct http_response *response)
         measured = json_object();
         agent_metrics_parse(measured, buf_text(&response->body));
     }
-    replace_measured(agent, measured);
+    if (measured || agent->has_missed)
+        replace_measured(agent, measured);
+    agent->has_missed = !measured;
 }
 
 static void ask(struct polled_agent *agent)

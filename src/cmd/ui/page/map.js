@@ -1,5 +1,4 @@
 // The map: a tile for each node, with its cards.
-import { href } from "./address.js";
 import { h, memo } from "./dom.js";
 import { count, matcher, memory, number, part, percent } from "./format.js";
 import {
@@ -43,7 +42,7 @@ function cardRow(node, card, marks, namesModel) {
     h("span.index", null, card.index),
     namesModel && h("span.model", null, modelOf(card)),
     bar(used, booked, total),
-    h("span.amount", null, number(booked / 1024), h("span.quiet", null, `/${number(Math.round(total / 1024))}`)),
+    h("span.amount", null, number(booked / 1024), h("span.quiet", null, `/${number(total / 1024)}`)),
     bar(load, bookedCores, 100),
     h("span.state", null, note));
 }
@@ -65,27 +64,24 @@ function tile(node, matches, openCard, isOpen, size) {
       h("div.cells", null, node.cards.map((card, i) => cardCell(node, card, marks(card, i), size === "compute"))));
   }
   return h("div.node", { class: classes },
-    h("div.head", null, name, notes.map(([kind, text]) => tag(kind, text))),
+    h("div.head", null, name, !isMixed && h("span.quiet", null, modelsOf(node)), notes.map(([kind, text]) => tag(kind, text))),
     node.cards.length > 0 &&
       h("div.card.columns", { "aria-hidden": "true" }, h("span"), isMixed && h("span"),
         ["memory", "GiB", "compute", "pods"].map((text) => h("span", null, text))),
     node.cards.map((card, i) => cardRow(node, card, marks(card, i), isMixed)));
 }
 
-function summary({ nodes, parts }, address) {
+function summary(nodes) {
   const totals = totalsOf(nodes);
   const ofAll = (mib) => (mib === undefined ? undefined : 100 * part(mib, totals.total));
   const share = (booked, used) => [percent(booked), h("small", null, " booked  "), percent(used), h("small", null, " used")];
   let measured = `of ${memory(totals.booked)} booked`;
-  if (totals.unmeasured) measured = `${count(totals.unmeasured, "booked card")} not measured`;
-  return h("div.figures.map-figures", { key: "figures" },
+  if (totals.unmeasured) measured = `${count(totals.unmeasured, "card")} not measured`;
+  return h("div.figures.four", { key: "figures" },
     figure("Cards", number(totals.cards), `${number(totals.empty)} empty, on ${count(nodes.length, "node")}`),
     figure(`Memory, ${memory(totals.total)}`, share(ofAll(totals.booked), ofAll(totals.used)), bar(totals.used, totals.booked, totals.total)),
     figure("Compute", share(totals.bookedCores, totals.load), bar(totals.load, totals.bookedCores, 100)),
-    figure("Booked and unused", h("a", { href: "#/waste" }, memory(totals.unused)), measured),
-    figure("Waiting", h("a", { href: "#/queue" }, number(parts.waiting.length)), parts.waiting.length === 1 ? "pod" : "pods"),
-    figure("Trouble", h("a", { class: totals.troubled > 0 && "bad", href: href({ ...address, show: "trouble" }) },
-      number(totals.troubled)), totals.troubled === 1 ? "node" : "nodes"));
+    figure("Booked and unused", h("a", { href: "#/waste" }, memory(totals.unused)), measured));
 }
 
 function groupName(node) {
@@ -94,8 +90,7 @@ function groupName(node) {
   return models.length > 1 ? "Mixed" : models[0];
 }
 
-export function mapView(cluster, address) {
-  const { nodes, parts } = cluster;
+export function mapView({ nodes, parts }, address) {
   if (!nodes.length) return empty("No node has cards", prose("`kerf doctor` may tell why."));
   const usualSize = nodes.length > MOST_DETAILED ? "memory" : "rows";
   const size = ["rows", "memory", "compute"].includes(address.cards) ? address.cards : usualSize;
@@ -108,22 +103,24 @@ export function mapView(cluster, address) {
     if (!matches.includes("1") && !isBareMatch) continue;
     const isOpen = address.node === node.name;
     const inputs = [node, matches, isOpen && address.card, isOpen, size];
-    const name = groupName(node);
+    const name = size === "rows" ? "" : groupName(node);
     if (!groups.has(name)) groups.set(name, []);
     groups.get(name).push(memo(node.name, inputs, () => tile(...inputs)));
   }
   const { mayMeasure, measuredEverySeconds } = parts.about;
+  const { troubled } = totalsOf(nodes);
+  const badge = troubled > 0 && h("span.count.bad", null, number(troubled));
   return [
-    summary(cluster, address),
+    summary(nodes),
     h("div.controls", { key: "controls" },
-      choice(address, "show", [...FILTERS].map(([name, [label]]) => [name, label])),
+      choice(address, "show", [...FILTERS].map(([name, [label]]) => [name, [label, name === "trouble" && badge]])),
       choice(address, "cards", [["rows", "Detailed"], ["memory", "Memory"], ["compute", "Compute"]], usualSize),
       !mayMeasure && h("span.quiet", null, prose("Use is not shown: that needs `get` on `pods/proxy` in kerf's namespace.")),
       mayMeasure && measuredEverySeconds > 10 && h("span.quiet", null, `Use is measured every ${measuredEverySeconds} s`),
       legend(["used", "used"], ["booked", "booked, unused"], ["unmeasured", "booked, not measured"], ["free", "free"])),
     !groups.size && noMatch(address),
     [...groups.keys()].sort().map((name) => [
-      heading(name, count(groups.get(name).length, "node")),
+      name && heading(name, count(groups.get(name).length, "node")),
       h("div.map", { key: `nodes ${name}`, class: size === "rows" ? "detailed" : "compact" }, groups.get(name)),
     ]),
   ];

@@ -8,7 +8,7 @@ function remembered(derive) {
   return (object) => known.get(object) || known.set(object, derive(object)).get(object);
 }
 
-export const modelOf = (card) => card.type.replace(/^NVIDIA[ -]/, "") || card.mode;
+export const modelOf = (card) => card.type.replace(/^(NVIDIA[ -]|Tesla )+/, "") || card.mode;
 
 // A card's containers, those on its slices included.
 export const tenantsOf = remembered((card) => [
@@ -20,7 +20,8 @@ export const tenantsOf = remembered((card) => [
 export const amountsOf = remembered((card) => {
   const measured = tenantsOf(card).filter((tenant) => "usedMiB" in tenant);
   const ofSlices = card.slices && measured.length ? sum(measured, (tenant) => tenant.usedMiB) : undefined;
-  const used = "usedMiB" in card ? card.usedMiB : ofSlices;
+  // What the driver keeps is in the card's use, but not in its size.
+  const used = "usedMiB" in card ? Math.max(0, card.usedMiB - card.reservedMiB) : ofSlices;
   return {
     total: card.memoryMiB,
     booked: card.bookedMiB,

@@ -13,7 +13,7 @@ const POD_COLUMNS = [
   ["Waited", "number", waited],
   ["Why", "text", (item) => [
     item.never && tag("bad", "never"),
-    item.blockedBy && tag("warn", item.blockedBy.kind),
+    !item.never && item.blockedBy && tag("warn", "quota"),
     " ",
     prose(item.never || item.reason),
   ]],

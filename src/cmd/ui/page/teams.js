@@ -15,17 +15,20 @@ function guaranteeBar({ guaranteed, booked, borrowed }) {
 function standing(row) {
   if (row.borrowed > 0) return tag("warn", `borrows ${number(row.borrowed)}`);
   if (row.booked >= row.guaranteed) return tag("plain", "at its guarantee");
-  return tag(row.waiting ? "bad" : "plain", `${number(row.guaranteed - row.booked)} unbooked${row.waiting ? ", and waits" : ""}`);
+  return tag("plain", `${number(row.guaranteed - row.booked)} left`);
 }
 
 // A search for "NAME/" finds the pods of that namespace.
 const search = (view, namespace, text, attributes) => h("a", { href: href({ view, q: `${namespace}/` }), ...attributes }, text);
 
+function teamName({ team, namespaces }) {
+  const link = (name, text, kind) => search("map", name, text, { class: kind, "data-item": "1" });
+  if (namespaces.length === 1) return link(namespaces[0], team, "name");
+  return [h("b", null, team), h("div.list", null, namespaces.map((name) => link(name, name, "quiet")))];
+}
+
 const TEAM_COLUMNS = [
-  ["Team", "wide", (row) => [
-    h("b", null, row.team),
-    h("div.list", null, row.namespaces.map((name) => search("map", name, name, { class: "quiet", "data-item": "1" }))),
-  ]],
+  ["Team", "wide", teamName],
   ["Resource", "quiet", (row) => row.resource],
   ["Booked against the guarantee", "chart", guaranteeBar],
   ["Booked", "number", (row) => number(row.booked)],
