@@ -15,13 +15,14 @@
     ROW(fabric_module)       \
     ROW(defrag_module)       \
     ROW(autoscale_module)    \
+    ROW(usage_module)        \
     ROW(intel_module)        \
     /* The end of the table. */
 
 /*
  * The chart passes these words to --without, so they stay valid when a module's row is taken out.
  */
-const char released_features[] = "slices, lending, fabric, intel, budgets, gangs";
+const char released_features[] = "slices, lending, fabric, intel, budgets, gangs, usage";
 
 #define DECLARE(name) extern const struct module name;
 #define ADDRESS(name) &(name),

@@ -27,6 +27,18 @@ struct device_sample {
     const struct states *states; /* what the modules' `card_sampled` hooks keep for this card */
 };
 
+/* One share of a card: a container's, or with `claim_key` that of a claim's device. */
+struct share_ref {
+    const char *card, *pod_uid, *container, *claim_key;
+};
+
+/* Its latest measurement, which is all zero while it has no process. */
+struct share_sample {
+    uint64_t bytes, load;
+    uint64_t launches; /* changes while it launches kernels; 0 if nothing counts them */
+    bool is_hidden;    /* neither `load` nor `launches` would show its work */
+};
+
 struct device_backend {
     const char *socket_name;     /* of the device plugin for shares */
     const char *resource_prefix; /* starts the names of the maker's resources, "DOMAIN/" */
@@ -62,6 +74,10 @@ struct device_backend {
     /* Measures the card, or a pod's part of it. False unless the card has answered lately. */
     bool (*sample)(const struct agent *agent, const char *uuid, const char *pod_uid,
                    struct device_sample *ret);
+
+    /* The same for one share. */
+    bool (*sample_share)(const struct agent *agent, struct share_ref share,
+                         struct share_sample *ret);
 
     /* Once the agent is serving */
 

@@ -39,6 +39,14 @@ const char *agent_hooks_why_lost(const struct agent *agent, const char *resource
     return NULL;
 }
 
+int64_t agent_hooks_active_at(const struct agent *agent, const char *uid, const char *container)
+{
+    int64_t latest = 0;
+    for_each_agent_hook (agent, active_at)
+        latest = max64(latest, hooks->active_at(state, uid, container));
+    return latest;
+}
+
 void agent_hooks_card_sampled(struct states *card, const struct card_activity *activity,
                               int64_t now)
 {

@@ -67,6 +67,9 @@ struct agent_hooks {
     /* Adds the annotations that the Node should have, and null for those that it should not. */
     void (*annotate)(void *state, json_t *annotations);
 
+    /* By the wall clock: when a container last ran a kernel, or else started. 0 if not known. */
+    int64_t (*active_at)(void *state, const char *uid, const char *container);
+
     void (*metrics)(void *state, struct buf *out);
 
     /* The loop has ended. */
@@ -95,6 +98,7 @@ int agent_start_modules(struct agent *agent, struct error *err);
 
 /* For the back end, which reaches the modules only through these hooks. */
 const char *agent_hooks_why_lost(const struct agent *agent, const char *resource, const char *id);
+int64_t agent_hooks_active_at(const struct agent *agent, const char *uid, const char *container);
 void agent_hooks_card_sampled(struct states *card, const struct card_activity *activity,
                               int64_t now);
 bool agent_hooks_pause_revocable(const struct states *card, int64_t now);

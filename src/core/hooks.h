@@ -60,6 +60,9 @@ struct ledger_hooks {
     /* The ledger has taken a new version of a Node. */
     void (*node_put)(struct ledger *ledger, struct node *node);
 
+    /* The name of the team that holds the namespace, or NULL. It lasts until the ledger changes. */
+    const char *(*team_of)(const struct ledger *ledger, const char *namespace);
+
     /* Adds to the annotations that a pod is bound with. */
     void (*write_allocation)(const struct allocation *allocation, json_t *annotations);
 

@@ -46,16 +46,19 @@ struct pod_info {
     struct device_amounts shares; /* the sum over its cards, if it has shares */
 
     enum pod_state state;
-    bool no_provisioner;  /* the last batch of waiting pods found nobody to make room for it */
-    bool evicted;         /* it is another pod's victim, and has been told to go */
-    bool is_profiled;     /* the workload profile has counted it */
-    bool is_hurried;      /* and its grace period has been shortened since */
-    int32_t n_preemptors; /* how many pods have it among their victims */
+    bool no_provisioner;   /* the last batch of waiting pods found nobody to make room for it */
+    bool evicted;          /* it is another pod's victim, and has been told to go */
+    bool is_profiled;      /* the workload profile has counted it */
+    bool is_hurried;       /* and its grace period has been shortened since */
+    int32_t n_preemptors;  /* how many pods have it among their victims */
+    int32_t counted_cards; /* with `counted_mib`: its booking, as the accounts last saw it */
     struct pod_info *prev_chosen, *next_chosen; /* among the pods that have a preemptor */
 
     /* The group of those preemptors that evict only once it is whole, and their number. */
     const struct pod_group *wanted_by;
     int32_t n_wanting;
+
+    int32_t counted_mib; /* it and `counted_cards` lie in what would be padding */
 
     struct pod_group *group; /* core/pod_group.h; may be NULL */
     struct states states;    /* the modules' own, which outlast each version of the pod */

@@ -31,25 +31,25 @@ __attribute__((constructor)) static void complete_annotation_mask(void)
 #define CONTAINER                                                                       \
     KEEP("name"), KEEP("resources"), KEEP("restartPolicy"), KEEP("restartPolicyRules"), \
         KEEP_IN("securityContext", KEEP("privileged"))
-#define POD(...)                                                                                  \
-    KEEP_IN("metadata", KEEP("name"), KEEP("namespace"), KEEP("uid"), KEEP("resourceVersion"),    \
-            KEEP("labels"), KEEP("creationTimestamp"), KEEP("deletionTimestamp"),                 \
-            {.key = "annotations", .inside = annotation_mask},                                    \
-            KEEP_IN("ownerReferences", KEEP("kind"), KEEP("name"))),                              \
-        KEEP_IN("spec", KEEP("nodeName"), KEEP("resources"), KEEP("overhead"), KEEP("priority"),  \
-                KEEP("preemptionPolicy"), KEEP("restartPolicy"), KEEP("schedulerName"),           \
-                KEEP("schedulingGates"), KEEP("schedulingGroup"), KEEP("resourceClaims"),         \
-                KEEP_IN("affinity", KEEP_IN("*", KEEP_IN(PREFERRED, KEEP("weight")),              \
-                                            KEEP_IN(REQUIRED, KEEP("topologyKey")))),             \
-                KEEP_IN("topologySpreadConstraints", KEEP("whenUnsatisfiable")),                  \
-                KEEP_IN("initContainers", __VA_ARGS__), KEEP_IN("containers", __VA_ARGS__)),      \
-        KEEP_IN(                                                                                  \
-            "status", KEEP("nominatedNodeName"), KEEP("phase"), KEEP("qosClass"),                 \
-            KEEP("startTime"), KEEP("reason"), KEEP("message"), KEEP("resourceClaimStatuses"),    \
-            KEEP_IN("containerStatuses", KEEP("name"), KEEP("containerID")),                      \
-            KEEP_IN("conditions", KEEP("type"), KEEP("status"), KEEP("reason"), KEEP("message")), \
-            KEEP_IN("initContainerStatuses", KEEP("name"), KEEP("containerID"),                   \
-                    KEEP_IN("state", KEEP_IN("terminated", KEEP("exitCode")))))
+#define POD(...)                                                                                   \
+    KEEP_IN("metadata", KEEP("name"), KEEP("namespace"), KEEP("uid"), KEEP("resourceVersion"),     \
+            KEEP("labels"), KEEP("creationTimestamp"), KEEP("deletionTimestamp"),                  \
+            {.key = "annotations", .inside = annotation_mask},                                     \
+            KEEP_IN("ownerReferences", KEEP("kind"), KEEP("name"))),                               \
+        KEEP_IN("spec", KEEP("nodeName"), KEEP("resources"), KEEP("overhead"), KEEP("priority"),   \
+                KEEP("preemptionPolicy"), KEEP("restartPolicy"), KEEP("schedulerName"),            \
+                KEEP("schedulingGates"), KEEP("schedulingGroup"), KEEP("resourceClaims"),          \
+                KEEP_IN("affinity", KEEP_IN("*", KEEP_IN(PREFERRED, KEEP("weight")),               \
+                                            KEEP_IN(REQUIRED, KEEP("topologyKey")))),              \
+                KEEP_IN("topologySpreadConstraints", KEEP("whenUnsatisfiable")),                   \
+                KEEP_IN("initContainers", __VA_ARGS__), KEEP_IN("containers", __VA_ARGS__)),       \
+        KEEP_IN("status", KEEP("nominatedNodeName"), KEEP("phase"), KEEP("qosClass"),              \
+                KEEP("startTime"), KEEP("reason"), KEEP("message"), KEEP("resourceClaimStatuses"), \
+                KEEP_IN("containerStatuses", KEEP("name"), KEEP("containerID")),                   \
+                KEEP_IN("conditions", KEEP("type"), KEEP("status"), KEEP("reason"),                \
+                        KEEP("message"), KEEP("lastTransitionTime")),                              \
+                KEEP_IN("initContainerStatuses", KEEP("name"), KEEP("containerID"),                \
+                        KEEP_IN("state", KEEP_IN("terminated", KEEP("exitCode")))))
 
 const struct field_mask pod_mask[] = {POD(CONTAINER), {0}};
 const struct field_mask pod_mask_with_env[] = {POD(CONTAINER, KEEP("env")), {0}};
@@ -130,6 +130,9 @@ static void read_status(struct pod *pod, const json_t *object)
         const char *status = json_text_at(condition, "status");
         pod->ready |= streq(type, "Ready") && streq(status, "True");
         pod->unschedulable |= streq(type, "PodScheduled") && streq(status, "False");
+        if (streq(type, "PodScheduled") && streq(status, "True"))
+            pod->bound_at =
+                (uint32_t)timestamp_parse(json_text_at(condition, "lastTransitionTime"));
     }
 }
 

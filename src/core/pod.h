@@ -61,6 +61,8 @@ struct pod {
     /* It is no Pod, and holds the devices of a ResourceClaim that no bound pod uses. */
     bool is_claim;
 
+    uint32_t bound_at; /* in seconds by the wall clock; 0 if that is not known */
+
     struct states states;
 };
 

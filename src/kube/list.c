@@ -19,7 +19,8 @@ struct kube_list {
 char *kube_query_url(const struct kube *kube, const struct kube_query *query)
 {
     struct buf url = {0};
-    buf_printf(&url, "%s%s?", kube->config.server, query->path);
+    buf_printf(&url, "%s%s%c", kube->config.server, query->path,
+               strchr(query->path, '?') ? '&' : '?');
     if (query->fields) {
         buf_printf(&url, "fieldSelector=");
         text_add_url_encoded(&url, query->fields);

@@ -4,7 +4,7 @@
 #include "kube/client.h"
 
 struct kube_query {
-    const char *path;              /* "/api/v1/pods" */
+    const char *path;              /* "/api/v1/pods"; it may end in "?labelSelector=..." */
     const char *fields;            /* a field selector, or NULL */
     const struct field_mask *mask; /* of one object */
 };

@@ -32,6 +32,10 @@ def test_an_agent_can_change_no_node_but_its_own(cluster):
     assert allowed("/api/v1/nodes/node1", note) and allowed(f"{leases}/kerf-agent-node1", note)
     assert not allowed("/api/v1/nodes/node2", note)
     assert not allowed(f"{leases}/kerf-agent-node2", note)
+    for node in cluster.nodes:
+        cluster.api.accepts("POST", leases, {"metadata": {"name": f"kerf-usage-{node}"}})
+    assert allowed(f"{leases}/kerf-usage-node1", note)
+    assert not allowed(f"{leases}/kerf-usage-node2", note)
     assert not allowed(f"{leases}/kerf-scheduler", note)
     assert not allowed("/api/v1/nodes/node1", '{"metadata":{"labels":{"a":"b"}}}')
     assert not allowed("/api/v1/nodes/node1", '{"spec":{"unschedulable":true}}')

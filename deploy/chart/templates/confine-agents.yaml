@@ -55,8 +55,8 @@ spec:
         {{- if include "kerf.servesClaims" . }}
         request.resource.resource == 'resourceslices' ||
         {{- end }}
-        (object == null ? oldObject : object).metadata.name ==
-        (request.resource.resource == 'leases' ? 'kerf-agent-' : '') + variables.node
+        (request.resource.resource == 'leases' ? ['kerf-agent-', 'kerf-usage-'] : ['']).exists(prefix,
+          (object == null ? oldObject : object).metadata.name == prefix + variables.node)
       message: kerf's agent may change only what belongs to its own node
       reason: Forbidden
     - expression: >-

@@ -393,8 +393,16 @@ QUOTA_SPELLINGS(PUT_FUNCTION)
 #define SOURCE(spelling, version, kind, plural, ...) \
     {"/apis/" version "/" plural, elastic_quota_mask, .put = put_##spelling},
 
+static const char *team_name(const struct ledger *ledger, const char *namespace)
+{
+    const struct budgets *budgets = budgets_of(ledger);
+    const struct team *team = budgets ? budgets_team(budgets, namespace) : NULL;
+    return team ? team->name : NULL;
+}
+
 const struct ledger_hooks budget_ledger_hooks = {
     .sources = (const struct ledger_source[]){QUOTA_SPELLINGS(SOURCE){0}},
     .pod_put = pod_put,
+    .team_of = team_name,
     .allocation_changed = allocation_changed,
 };
