@@ -48,6 +48,10 @@ budgets:
 gangs:
   enabled: true
 
+# Daily totals of what was booked and used, for `kerf usage`.
+usage:
+  enabled: true
+
 # Control answers `kerf why`, `status` and `usage` for users who have rights in one namespace only.
 queries:
   enabled: true

@@ -115,7 +115,7 @@ static int read_times(const char *timeout, const char *grace, struct error *err)
 static int cordon_and_evict(struct error *err)
 {
     struct cluster *cluster = &run.cluster;
-    cluster->follows_bookings = true;
+    cluster->follows_sources = true;
     if (cluster_open(cluster, &run.options, err) < 0 || cluster_read(cluster, err) < 0)
         return -1;
     if (strings_has(&cluster->unread, "deployments") ||

@@ -24,8 +24,10 @@ struct status_table {
     const char *headings;
     void (*cells)(const json_t *row, struct strings *out);
 
-    /* Like `rows`, with nothing of any other namespace. Without it the list is empty (confined.h).
-     */
+    /* Reads what `rows` needs and the ledger does not follow, so that `rows` makes no call. */
+    void (*read)(struct cluster *cluster, const char *namespace);
+
+    /* Like `rows`, with nothing of any other namespace. Without it, a confined list is empty. */
     json_t *(*confined_rows)(const struct confinement *scope);
 };
 

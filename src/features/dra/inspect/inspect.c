@@ -179,7 +179,7 @@ static void check_claims(const struct check *check)
 
 const struct inspect_hooks dra_inspect = {
     .table = &(const struct status_table){"claims", list_rows, "CLAIM, STATE, NODE, DEVICES, PODS",
-                                          list_cells, confined_rows},
+                                          .cells = list_cells, .confined_rows = confined_rows},
     .check = &(const struct doctor_check){"claims", "kerf alone allocates them, and can serve them",
                                           check_claims},
 };

@@ -221,7 +221,7 @@ const struct inspect_hooks gang_inspect = {
     .table =
         &(const struct status_table){"gangs", list_rows,
                                      "GANG, STATE, MINIMUM, BOUND, WAITING, SUCCEEDED, MEMBERS",
-                                     list_cells, confined_rows},
+                                     list_cells, read_ended, confined_rows},
     .check = &(const struct doctor_check){"gangs", "no gang is faulty, or has long lacked pods",
                                           check_gangs},
     .finding_if_off = "switched off, so each pod is placed alone",
