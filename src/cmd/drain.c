@@ -3,6 +3,9 @@
 #include "base/duration.h"
 #include "cmd/drain/run.h"
 #include "inspect/command_line.h"
+#include "inspect/follow.h"
+
+enum { LIST_PATIENCE_MS = 60000 };
 
 #define DRY_RUN_HELP "change nothing; with --dry-run=server the API server checks each write"
 
@@ -120,10 +123,13 @@ static int cordon_and_evict(struct error *err)
         return -1;
     if (strings_has(&cluster->unread, "deployments") ||
         strings_has(&cluster->unread, "resourceclaims"))
-        return error_set(err, "you cannot list the cluster's deployments or resourceclaims, so "
+        return error_set(err, "you cannot read the cluster's deployments or resourceclaims, so "
                               "pods with claims could be missed");
-    if (cluster_check_watch(cluster, "pods", err) < 0)
+    if (!cluster_may_watch(cluster, "/api/v1/pods"))
         return error_set(err, "you may not watch the cluster's pods");
+    for (int64_t start = now_ms(); watches_unlisted(&cluster->kube); cluster_wait(10))
+        if (now_ms() - start > LIST_PATIENCE_MS)
+            return error_set(err, "the cluster's claims and quotas could not be read in a minute");
     if (drain_set_cordon(&run, true, err) < 0)
         return -1;
     run.pods = json_object();

@@ -129,6 +129,17 @@ json_t *confined_why(const struct confinement *scope, const json_t *object, stru
     return report;
 }
 
+/* A team's stored name is "NAMESPACE/NAME" of its quota, which may lie in another namespace. */
+static void confine_team_rows(json_t *rows, const char *namespace)
+{
+    AUTO_FREE char *own = xprintf("%s/", namespace);
+    for_each_json (row, rows) {
+        const char *name = text_or(json_text_at(row, "name"), ""), *slash = strrchr(name, '/');
+        if (slash && !text_starts(name, own))
+            json_object_set_new(row, "name", json_string(slash + 1));
+    }
+}
+
 json_t *confined_usage(const struct confinement *scope, struct usage_query query, struct error *err)
 {
     query.namespace = scope->namespace;
@@ -136,5 +147,12 @@ json_t *confined_usage(const struct confinement *scope, struct usage_query query
                                         scope->own_namespace};
     json_t *report = usage_report_awaited(&source, &query, err);
     json_object_set_new(report, "confinedTo", json_string(scope->namespace));
+    if (streq(query.by, "team"))
+        confine_team_rows(json_at(report, "rows"), scope->namespace);
+    /* A warning is about a store that all namespaces share, and may quote from it. */
+    if (json_array_size(json_at(report, "warnings")))
+        json_object_set_new(
+            report, "warnings",
+            json_pack("[s]", "some totals could not be read; an administrator can see which"));
     return report;
 }

@@ -13,8 +13,11 @@
 #include "sched/limits.h"
 #include "sched/select.h"
 
-/* A reason costs a few microseconds for each node. Pods behind these many nodes get none. */
-enum { MOST_NODES_TRIED = 60000, LEAST_REASONS = 20 };
+/*
+ * A reason costs a few microseconds for each node, and a set of selectors that is new ten times
+ * that. Once so many nodes have been tried, the pods further down the line get no reason.
+ */
+enum { MOST_NODES_TRIED = 100000, SELECTORS_COST = 10 };
 
 static int by_name(const void *a, const void *b)
 {
@@ -71,19 +74,32 @@ struct pod_nodes {
     struct node_list selected, allowed;
 };
 
-static struct pod_nodes find_pod_nodes(const struct pod_info *info, const json_t *spec,
+enum { MATCH_NOT_SELECTED = 'n', MATCH_BARRED = 'b', MATCH_ALLOWED = 'a' };
+
+/* One of those letters for each node, by selectors, taints and cordons. The caller frees it. */
+static char *match_nodes(const json_t *spec, const struct node_list *all)
+{
+    static const struct pod weightless;
+    char *matches = xcalloc(all->count + 1, 1);
+    for (size_t i = 0; i < all->count; i++) {
+        const char *why = why_not_eligible(&weightless, spec, all->items[i]);
+        matches[i] = MATCH_ALLOWED;
+        if (why)
+            matches[i] = streq(why, NOT_SELECTED) ? MATCH_NOT_SELECTED : MATCH_BARRED;
+    }
+    return matches;
+}
+
+static struct pod_nodes find_pod_nodes(const struct pod *pod, const char *matches,
                                        const struct node_list *all)
 {
     struct pod_nodes nodes = {{xcalloc(all->count, sizeof(struct node *)), 0},
                               {xcalloc(all->count, sizeof(struct node *)), 0}};
     for (size_t i = 0; i < all->count; i++) {
         struct node *node = all->items[i];
-        const char *why = NULL;
-        if (spec)
-            why = why_not_eligible(info->pod, spec, node);
-        if (!streq(why, NOT_SELECTED))
+        if (matches[i] != MATCH_NOT_SELECTED)
             nodes.selected.items[nodes.selected.count++] = node;
-        if (!why && (spec || pod_may_run_on(info, node)))
+        if (matches[i] == MATCH_ALLOWED && cpu_memory_holds(node_spare(node), pod->cpu_memory))
             nodes.allowed.items[nodes.allowed.count++] = node;
     }
     return nodes;
@@ -122,7 +138,8 @@ static void add_limits(json_t *report, const struct cycle *cycle, const struct p
 void add_limits_report(json_t *report, struct ledger *ledger, struct pod_info *info,
                        const json_t *spec, const struct node_list *all)
 {
-    AUTO(pod_nodes) nodes = find_pod_nodes(info, spec, all);
+    AUTO_FREE char *matches = match_nodes(spec, all);
+    AUTO(pod_nodes) nodes = find_pod_nodes(info->pod, matches, all);
     struct cycle cycle = begin_probe(ledger, info, &nodes);
     add_limits(report, &cycle, &nodes);
 }
@@ -142,10 +159,10 @@ static json_t *lack_text(const struct cycle *cycle, const json_t *limits)
 }
 
 /* An object with `reason`, and perhaps `never` and `blockedBy`. */
-static json_t *find_reason(struct ledger *ledger, struct pod_info *info, const json_t *spec,
+static json_t *find_reason(struct ledger *ledger, struct pod_info *info, const char *matches,
                            const struct node_list *all)
 {
-    AUTO(pod_nodes) nodes = find_pod_nodes(info, spec, all);
+    AUTO(pod_nodes) nodes = find_pod_nodes(info->pod, matches, all);
     struct cycle cycle = begin_probe(ledger, info, &nodes);
     if (select_node(&cycle, NULL)) {
         if (pod_awaits_group(info))
@@ -172,21 +189,19 @@ static const char *plain_reason(const struct pod_info *info, const json_t *spec)
         return "it has a place, and waits for other pods to leave it";
     if (info->allocations)
         return "it has a place, and is about to be bound";
-    if (!spec && !info->allowed && !pod->unschedulable)
-        return "kube-scheduler has not tried it yet";
+    if (!spec)
+        return "it is new";
     return NULL;
 }
 
 /* Pods with equal keys get the same reason, to the letter. */
-static uint64_t reason_key(struct ledger *ledger, struct pod_info *info, const json_t *spec)
+static uint64_t reason_key(struct ledger *ledger, struct pod_info *info, const char *selectors)
 {
     const struct pod *pod = info->pod;
     struct cycle cycle = cycle_begin(ledger, info, now_ms());
-    AUTO_FREE char *selectors = spec ? json_write(spec) : NULL;
     uint64_t key = HASH_ALL(cycle_equivalence_key(&cycle), pod->cpu_memory.cpu,
                             pod->cpu_memory.memory, info->reservation != NULL);
     key = hash_text(hash_text(key, selectors), pod->namespace);
-    key = hash_bytes(key, info->allowed, info->n_allowed_words * sizeof *info->allowed);
     for (size_t i = 0; i < pod->n_requests; i++)
         key = hash_text(key, pod->requests[i].container);
     if (pod->rules) /* the text names its claims */
@@ -200,12 +215,26 @@ struct reason_cache {
     struct ledger *ledger;
     struct node_list nodes;
     json_t *by_key;
+    json_t *matches; /* by the text of the selectors */
+    size_t n_tried;
 };
 
 static void reason_cache_done(struct reason_cache *cache)
 {
     node_list_done(&cache->nodes);
     json_decref(cache->by_key);
+    json_decref(cache->matches);
+}
+
+static const char *cached_matches(struct reason_cache *cache, const json_t *spec,
+                                  const char *selectors)
+{
+    if (!json_at(cache->matches, selectors)) {
+        AUTO_FREE char *matches = match_nodes(spec, &cache->nodes);
+        json_object_set_new(cache->matches, selectors, json_string(matches));
+        cache->n_tried += SELECTORS_COST * cache->nodes.count;
+    }
+    return json_text_at(cache->matches, selectors);
 }
 
 static void add_reason(json_t *row, struct reason_cache *cache, struct pod_info *info,
@@ -216,12 +245,14 @@ static void add_reason(json_t *row, struct reason_cache *cache, struct pod_info 
         json_object_set_new(row, "reason", json_string(plain));
         return;
     }
-    AUTO_FREE char *key = xprintf("%" PRIx64, reason_key(cache->ledger, info, spec));
-    size_t n_found = json_object_size(cache->by_key);
-    bool may_look = n_found < LEAST_REASONS || n_found * cache->nodes.count < MOST_NODES_TRIED;
-    if (!json_at(cache->by_key, key) && may_look)
+    AUTO_FREE char *selectors = json_write(spec);
+    AUTO_FREE char *key = xprintf("%" PRIx64, reason_key(cache->ledger, info, selectors));
+    if (!json_at(cache->by_key, key) && cache->n_tried < MOST_NODES_TRIED) {
+        const char *matches = cached_matches(cache, spec, selectors);
         json_object_set_new(cache->by_key, key,
-                            find_reason(cache->ledger, info, spec, &cache->nodes));
+                            find_reason(cache->ledger, info, matches, &cache->nodes));
+        cache->n_tried += cache->nodes.count;
+    }
     json_object_set_new(row, "reason", json_string("see `kerf why`"));
     json_object_update(row, json_at(cache->by_key, key));
 }
@@ -292,7 +323,8 @@ json_t *waiting_report(struct ledger *ledger, const char *namespace, const json_
     if (!line)
         return rows;
     qsort(line, count, sizeof(struct pod_info *), by_line);
-    AUTO(reason_cache) cache = {ledger, ledger_sorted_nodes(ledger), json_object()};
+    AUTO(reason_cache)
+    cache = {ledger, ledger_sorted_nodes(ledger), json_object(), json_object(), 0};
     for (size_t i = 0; i < count; i++) {
         json_t *row = pod_row(line[i]->pod);
         add_reason(row, &cache, line[i], json_at(specs, line[i]->pod->uid));

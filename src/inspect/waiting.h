@@ -20,12 +20,11 @@ bool pod_is_listed_as_waiting(const struct pod *pod, const char *namespace);
 json_t *waiting_specs_read(struct kube *kube, const char *namespace);
 
 /*
- * A list in the order of the line. `specs` has the selectors and tolerations of pods by UID, and
- * may be NULL. For a pod that it lacks, the nodes are those that kube-scheduler last allowed. The
+ * A list in the order of the line. `specs` has the pods' selectors and tolerations by UID. The
  * caller owns the result.
  */
 json_t *waiting_report(struct ledger *ledger, const char *namespace, const json_t *specs);
 
-/* Adds `never` and `blockedBy` to a pod's report, where they apply. `spec` may be NULL. */
+/* Adds `never` and `blockedBy` to a pod's report, where they apply. */
 void add_limits_report(json_t *report, struct ledger *ledger, struct pod_info *info,
                        const json_t *spec, const struct node_list *all);

@@ -163,7 +163,6 @@ static json_t *gang_rows(struct ledger *ledger, const char *namespace)
 
 static json_t *list_rows(struct cluster *cluster, const char *namespace)
 {
-    read_ended(cluster, namespace);
     return gang_rows(&cluster->ledger, namespace);
 }
 

@@ -5,6 +5,7 @@
 
 #include "features/usage/inspect/print.h"
 #include "inspect/command_line.h"
+#include "inspect/query.h"
 #include "inspect/usage.h"
 
 /* Static, since its watches last as long as the process. */
@@ -73,9 +74,13 @@ static int command_usage(int argc, char **argv, struct error *err)
     query.namespace = options.namespace;
     query.omits_pods = print == usage_print_csv && !streq(query.by, "pod");
 
-    if (cluster_open(&cluster, &options, err) < 0 || cluster_read(&cluster, err) < 0)
+    if (cluster_open(&cluster, &options, err) < 0)
         return -1;
-    json_t *report = cluster_usage(&cluster, &query, err);
+    json_t *report = NULL;
+    if (cluster_read(&cluster, err) == 0)
+        report = cluster_usage(&cluster, &query, err);
+    else if ((query.namespace = query_namespace(&cluster, &options, err)))
+        report = query_usage(&cluster, &query, err);
     if (!report)
         return -1;
     print_warnings(report);
