@@ -22,7 +22,9 @@ def leaving(ns):
     return {name_of(one) for one in ns.pods() if "deletionTimestamp" in one["metadata"]}
 
 
-def test_a_drain_empties_one_card_as_disruption_budgets_allow(cluster, ns, kerf, make_node, tmp_path):
+def test_a_drain_empties_one_card_as_disruption_budgets_allow(
+    cluster, ns, kerf, make_node, tmp_path
+):
     card = {"count": 10, "devmem": 40960, "devcore": 100, "type": "A100", "health": True}
     make_node("far", json.dumps([card | {"id": f"GPU-{n}", "index": n} for n in range(2)]))
 
@@ -38,12 +40,16 @@ def test_a_drain_empties_one_card_as_disruption_budgets_allow(cluster, ns, kerf,
     cluster.api.create(budgets, {"metadata": {"name": "keep"}, "spec": spec})
 
     assert "it has 0, 1" in kerf("drain", "far:2", status=1)
-    assert f"evicting pod {ns.name}/kept (dry run)" in kerf("drain", "far:0", "--force", "--dry-run")
+    assert f"evicting pod {ns.name}/kept (dry run)" in kerf(
+        "drain", "far:0", "--force", "--dry-run"
+    )
     assert "budget keep" in kerf("drain", "far:0", "--force", "--dry-run=server", status=1)
     assert cordons(cluster, "far") is None and not leaving(ns)
 
     report, _ = json.JSONDecoder().raw_decode(kerf("drain", "far:0", "-ojson", status=1))
-    assert [(one["state"], "--force" in one["why"]) for one in report["pods"]] == [("refused", True)] * 2
+    assert [(one["state"], "--force" in one["why"]) for one in report["pods"]] == [
+        ("refused", True)
+    ] * 2
     assert cordons(cluster, "far") == "GPU-0" and not leaving(ns)
     late = ns.create(share("late", 0))
     ns.wait_refused(late)

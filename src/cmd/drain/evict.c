@@ -14,7 +14,7 @@ enum {
     MOST_LISTED = 5,
 };
 
-struct eviction_call {
+struct drain_call {
     struct drain_run *run;
     json_t *pod; /* an item of run->pods */
 };
@@ -87,7 +87,7 @@ static void add_cause(struct error *why, const struct http_response *response)
 
 static void on_evicted(void *arg, const struct http_response *response)
 {
-    AUTO_FREE struct eviction_call *call = arg;
+    AUTO_FREE struct drain_call *call = arg;
     struct drain_run *run = call->run;
     json_t *pod = call->pod;
     struct kube_reply reply = kube_judge(&run->cluster.kube, response);
@@ -131,8 +131,8 @@ static void evict(struct drain_run *run, const char *uid, json_t *pod)
                   "name", json_at(pod, "pod"), "deleteOptions", options);
     AUTO_FREE char *path = path_of(pod, "/eviction"), *body = json_write(eviction);
     AUTO_FREE char *url = xprintf("%s%s", run->cluster.kube.config.server, path);
-    struct eviction_call *call = NEW(eviction_call);
-    *call = (struct eviction_call){run, pod};
+    struct drain_call *call = NEW(drain_call);
+    *call = (struct drain_call){run, pod};
     struct http_request request = kube_request(&run->cluster.kube, "POST", url);
     request.content_type = "application/json";
     request.body = body;

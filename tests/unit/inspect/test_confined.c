@@ -208,7 +208,7 @@ static void put_random_pods(struct ledger *ledger, uint64_t *seed)
 {
     static const char *const namespaces[] = {"mine", "secret1", "secret1", "secret2", "secret3"};
     static const char *const cards[] = {"n0", "n1", "m0", NULL};
-    for (int i = 0; i < 15; i++) {
+    for (int i = 0, count = 14 + (int)test_random(seed, 2); i < count; i++) {
         AUTO_FREE char *name = xprintf("%s-%d", namespaces[test_random(seed, 5)], i);
         struct pod_spec spec = {name, cards[i % 4], 10, .priority = (int)test_random(seed, 3)};
         spec.is_loan = !test_random(seed, 8);
