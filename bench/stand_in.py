@@ -142,7 +142,8 @@ class Handler(BaseHTTPRequestHandler):
         with suppress(OSError):
             self.wfile.write(b"{}")
 
-    do_PATCH = do_POST
+    def do_PATCH(self) -> None:
+        self.do_POST()
 
     def log_message(self, format: str, *args: Any) -> None:
         pass

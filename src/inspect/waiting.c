@@ -146,8 +146,8 @@ void add_limits_report(json_t *report, struct ledger *ledger, struct pod_info *i
 
 static json_t *lack_text(const struct cycle *cycle, const json_t *limits)
 {
-    if (json_at(limits, "never"))
-        return json_sprintf("it can never fit: %s", json_text_at(limits, "never"));
+    if (json_at(limits, "never")) /* the word is left to `kerf why`, which tries new nodes too */
+        return json_incref(json_at(limits, "never"));
     if (json_at(limits, "blockedBy"))
         return json_sprintf("the %s %s has no room for it",
                             json_text_at(limits, "blockedBy", "kind"),

@@ -155,7 +155,7 @@ TEST(waiting_pods_come_in_line_with_their_size_age_and_reason)
     AUTO_JSON *report = confined_status(&scope, NULL);
     const json_t *waiting = json_at(report, "waiting"), *late = json_array_get(waiting, 2);
     assert_contains(json_text_at(json_array_get(waiting, 0), "reason"), "a card has room");
-    assert_contains(json_text_at(json_array_get(waiting, 1), "reason"), "can never fit");
+    assert_contains(json_text_at(json_array_get(waiting, 1), "reason"), "even if empty");
     assert_string_equal(json_text_at(late, "size"), "1 x 20480 MiB, 25%");
     assert_string_equal(json_text_at(late, "since"), "2026-01-01T00:01:02Z");
     assert_contains(json_text_at(late, "reason"), "at most 10240 MiB");

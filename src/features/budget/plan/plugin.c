@@ -94,9 +94,9 @@ static struct blocking_limit find_limit(const struct cycle *cycle,
                                         UNUSED struct least_amounts least)
 {
     AUTO_FREE char *text = explain(cycle);
-    if (!text)
-        return (struct blocking_limit){0};
     struct applicant applicant = applicant_of(cycle);
+    if (!text || !applicant.team)
+        return (struct blocking_limit){0};
     struct team *team = applicant.team, idle = *team;
     idle.booked = (struct charge){0};
     applicant.team = &idle;
