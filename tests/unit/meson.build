@@ -15,3 +15,8 @@ foreach source : run_command('sh', '-c', 'cd "$0" && find * -name "test_*.c" | s
   executable(source.split('.')[0].replace('/', '-'), source, modules, dependencies: test_support,
     link_args: source in with_stand_ins ? ['-Wl,--allow-multiple-definition'] : [])
 endforeach
+
+# For tests/e2e/test_dra_selectors.py.
+if import('fs').is_dir('features/dra')
+  executable('evaluate-selectors', 'features/dra/evaluate_selectors.c', dependencies: kerf_core)
+endif

@@ -94,7 +94,8 @@ FUNCTION(to_quantity)
     struct cel_operand result = {.type = CEL_QUANTITY};
     struct error ignored;
     if (quantity_parse_nano(operands[0].text, &result.number, &ignored) < 0)
-        return cel_failure(term, "expected a quantity such as 16Gi, below 8Ei");
+        return cel_failure(term,
+                           "expected a quantity such as 16Gi, below 8Ei and within 19 digits");
     return result;
 }
 
