@@ -32,7 +32,9 @@ sys.path.insert(0, str(ROOT / "tests"))
 
 from e2e.api import Api  # noqa: E402
 from e2e.api import wait_for as wait_for  # noqa: E402
-from e2e.standalone import cpu_seconds, mebibytes, metric, running  # noqa: E402
+from e2e.standalone import cpu_seconds as cpu_seconds  # noqa: E402
+from e2e.standalone import mebibytes as mebibytes  # noqa: E402
+from e2e.standalone import metric, running  # noqa: E402
 
 KERF = Path(os.environ.get("KERF", ROOT / "build/kerf"))
 TOOLS = Path(os.environ.get("KERF_TOOLS", ROOT / ".tools"))
@@ -115,7 +117,8 @@ def charts_scheduler() -> list[str]:
     text = rendered_chart()
     variables = re.findall(r'name: (GO\w+), value: "(.*?)"', text)
     flags = re.findall(r"- (--pod-max-\S+)", text)
-    return ["env", *map("=".join, variables), "kube-scheduler", *flags]
+    program = os.environ.get("KERF_KUBE_SCHEDULER") or "kube-scheduler"
+    return ["env", *map("=".join, variables), program, *flags]
 
 
 class Bench:
@@ -171,10 +174,10 @@ class Bench:
             yield process.pid
 
     @contextmanager
-    def kerf(self) -> Iterator[tuple[int, int]]:
+    def kerf(self, *flags: str) -> Iterator[tuple[int, int]]:
         """Gives the process ids of kerf and of its kube-scheduler."""
-        config = subprocess.check_output([KERF, "scheduler-config"], text=True)
-        command = [KERF, "control", f"--kubeconfig={self.folder}/kubeconfig"]
+        config = subprocess.check_output([KERF, "scheduler-config", *flags], text=True)
+        command = [KERF, "control", f"--kubeconfig={self.folder}/kubeconfig", *flags]
         with running(self.api.network(), self.folder / "bench.log", *command) as control:
             log = self.folder / "bench.log"
             wait_for(lambda: "the ledger is whole" in log.read_text(), "kerf to read the cluster")
