@@ -149,7 +149,7 @@ def run_once(kind: str) -> Run:
                 return measure(bench, {"kube-scheduler": stock})
         fill(bench, "kerf-scheduler")
         settings = bench.folder / "settings.yaml"
-        settings.write_text("dra: true\n")
+        settings.write_text("nvidia: {dra: true}\n")
         with bench.kerf(f"--config={settings}") as (control, beside):
             run = measure(bench, {"kerf": control, "kube-scheduler": beside})
             failed = bench.metric("kerf_bind_failures_total")
