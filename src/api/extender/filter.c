@@ -241,6 +241,16 @@ static void schedule(struct extender_call *call, struct pod_info *info, const ch
     }
 }
 
+/*
+ * kube-scheduler goes on to the next pod without waiting for a bind. If it outruns the API server,
+ * binds pile up past the connections that are kept, and each write costs a TLS handshake.
+ */
+static bool awaits_binds(const struct extender_call *call)
+{
+    enum { MOST_BINDS = 64, MOST_WAIT_MS = 1000 };
+    return call->control->binds_in_flight >= MOST_BINDS && now_ms() - call->arrived < MOST_WAIT_MS;
+}
+
 void serve_filter(struct extender_call *call)
 {
     struct extender *extender = call->extender;
@@ -250,7 +260,8 @@ void serve_filter(struct extender_call *call)
         return;
     }
     close_selection(extender, json_text_at(call->body, "Pod", "metadata", "uid"));
-    if (extender->selection.uid && now_ms() - extender->selection.since < SELECTION_WAIT_MS) {
+    if ((extender->selection.uid && now_ms() - extender->selection.since < SELECTION_WAIT_MS) ||
+        awaits_binds(call)) {
         call_postpone(call);
         return;
     }
