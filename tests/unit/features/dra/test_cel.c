@@ -85,14 +85,14 @@ TEST(literals_have_their_values)
     ALL_ARE("true", "'\\x41\\101\\u0041\\U00000041' == 'AAAA'", "'\\u00e9' == '\xc3\xa9'",
             "size('\\U0001F600\\u20ac') == 2", "r'\\n' == '\\\\n'", "'''a'\r\nb''' == \"a'\\nb\"",
             "0x10 == 16", "010 == 10", "-9223372036854775808 < 9223372036854775807", "--3 == 3",
-            "-" A "index == -3", "// one\ntrue // two", "!!true", "'//' != ''");
+            ("-" A "index == -3"), "// one\ntrue // two", "!!true", "'//' != ''");
 }
 
 TEST(operators_bind_as_in_cel)
 {
     ALL_ARE("true", "true || false && false", "1 < 2 == true",
             "false ? false : false ? false : true", "'B' < 'a'", "false < true", "2 >= 2 && 2 <= 2",
-            A "index in [1, 3,]");
+            (A "index in [1, 3,]"));
     ALL_ARE("false", "(true || false) && false", "!true == true", "2 > 2", "2 < 2",
             A "name in ['Tesla']", ERROR " in []");
 }
@@ -140,7 +140,7 @@ TEST(versions_are_in_the_order_of_semver)
             A "version.minor() == 5", A "version.patch() == 1");
     ALL_ARE("failed", "semver('8.0').major() == 8", "semver('8.00.0').major() == 8",
             "semver('8.0.0-01').major() == 8", "semver('8.0.0+').major() == 8",
-            "semver('18446744073709551616.0.0').major() == 0", A "damaged.major() == 550");
+            "semver('18446744073709551616.0.0').major() == 0", (A "damaged.major() == 550"));
 }
 
 TEST(strings_are_searched)
