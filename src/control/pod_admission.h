@@ -12,6 +12,7 @@ struct pod_admission {
     json_t *patch; /* an array of JSON Patch operations */
 
     bool books_claims;     /* `complete_pod` has found ResourceClaims that kerf may have to serve */
+    bool has_card_claims;  /* and some that it knows it must */
     bool books_all_claims; /* and no others, so that kube-scheduler need allocate none */
 
     /* Set after `complete_pod`. The kind is NULL if there are no requests. */

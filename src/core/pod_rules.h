@@ -32,6 +32,9 @@ struct pod_rules {
      */
     size_t (*choose)(struct ledger *ledger, struct pod_info *info, size_t variant);
 
+    /* Whether an unbound pod is to use devices that a bound one holds, and so must not evict it. */
+    bool (*depends_on)(const struct pod *pod, const struct pod_info *other);
+
     /* The other bound pods that use this pod's devices. The caller frees the list. */
     struct pod_info **(*list_sharers)(const struct pod_info *info, size_t *ret_count);
 

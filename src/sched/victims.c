@@ -36,9 +36,15 @@ static bool is_undecided(const struct cycle *cycle, const struct pod_info *victi
            !victim->pod->leaving;
 }
 
+static bool is_needed_by_pod(const struct cycle *cycle, const struct pod_info *victim)
+{
+    return cycle->pod->rules && cycle->pod->rules->depends_on(cycle->pod, victim);
+}
+
 bool victim_rank(const struct cycle *cycle, const struct pod_info *victim, struct victim_rank *ret)
 {
-    return !victim->pod->is_claim && !is_undecided(cycle, victim) &&
+    return !victim->pod->is_claim && !is_needed_by_pod(cycle, victim) &&
+           !is_undecided(cycle, victim) &&
            (!pods_are_grouped(cycle->info, victim) || pod_goes_anyway(victim)) &&
            outranks(cycle, victim) && rank_by_rules(cycle, victim, ret);
 }
@@ -131,11 +137,10 @@ static bool add_sharers(struct victim_set *set, struct candidate_victim *candida
         set->is_unsettled |= count > 0;
         for (size_t i = 0; i < count; i++) {
             struct pod_info *sharer = sharers[i];
-            if (is_listed(set, candidate->first, sharer))
+            if (is_listed(set, candidate->first, sharer) || sharer->allocations->is_removed)
                 continue;
             if (sharer->pod->allocated.count || (sharer->group && !pod_goes_anyway(sharer)) ||
-                sharer->allocations->is_removed || is_listed(set, 0, sharer) ||
-                !add_pod(set, candidate, sharer))
+                is_listed(set, 0, sharer) || !add_pod(set, candidate, sharer))
                 return false;
         }
     }
@@ -328,15 +333,30 @@ static bool adopt_group(struct snapshot *snapshot, const struct cycle *cycle, st
     return true;
 }
 
+static bool has_sharer_outside(const struct pod_info *info, const struct strings *uids)
+{
+    size_t count = 0;
+    AUTO_FREE struct pod_info **sharers = NULL;
+    if (info->pod->rules)
+        sharers = info->pod->rules->list_sharers(info, &count);
+    for (size_t i = 0; i < count; i++)
+        if (!strings_has(uids, sharers[i]->pod->uid))
+            return true;
+    return false;
+}
+
 /* kube-scheduler has seen to its priority, and takes a disruption budget for a mere preference. */
-static bool adopt_alone(struct snapshot *snapshot, const struct cycle *cycle, struct pod_info *info)
+static bool adopt_alone(struct snapshot *snapshot, const struct cycle *cycle, struct pod_info *info,
+                        const struct strings *uids)
 {
     struct victim_rank rank;
+    if (is_needed_by_pod(cycle, info))
+        return false;
     if (!pod_goes_anyway(info) &&
         (pods_are_grouped(cycle->info, info) || !rank_by_rules(cycle, info, &rank) ||
          !rules_let_go(cycle, &info, 1)))
         return false;
-    if (info->pod->node)
+    if (info->pod->node && !has_sharer_outside(info, uids)) /* else its devices stay in use */
         snapshot_remove(snapshot, info->allocations);
     return true;
 }
@@ -355,7 +375,7 @@ bool victims_adopt(struct snapshot *snapshot, const struct cycle *cycle, struct 
                             group_count_staying(info->group) > 1 && group_surplus(info->group) < 1;
         *ret_takes_group |= breaks_group;
         if (breaks_group ? !adopt_group(snapshot, cycle, info, uids)
-                         : !adopt_alone(snapshot, cycle, info))
+                         : !adopt_alone(snapshot, cycle, info, uids))
             return false;
     }
     return true;

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from e2e.api import wait_for
+from e2e.claims import user, wants
 from e2e.cluster import REGISTER
 from e2e.pods import container, name_of, node_of, pod
 from e2e.standalone import running
@@ -153,7 +154,7 @@ def autoscaler(cluster, create_object, tmp_path):
     not AUTOSCALER, reason="CLUSTER_AUTOSCALER names no Cluster Autoscaler with the provider kwok"
 )
 def test_the_cluster_autoscaler_adds_just_the_nodes_that_shares_need(
-    cluster, ns, name_groups, autoscaler
+    cluster, ns, name_groups, autoscaler, claims
 ):
     def settle_at(count, seconds):
         wait_for(lambda: len(autoscaler()) >= count, f"{count} nodes")
@@ -173,8 +174,11 @@ def test_the_cluster_autoscaler_adds_just_the_nodes_that_shares_need(
     wait_for(lambda: not stand_ins(cluster), "the stand-ins to go")
 
     # Each node has device IDs to spare now, and the autoscaler copies one as its template.
+    # These pods ask by claims.
     known = set(autoscaler())
-    pods = ns.create_all([share(f"q{i}") for i in range(3)])
+    six = claims.template("six", wants(memory="6000Mi"))
+    where = {"nodeSelector": {"pool": "t4"}, "tolerations": [TAINT]}
+    pods = ns.create_all([user(f"q{i}", six, **where) for i in range(3)])
     settle_at(4, seconds=5)
     register(cluster, *set(autoscaler()) - known)
     ns.wait_bound(pods)

@@ -142,6 +142,10 @@ def test_what_kerf_cannot_serve_waits_with_the_reason(cluster, ns, claims, far):
     with pytest.raises(ApiError, match="container main has a card by a ResourceClaim and another"):
         ns.create(user("both", whole, main=container(gpu=1, gpumem=1000)))
 
+    privileged = container() | {"securityContext": {"privileged": True}}
+    with pytest.raises(ApiError, match="container main is privileged"):
+        ns.create(user("privileged", whole, main=privileged))
+
     allocation = {
         "devices": {"results": [{"request": "r0", "driver": GPU, "pool": "far", "device": "gpu-0"}]}
     }

@@ -100,6 +100,19 @@ def give_lease(ns, identity, seconds=600):
         ns.api.create(leases, {"metadata": {"name": "kerf-scheduler"}, "spec": spec})
 
 
+def hold_back(proxy, end_of_path):
+    """Returns two events: one is set when such a request comes, and the other lets it go on."""
+    held, released = threading.Event(), threading.Event()
+
+    def intercept(_, path):
+        if path.endswith(end_of_path):
+            held.set()
+            released.wait(60)
+
+    proxy.intercept = intercept
+    return held, released
+
+
 def share(ns, name, gpumem=6000, **options):
     manifest = pod(name, container(gpu=1, gpumem=gpumem, gpucores=60), **options)
     manifest["spec"]["schedulerName"] = "by-hand"
@@ -130,14 +143,7 @@ def test_a_binding_that_arrives_after_a_change_of_leader_fails(ns, proxy, start)
     give_lease(ns, "a")
     old, new = start("a"), start("b")
     first, second = share(ns, "first"), share(ns, "second")
-    held, released = threading.Event(), threading.Event()
-
-    def hold_back(_, path):
-        if path.endswith("/first/binding"):
-            held.set()
-            released.wait(60)
-
-    proxy.intercept = hold_back
+    held, released = hold_back(proxy, "/first/binding")
     old.wait_leading()
     assert old.filter(first) == ["far"]
     with ThreadPoolExecutor() as pool:
@@ -226,14 +232,7 @@ def test_an_allocation_that_arrives_after_a_change_of_leader_fails(ns, proxy, st
     give_lease(ns, "a")
     (first, claim), second = claimant(ns, "first"), share(ns, "second")
     old, new = start("a"), start("b")
-    held, released = threading.Event(), threading.Event()
-
-    def hold_back(method, path):
-        if (method, path[-13:]) == ("PUT", "/first/status"):
-            held.set()
-            released.wait(60)
-
-    proxy.intercept = hold_back
+    held, released = hold_back(proxy, "/first/status")
     old.wait_leading()
     assert old.filter(first) == ["far"]
     with ThreadPoolExecutor() as pool:

@@ -29,6 +29,8 @@ def test_whole_card_pods_get_the_free_cards_and_are_counted(cluster, ns, kerf):
 
     [extra] = ns.wait_failed([ns.bind(pod("extra", container(gpu=1)), "node1")])
     assert "node1 has no free card for it" in extra["status"]["message"]
+    with pytest.raises(ApiError, match="needs 1 of the cards of node1, and 0 are free"):
+        ns.create(pod("another", container(gpu=1), nodeName="node1"))
     ns.wait_granted([share])
     [node] = json.loads(kerf("status", "node1", "-o", "json"))["nodes"]
     assert sorted(card["bookedCores"] for card in node["cards"]) == [0, 100, 100, 100]

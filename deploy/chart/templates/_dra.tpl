@@ -36,6 +36,8 @@
   rules:
     - {apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceclaims, resourceclaimtemplates], operations: [CREATE, UPDATE], scope: "*"}
   matchConditions:
+    - name: is-new-or-changed
+      expression: oldObject == null || object.spec != oldObject.spec
     - name: names-amounts
       expression: >-
         (has(dyn(object.spec).spec) ? dyn(object.spec).spec : dyn(object.spec)).?devices.?requests.orValue([]).exists(r,

@@ -11,8 +11,11 @@
 /* A failed Allocate fails its pod for good, so it waits out an outage. A preference is advice. */
 enum { ALLOCATE_PATIENCE_MS = 60000, PREFER_PATIENCE_MS = 2000 };
 
-/* Kubelet admits no other pod while a call waits for room. */
-enum { ROOM_PATIENCE_MS = 40000, ROOM_POLL_MS = 500 };
+/*
+ * Kubelet admits no other pod while a call waits for room. But it unprepares the claim of a pod
+ * that went while it was down only once a minute, and a refusal fails this pod for good.
+ */
+enum { ROOM_PATIENCE_MS = 75000, ROOM_POLL_MS = 500 };
 
 /* One call of kubelet's that has not been answered yet. */
 struct pending_call {

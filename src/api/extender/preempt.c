@@ -16,7 +16,8 @@ static bool complete_victims(const struct cycle *cycle, struct preemption *plan)
     if (!preempt_on(cycle, plan->node, &more))
         return false;
     for (size_t i = 0; i < more.victims.count; i++)
-        strings_add(&plan->victims, more.victims.items[i]);
+        if (!strings_has(&plan->victims, more.victims.items[i]))
+            strings_add(&plan->victims, more.victims.items[i]);
     plan->takes_group |= more.takes_group;
     plan->allocated = more.allocated;
     more.allocated = (struct device_allocations){0};

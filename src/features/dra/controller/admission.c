@@ -47,7 +47,8 @@ int claims_complete_pod(struct pod_admission *admission, UNUSED struct error *er
     if (!dra_is_on(admission->settings))
         return 0;
     unsigned owners = owners_of_pod(admission->ledger, admission->namespace, admission->pod);
-    admission->books_claims = owners & (OWNER_KERF | OWNER_UNKNOWN);
+    admission->books_claims = owners & (OWNER_KERF | OWNER_UNKNOWN | OWNER_ANY);
+    admission->has_card_claims = owners & OWNER_KERF;
     admission->books_all_claims = owners == OWNER_KERF;
     return 0;
 }
@@ -123,7 +124,7 @@ static bool has_copies(const json_t *devices)
              (option)++)
 
 /* An update is given the copies again only if it had them, since a spec cannot change. */
-int claims_mutate(void *state, struct admission_request *admission, UNUSED struct error *err)
+int claims_mutate(void *state, struct admission_request *admission, struct error *err)
 {
     struct control *control = ((struct claim_allocator *)state)->control;
     struct dra_state *dra = dra_state_of(&control->ledger);
@@ -137,6 +138,11 @@ int claims_mutate(void *state, struct admission_request *admission, UNUSED struc
         if (option_match(&dra->classes, option)->owner != OWNER_OTHER)
             capacity_write_copy(devices, option->name);
     claim_spec_release(&dra->specs, spec);
+    if (json_array_size(json_at(devices, "config")) > MAX_CLAIM_CONFIGS)
+        return error_set(err,
+                         "kerf keeps each request's capacity in an item of config, which can have "
+                         "%d. Use fewer alternatives, or several claims",
+                         MAX_CLAIM_CONFIGS);
     return 0;
 }
 

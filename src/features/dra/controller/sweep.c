@@ -3,6 +3,8 @@
  * write fail that an earlier leader, or an earlier try, still has under way. The same holds for a
  * pod and its Binding.
  */
+#include <utlist.h>
+
 #include "base/log.h"
 #include "features/dra/controller/controller.h"
 #include "features/dra/plan/bind_steps.h"
@@ -17,6 +19,8 @@ enum {
     /* Longer than kube-scheduler takes to come back after a failed bind, which can use the claim.
      */
     STRANDED_MS = 10000,
+    /* Longer than kubelet takes to stop a pod that was deleted by force, and to unprepare it. */
+    LAST_BOOKING_MS = 60000,
 };
 
 /* A new leader's fence */
@@ -136,11 +140,23 @@ static void clear_claim(void *arg, struct work *work)
     go_on_clearing(clearing);
 }
 
+static void forget_last_bookings(struct ledger *ledger)
+{
+    struct claim *claim, *next;
+    DL_FOREACH_SAFE (dra_state_of(ledger)->unused, claim, next) {
+        if (claim->last_booking.node && !claim->released_at)
+            claim->released_at = now_ms();
+        else if (claim->last_booking.node && now_ms() - claim->released_at >= LAST_BOOKING_MS)
+            claim_forget_last(ledger, claim);
+    }
+}
+
 static void sweep(void *arg)
 {
     struct claim_allocator *allocator = arg;
     const struct ledger *ledger = &allocator->control->ledger;
     timer_set(allocator->sweep, SWEEP_MS);
+    forget_last_bookings(&allocator->control->ledger);
     for (struct claim *claim = dra_state_of(ledger)->unused; claim; claim = claim->next) {
         if (!control_may_act(allocator->control) || !claim_is_stranded(ledger, claim))
             claim->idle_since = 0;

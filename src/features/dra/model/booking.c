@@ -7,6 +7,7 @@
 #include "features/dra/model/names.h"
 
 #define BOOKING_KIND "Booking"
+#define HAMI_PREFIX "hami-" /* before "gpu-MINOR", in what HAMi's driver allocated */
 
 const struct field_mask claim_mask[] = {
     KEEP_IN("metadata", KEEP("name"), KEEP("namespace"), KEEP("uid"), KEEP("resourceVersion"),
@@ -78,6 +79,8 @@ static int read_result(struct claim_booking *booking, const json_t *result, cons
     if (booking->node && !streq(booking->node, node))
         return error_set(err, "it is on %s, and an earlier one on %s", node, booking->node);
     set_string(&booking->node, node);
+    if (text_starts(name, HAMI_PREFIX))
+        name += strlen(HAMI_PREFIX);
     struct booked_device *device = APPEND(booking->devices, booking->count);
     *device = (struct booked_device){.request = xstrdup(request),
                                      .name = xstrdup(name),
@@ -99,8 +102,9 @@ int claim_booking_read(struct claim_booking *booking, const json_t *claim, struc
     size_t place = 0;
     for_each_json (result, json_at(allocated, "results")) {
         place++;
-        if (streq(json_text_at(result, "driver"), DRA_DRIVER) && booking->count < MAX_DEVICES &&
-            read_result(booking, result, claim, own, err) < 0)
+        const char *driver = json_text_at(result, "driver");
+        if ((streq(driver, DRA_DRIVER) || streq(driver, HAMI_DRIVER)) &&
+            booking->count < MAX_DEVICES && read_result(booking, result, claim, own, err) < 0)
             status = error_wrap(err, "allocated device %zu", place);
     }
     return status;
@@ -123,6 +127,8 @@ static json_t *write_result(const struct claim_booking *booking, const struct bo
 {
     json_t *result = json_pack("{ss ss ss ss}", "request", device->request, "driver", DRA_DRIVER,
                                "pool", booking->node, "device", device->name);
+    if (device->tolerations)
+        json_object_set(result, "tolerations", (json_t *)device->tolerations);
     if (device->admin_access) {
         json_object_set_new(result, "adminAccess", json_true());
     } else if (!device->is_mig) {

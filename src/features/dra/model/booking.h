@@ -17,6 +17,7 @@ struct booked_device {
     char *id;       /* dra_device_id(); NULL if another allocator chose the device */
     int32_t memory; /* MiB; 0 for all of the device's, which only another allocator leaves open */
     int32_t cores;  /* the container's limit. A loan does not book them */
+    const json_t *tolerations; /* only for writing, and borrowed: evictions go by the result's */
     bool is_mig;
     bool admin_access; /* it books nothing, and has no limit */
 };

@@ -16,6 +16,7 @@ static void drop_claim(struct dra_state *state, struct claim *claim)
 {
     HASH_DEL(state->claims, claim);
     forget_object(claim);
+    claim_booking_done(&claim->last_booking);
     claim_spec_release(&state->specs, claim->spec);
     free(claim->users);
     free(claim->key);
@@ -85,7 +86,9 @@ unsigned claim_owners(const struct dra_state *state, const struct claim *claim)
         return claim_spec_owners(&state->classes, claim->spec);
     if (!claim->booking.node)
         return OWNER_OTHER;
-    return claim->has_other_devices ? OWNER_KERF | OWNER_OTHER : OWNER_KERF;
+    bool is_open_to_others =
+        claim->spec && claim_spec_owners(&state->classes, claim->spec) != OWNER_KERF;
+    return claim->has_other_devices || is_open_to_others ? OWNER_KERF | OWNER_OTHER : OWNER_KERF;
 }
 
 const char *const claim_state_names[N_CLAIM_STATES] = {"pending", "allocated", "in-use"};
@@ -127,11 +130,37 @@ static int64_t version_of(const json_t *object)
     return version;
 }
 
+static bool is_same_object(const struct claim *claim, const json_t *object)
+{
+    return claim->uid && streq(claim->uid, json_text_at(object, "metadata", "uid"));
+}
+
+static void note_release(struct claim *claim, const json_t *object)
+{
+    bool stays_free = is_same_object(claim, object) && !json_at(object, "status", "allocation");
+    bool was_used = claim->holder && !claim->holder->pod->is_claim;
+    if (stays_free && !was_used)
+        return;
+    claim_booking_done(&claim->last_booking);
+    claim->released_at = 0;
+    if (!stays_free)
+        return;
+    claim->last_booking = claim->booking;
+    claim->booking = (struct claim_booking){0};
+}
+
+void claim_forget_last(struct ledger *ledger, struct claim *claim)
+{
+    claim_booking_done(&claim->last_booking);
+    claim_settle(ledger, claim, true);
+}
+
 /* `object` is NULL if it is gone. Its users point into the old spec until they are resolved. */
 static void replace_object(struct ledger *ledger, struct claim *claim, const json_t *object)
 {
     struct dra_state *state = dra_state_of(ledger);
     struct claim_spec *old = MOVE(claim->spec);
+    note_release(claim, object);
     forget_object(claim);
     claim->version = version_of(object);
     if (text_is_name(text_or(json_text_at(object, "metadata", "uid"), "")))
@@ -141,11 +170,6 @@ static void replace_object(struct ledger *ledger, struct claim *claim, const jso
     claim->is_kept = false;
     claim_spec_release(&state->specs, old);
     claims_drop_if_unused(ledger, claim);
-}
-
-static bool is_same_object(const struct claim *claim, const json_t *object)
-{
-    return claim->uid && streq(claim->uid, json_text_at(object, "metadata", "uid"));
 }
 
 void claims_put_reply(struct ledger *ledger, const char *key, const json_t *object)
@@ -214,6 +238,10 @@ static void put_class(struct ledger *ledger, UNUSED const char *namespace, const
                       const json_t *object, UNUSED const struct settings *settings)
 {
     device_classes_put(&dra_state_of(ledger)->classes, name, object);
+    for (struct claim *claim = dra_state_of(ledger)->claims; claim; claim = claim->hh.next)
+        if (claim->booking.node &&
+            claim->spec) /* whether it may be replaced depends on its classes */
+            claim_settle(ledger, claim, false);
     wake_all_users(ledger);
 }
 

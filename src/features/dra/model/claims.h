@@ -8,8 +8,8 @@
  *     else the last such pod, which the ledger keeps until the claim is deallocated;
  *     else a pod that is no Pod (`is_claim`), as between the writes of a bind.
  *
- * An allocation that kube-scheduler made of only kerf's devices has no holder until a pod is bound
- * with it. That allocator knows nothing of shares, so kerf's bind replaces its choice.
+ * An allocation that kube-scheduler made for a claim that asks only kerf has no holder until a pod
+ * is bound with it. That allocator knows nothing of shares, so kerf's bind replaces its choice.
  */
 #pragma once
 
@@ -30,6 +30,12 @@ struct claim {
     bool is_allocated, has_other_devices, is_deleted;
     bool has_finalizer, has_finalizers; /* Kubernetes' own for claims in use; any */
 
+    /*
+     * For a while after pods have used it and it was deallocated. A pod that was deleted by force
+     * may still be running, and kubelet would give its devices to the claim's next pod.
+     */
+    struct claim_booking last_booking;
+
     struct pod_info **users, *holder;
     size_t n_users;
     bool is_ahead; /* of the watch, by the reply to a call */
@@ -39,7 +45,7 @@ struct claim {
     bool is_busy;            /* a call about it is under way */
     bool is_being_cleared;   /* so no pod may join it */
     struct pod_info *writer; /* whose assumed devices that call writes */
-    int64_t idle_since;
+    int64_t idle_since, released_at;
 
     struct claim *prev, *next; /* among the unused */
     UT_hash_handle hh;
@@ -53,7 +59,7 @@ struct claim_template {
 
 struct dra_state {
     struct claim *claims;
-    struct claim *unused; /* those with devices of kerf's that no live, bound pod uses */
+    struct claim *unused; /* those with a booking, or a last one, that no live, bound pod uses */
     struct claim_template *templates;
     struct claim_spec *specs;
     struct device_classes classes;
@@ -82,6 +88,9 @@ unsigned claim_owners(const struct dra_state *state, const struct claim *claim);
 
 /* Takes a claim from the reply to a call, unless the watch has shown a later version. */
 void claims_put_reply(struct ledger *ledger, const char *key, const json_t *object);
+
+/* Drops the claim's `last_booking`. */
+void claim_forget_last(struct ledger *ledger, struct claim *claim);
 
 /* Makes the pod a user of its claims, and fills in `claim` for each of its uses. */
 void claims_link(struct ledger *ledger, struct pod_info *info, const struct pod *pod);

@@ -65,6 +65,7 @@ static void read_class(struct device_class *device_class, const json_t *spec)
     bool for_hami = may_select_driver(device_class, HAMI_DRIVER);
     device_class->is_kerfs =
         (for_nvidia || for_hami) && !may_select_driver(device_class, "other.invalid");
+    device_class->may_be_kerfs = for_nvidia;
     device_class->as_hami = for_hami && (!for_nvidia || streq(device_class->name, HAMI_DRIVER));
 }
 
@@ -189,7 +190,7 @@ const struct option_match *option_match(const struct device_classes *classes,
         if (!is_well_known(option->class_name))
             match->owner = OWNER_UNKNOWN;
     } else if (!device_class->is_kerfs) {
-        match->owner = OWNER_OTHER;
+        match->owner = device_class->may_be_kerfs ? OWNER_OTHER | OWNER_ANY : OWNER_OTHER;
     } else if (device_class->fault) {
         match->fault = xprintf("its class %s: %s", device_class->name, device_class->fault);
     } else {

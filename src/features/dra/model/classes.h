@@ -14,7 +14,7 @@ struct device_class {
     char *name;
     struct device_selectors selectors;
     char *fault; /* in its selectors or its settings */
-    bool is_kerfs, as_hami;
+    bool is_kerfs, may_be_kerfs, as_hami;
     UT_hash_handle hh;
 };
 

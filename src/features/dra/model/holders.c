@@ -108,9 +108,10 @@ struct pod_info *claim_carrier(const struct claim *claim)
     return NULL;
 }
 
-static bool counts_without_pod(const struct claim *claim)
+static bool counts_without_pod(const struct dra_state *state, const struct claim *claim)
 {
-    return claim->booking.node && (claim->booking.is_by_kerf || claim->has_other_devices);
+    return claim->booking.node &&
+           (claim->booking.is_by_kerf || (claim_owners(state, claim) & OWNER_OTHER));
 }
 
 /* Higher for a pod that is likely to use the claim for longer; 0 if it cannot hold it. */
@@ -120,7 +121,7 @@ static int64_t standing_of(const struct pod_info *info, const struct claim *clai
     if (!pod->node || !streq(pod->node, claim->booking.node))
         return 0;
     if (pod->is_claim)
-        return counts_without_pod(claim) && streq(pod->uid, claim->uid);
+        return counts_without_pod(pod_claims_of(pod)->state, claim) && streq(pod->uid, claim->uid);
     if (user_of(info)->has_ended)
         return info == claim->holder ? 2 : 0;
     return ((int64_t)(pod->leaving ? 1 : 2) << 33) + pod->priority;
@@ -161,7 +162,8 @@ static void put_pod_for(struct ledger *ledger, const struct claim *claim)
 
 static void list_if_unused(struct dra_state *state, struct claim *claim)
 {
-    bool is_unused = claim->booking.node && !claim_is_in_use(claim), is_listed = claim->prev;
+    bool is_unused = (claim->booking.node || claim->last_booking.node) && !claim_is_in_use(claim);
+    bool is_listed = claim->prev;
     if (is_unused && !is_listed) {
         DL_APPEND(state->unused, claim);
         claim->idle_since = 0;
@@ -182,7 +184,7 @@ void claim_settle(struct ledger *ledger, struct claim *claim, bool has_changed)
 {
     struct pod_info *old = claim->holder;
     claim->holder = pick_holder(claim);
-    if (!claim->holder && counts_without_pod(claim))
+    if (!claim->holder && counts_without_pod(dra_state_of(ledger), claim))
         put_pod_for(ledger, claim); /* which settles the claim again */
     else if (claim->holder && (has_changed || claim->holder != old))
         ledger_refresh_pod(ledger, claim->holder);

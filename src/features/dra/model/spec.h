@@ -10,16 +10,27 @@
 #include "features/dra/model/capacity.h"
 #include "features/dra/model/selectors.h"
 
-enum { MAX_CLAIM_REQUESTS = 32, COUNT_ALL = 0, REMEMBERED_MODELS = 4 };
+enum {
+    MAX_CLAIM_REQUESTS = 32,
+    MAX_CLAIM_DEVICES = 32,
+    MAX_CLAIM_CONFIGS = 32,
+    COUNT_ALL = 0,
+    REMEMBERED_MODELS = 4
+};
 
 /* Whose devices something asks for. The values are bits, and a claim can have several. */
-enum device_owner { OWNER_KERF = 1, OWNER_OTHER = 2, OWNER_UNKNOWN = 4 /* its class is missing */ };
+enum device_owner {
+    OWNER_KERF = 1,
+    OWNER_OTHER = 2,
+    OWNER_UNKNOWN = 4, /* its class is missing */
+    OWNER_ANY = 8,     /* beside OWNER_OTHER: the class does not rule kerf's devices out */
+};
 
 /* What follows from an option and its class. See option_match() in classes.h. */
 struct option_match {
     uint64_t edition;
     const struct device_class *device_class;
-    enum device_owner owner;
+    unsigned owner; /* of enum device_owner */
     bool as_hami, may_be_card, may_be_mig;
     bool takes_any_card, reads_identity;
     struct share_amounts amounts;

@@ -48,6 +48,7 @@ static struct booked_device *add_device(struct claim_booking *booking,
     *booked = (struct booked_device){.request = xstrdup(wanted->option->name),
                                      .name = dra_device_name(&described),
                                      .id = xstrdup(id),
+                                     .tolerations = wanted->option->tolerations,
                                      .is_mig = wanted->is_mig,
                                      .admin_access = wanted->option->admin_access};
     return booked;
@@ -57,7 +58,7 @@ static void add_watched_cards(struct claim_booking *booking, const struct pod_cl
                               const struct wanted_devices *wanted, const struct node *node)
 {
     const struct devices *cards = node_cards(node);
-    int32_t left = wanted->count == COUNT_ALL ? MAX_DEVICES : wanted->count;
+    int32_t left = wanted->count == COUNT_ALL ? MAX_CLAIM_DEVICES : wanted->count;
     for (size_t i = 0; i < cards->count && left > 0; i++) {
         if (!wanted_accepts(claims, wanted, node, &cards->items[i]))
             continue;

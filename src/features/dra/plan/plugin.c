@@ -68,6 +68,17 @@ static char *explain_by_selector(const struct cycle *cycle, const struct wanted_
     return NULL;
 }
 
+static char *explain_by_last_booking(const struct cycle *cycle, const struct claim_use *use)
+{
+    const char *name = use->role == ROLE_CARRIES ? use->claim->last_booking.node : NULL;
+    for (size_t i = 0; name && i < cycle->n_nodes; i++)
+        if (cycle->nodes[i] && streq(cycle->nodes[i]->name, name))
+            return xprintf("no node has room for it; on %s its ResourceClaim %s can for a minute "
+                           "have only the devices that it had, since kubelet may still hold those",
+                           name, claim_name(use->claim));
+    return NULL;
+}
+
 /* NULL unless the pod's rules bar each of its nodes. */
 static char *explain_by_nodes(const struct cycle *cycle)
 {
@@ -88,7 +99,7 @@ static char *explain_by_nodes(const struct cycle *cycle)
         return xstrdup("none of its nodes has the cards that its claim selects");
     if (has_driver)
         return xstrdup("none of its nodes has cards that are cut into MIG slices");
-    return xstrdup("claims need kerf's agent, and none of its nodes has it");
+    return xstrdup("none of its nodes has kerf's agent with DRA switched on");
 }
 
 static char *explain(const struct cycle *cycle)
@@ -102,6 +113,9 @@ static char *explain(const struct cycle *cycle)
     for_each_use (use, claims)
         if (!text && use_node(use))
             text = explain_tie_to_node(cycle, use);
+    for_each_use (use, claims)
+        if (!text)
+            text = explain_by_last_booking(cycle, use);
     for (size_t i = 0; !text && i < claims->n_wanted; i++)
         text = explain_by_selector(cycle, &claims->wanted[i]);
     if (text)

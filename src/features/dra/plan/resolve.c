@@ -156,7 +156,7 @@ static int find_role(const struct pod_info *info, struct pod_claims *claims, str
         return error_set(err, "is being deleted");
     if (claim->fault)
         return error_set(err, "cannot be read: %s", claim->fault);
-    if (use->is_beside_limits)
+    if (use->is_beside_limits && (owners & OWNER_KERF))
         return error_set(err, "goes to a container that also asks for a card in its limits");
     if (claim->holder) {
         use->role = ROLE_JOINS;

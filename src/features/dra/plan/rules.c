@@ -25,10 +25,26 @@ static struct cel_value attribute_of(const struct dra_device *device,
     return seen.attribute(seen.arg, constraint->domain, constraint->name);
 }
 
+/* Kubelet takes a claim that it has not unprepared yet to have its old devices still. */
+static bool differs_from_last(const struct wanted_devices *wanted, const struct node *node,
+                              const struct device *device)
+{
+    const struct claim_booking *last = &wanted->use->claim->last_booking;
+    if (!streq(last->node, node->name))
+        return false;
+    for (size_t i = 0; i < last->count; i++)
+        if (streq(last->devices[i].request, wanted->option->name) &&
+            streq(last->devices[i].id, device->uuid))
+            return false;
+    return true;
+}
+
 bool wanted_accepts(const struct pod_claims *claims, const struct wanted_devices *wanted,
                     const struct node *node, const struct device *device)
 {
     const struct dra_state *state = claims->state;
+    if (differs_from_last(wanted, node, device))
+        return false;
     if (!wanted->is_mig && !option_selects_card(wanted->option, node_facts(node), device))
         return false;
     if (!wanted->is_mig && !state->taints.first && !wanted->spec->n_constraints)
@@ -145,7 +161,13 @@ static const char *filter(const struct pod *pod, const struct node *node)
     const char *reason = NULL;
     if (claims->why_blocked) /* the cycle's terms say so */
         return NULL;
-    if (!node->resources.managed)
+    bool needs_driver = claims->n_wanted;
+    for_each_use (use, claims)
+        needs_driver |= use->role == ROLE_JOINS || use->role == ROLE_FOLLOWS;
+    if (!needs_driver) /* kube-scheduler may give it another driver's devices */
+        return NULL;
+    /* An agent that holds a Lease and publishes no facts has yet to be started with DRA on. */
+    if (!node->resources.managed || (node->agent_until != FOREVER && !node_facts(node)))
         return REASON_NO_DRIVER;
     if (node_lacks_cdi(node))
         return REASON_NO_CDI;
@@ -194,6 +216,14 @@ static bool is_valid(const struct allocation *assumed)
     return n_matched == n_of_claims;
 }
 
+static bool depends_on(const struct pod *pod, const struct pod_info *other)
+{
+    for_each_use (use, pod_claims_of(pod))
+        if (use->role == ROLE_JOINS && use->claim->holder == other)
+            return true;
+    return false;
+}
+
 static struct pod_info **list_sharers(const struct pod_info *info, size_t *ret_count)
 {
     struct pod_info **sharers = NULL;
@@ -213,6 +243,7 @@ const struct pod_rules claim_rules = {.filter = filter,
                                       .accepts = accepts,
                                       .go_together = go_together,
                                       .is_valid = is_valid,
+                                      .depends_on = depends_on,
                                       .list_sharers = list_sharers};
 
 /* Whether two MIG slices differ in the attribute only if their cards do, though of one model. */
@@ -256,11 +287,14 @@ int rules_describe(const struct pod *pod, struct pod_claims *claims, struct erro
     for_each_use (use, claims) {
         rules->key = hash_text(hash_number(rules->key, use->role), use_node(use));
         /* What such a pod may do depends on the other pods that use its claim. */
-        if (use->role != ROLE_NONE && (use->role != ROLE_CARRIES || use->claim->n_users > 1))
-            rules->key = hash_text(rules->key, use->claim->uid);
+        bool has_history = use->role == ROLE_CARRIES && use->claim->last_booking.node;
+        if (has_history ||
+            (use->role != ROLE_NONE && (use->role != ROLE_CARRIES || use->claim->n_users > 1)))
+            rules->key = hash_number(hash_text(rules->key, use->claim->uid), has_history);
         if (use->role == ROLE_CARRIES)
             rules->key = HASH_ALL(rules->key, use->claim->spec->fingerprint, use->has_template);
-        rules->tells_cards_apart |= use->role == ROLE_JOINS || use->role == ROLE_FOLLOWS;
+        rules->tells_cards_apart |=
+            has_history || use->role == ROLE_JOINS || use->role == ROLE_FOLLOWS;
     }
     for (const struct wanted_devices *wanted = claims->wanted;
          wanted && wanted < claims->wanted + claims->n_wanted; wanted++) {

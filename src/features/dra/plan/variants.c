@@ -23,6 +23,7 @@ struct variant_search {
     size_t n_requests, variant;
     size_t *path; /* the choice for each request so far */
     int steps_left;
+    bool met_device_limit;
 };
 
 static void variant_search_done(struct variant_search *search)
@@ -141,7 +142,7 @@ static void add_option(struct variant_search *search, struct request_choices *ch
 static bool is_kerfs_alone(const struct dra_state *state, const struct claim_request *request)
 {
     for (size_t i = 0; i < request->n_options; i++)
-        if (option_match(&state->classes, &request->options[i])->owner == OWNER_OTHER)
+        if (option_match(&state->classes, &request->options[i])->owner & OWNER_OTHER)
             return false;
     return true;
 }
@@ -200,6 +201,17 @@ static void take_path(struct variant_search *search)
             search->requests[i].items[search->path[i]].wanted;
 }
 
+/* Whether the choices up to this one give its claim more devices than an allocation can list. */
+static bool has_too_many(const struct variant_search *search, size_t depth)
+{
+    const struct claim_use *use = search->requests[depth].items->wanted.use;
+    int32_t count = 0;
+    for (size_t i = 0; i <= depth; i++)
+        if (search->requests[i].items->wanted.use == use)
+            count += search->requests[i].items[search->path[i]].wanted.count;
+    return count > MAX_CLAIM_DEVICES;
+}
+
 /* `kind` is that of the choices so far, or NULL. */
 static void walk(struct variant_search *search, size_t depth, const struct device_kind *kind,
                  uint64_t models)
@@ -217,7 +229,9 @@ static void walk(struct variant_search *search, size_t depth, const struct devic
         const struct request_choice *choice = &choices->items[i];
         const struct device_kind *own = choice->wanted.is_mig ? mig_device_kind() : share_kind();
         search->path[depth] = i;
-        if ((!kind || kind == own) && (models & choice->models))
+        if (has_too_many(search, depth))
+            search->met_device_limit = true;
+        else if ((!kind || kind == own) && (models & choice->models))
             walk(search, depth + 1, own, models & choice->models);
     }
 }
@@ -231,6 +245,8 @@ int variants_choose(struct ledger *ledger, struct pod_claims *claims, size_t var
             return error_wrap(err, "its ResourceClaim %s", claim_name(use->claim));
     search.path = xcalloc(search.n_requests, sizeof *search.path);
     walk(&search, 0, claims->own_kind, ANY_MODEL);
+    if (!claims->n_variants && search.met_device_limit)
+        return error_set(err, "a ResourceClaim can have at most %d devices", MAX_CLAIM_DEVICES);
     if (!claims->n_variants)
         return error_set(err, "no one node could serve all its claims: a pod can have shares of "
                               "cards or slices of one model, but only one of these");

@@ -347,6 +347,8 @@ static void take_step(struct claim_model *model)
         release_claim(model, claim);
     else if (choice >= 85 && choice < 90)
         clear_if_stranded(model, claim);
+    else if (choice == 99)
+        claim_forget_last(&model->ledger, find_claim(&model->ledger, name_of_claim(claim).text));
     else if (choice >= 90 && pod->exists && (pod->is_leaving || choice < 93)) {
         pod->exists = false;
         note_pod(model, index);
@@ -386,6 +388,8 @@ static void run_history(uint64_t history)
     for (int i = 0; i < N_CLAIMS; i++)
         release_claim(&model, i);
     check_ledger(&model);
+    for (int i = 0; i < N_CLAIMS; i++)
+        claim_forget_last(&model.ledger, find_claim(&model.ledger, name_of_claim(i).text));
     require(&model, !model.ledger.pod_infos && !dra_state_of(&model.ledger)->unused);
     ledger_done(&model.ledger);
 }

@@ -2,6 +2,7 @@
 #include "claim_cluster.h"
 #include "features/partition/partitioned_cards.h"
 #include "sched/queue.h"
+#include "sched/victims.h"
 
 #define T4_AND_A10S                                                                  \
     "t4,10,16000,100,NVIDIA-Tesla T4,0,true,0,:a,10,24000,100,NVIDIA A10,0,true,1,:" \
@@ -53,6 +54,7 @@ TEST(what_cannot_be_served_is_named)
         {CARD(WHERE(OF_CARD ".type == `vfio`")), "neither a card nor a MIG slice"},
         {CARD(IS("H100")), "no node has a card that its claim selects"},
         {CARD(",'allocationMode':'Some'"), "does not know its allocationMode"},
+        {CARD(",'count':33"), "at most 32 devices"},
         {CARD(",'novelty':1"), "does not know the field novelty"},
         {CARD("") ",'config':[{'opaque':{'driver':'gpu.nvidia.com','parameters':{'kind':"
                   "'GpuConfig','sharing':{'turbo':1}}}}]",
@@ -301,6 +303,71 @@ TEST(only_a_pods_own_claim_is_a_loan)
     assert_int_equal(node_cards(node)->items[0].used.cores, 90);
 }
 
+TEST(a_pod_does_not_evict_the_holder_of_a_claim_that_it_joins)
+{
+    AUTO(ledger) ledger = claim_ledger();
+    put_cards(&ledger, "n", 1, 16);
+    put_claim(&ledger, "ns-c", CARD(MEMORY("10Gi")));
+    put_claim(&ledger, "ns-own", CARD(MEMORY("10Gi")));
+    RUN(&ledger, "ns-low", "ns-c");
+    assert_string_equal(outcome(&ledger, USER(&ledger, "ns-p", "ns-c,ns-own", .priority = 9)),
+                        "waits");
+}
+
+TEST(kube_schedulers_victim_frees_no_claim_that_another_pod_shares)
+{
+    AUTO(ledger) ledger = claim_ledger();
+    const struct node *node = put_cards(&ledger, "n", 1, 16);
+    put_claim(&ledger, "ns-c", CARD(""));
+    RUN(&ledger, "ns-one", "ns-c");
+    RUN(&ledger, "ns-two", "ns-c");
+    struct cycle cycle = cycle_begin(&ledger, POD(&ledger, "ns-urgent", .priority = 9), 0);
+    for (int n_named = 1; n_named <= 2; n_named++) {
+        AUTO(snapshot) snapshot = snapshot_begin(&ledger);
+        AUTO(strings) uids = {0};
+        strings_split(&uids, n_named == 1 ? "ns-one" : "ns-one,ns-two");
+        assert_true(victims_adopt(&snapshot, &cycle, &uids, &(bool){false}));
+        assert_int_equal(used_memory(node, 0), n_named == 1 ? 16384 : 0);
+    }
+}
+
+TEST(a_released_claim_gets_no_other_card_of_its_node_for_a_while)
+{
+    AUTO(ledger) ledger = claim_ledger();
+    put_cards(&ledger, "n", 2, 16);
+    put_claim(&ledger, "ns-c", CARD(""));
+    RUN(&ledger, "ns-first", "ns-c");
+    AUTO_FREE char *card = xstrdup(find_claim(&ledger, "ns-c")->booking.devices->id);
+    ledger_remove_pod(&ledger, "ns-first");
+    put_claim(&ledger, "ns-c", CARD(""));
+    POD(&ledger, "ns-share", card, 1);
+    struct pod_info *next = USER(&ledger, "ns-next", "ns-c");
+    assert_contains(complaint(&ledger, next), "only the devices that it had");
+    claim_forget_last(&ledger, find_claim(&ledger, "ns-c"));
+    assert_string_equal(outcome(&ledger, next), "runs");
+}
+
+TEST(a_result_has_its_requests_tolerations)
+{
+    AUTO(ledger) ledger = claim_ledger();
+    put_cards(&ledger, "n", 1, 16);
+    put_claim(&ledger, "ns-c", CARD(",'tolerations':[{'key':'k','operator':'Exists'}]"));
+    struct pod_info *info = USER(&ledger, "ns-p", "ns-c");
+    assert_string_equal(outcome(&ledger, info), "runs");
+    AUTO_JSON *status = bind_status(info->allocations, bind_next_step(info).use);
+    const json_t *result = json_array_get(json_at(status, "allocation", "devices", "results"), 0);
+    assert_string_equal(json_text_at(json_array_get(json_at(result, "tolerations"), 0), "key"),
+                        "k");
+}
+
+TEST(an_agent_that_is_no_driver_yet_gets_no_claim)
+{
+    AUTO(ledger) ledger = claim_ledger();
+    put_cards(&ledger, "n", 1, 16);
+    ledger_put_lease(&ledger, "n", 1000, 0);
+    assert_contains(refused(&ledger, CARD("")), "with DRA switched on");
+}
+
 /* MIG */
 
 static void put_mig_node(struct ledger *ledger, const char *name,
@@ -440,6 +507,34 @@ TEST(kube_schedulers_choice_is_replaced_unless_it_is_tied_to_other_devices)
     assert_contains(complaint(&ledger, info), "has no room for it");
 }
 
+TEST(kube_schedulers_choice_stands_where_the_claim_could_mean_another_driver)
+{
+    AUTO(ledger) ledger = claim_ledger();
+    const struct node *node = put_described_card(&ledger);
+    put_class(&ledger, "any", "true");
+    const char *open = REQUESTS(REQUEST("gpu", "any", ""));
+    put_claim(&ledger, "ns-c", open);
+    struct pod_info *info = USER(&ledger, "ns-p", "ns-c", .scheduler = "kerf-scheduler-claims");
+    assert_string_equal(outcome(&ledger, info), "runs");
+    assert_int_equal(bind_next_step(info).type, STEP_READ);
+    put_claim_with(&ledger, "ns-c", open, others_allocation(""));
+    assert_int_equal(used_memory(node, 0), 16384);
+    assert_true(assumed_is_valid(info->allocations, 0));
+    assert_int_equal(bind_next_step(info).type, STEP_RESERVE);
+}
+
+TEST(a_running_pod_of_hamis_driver_counts)
+{
+    AUTO(ledger) ledger = claim_ledger();
+    const struct node *node = put_described_card(&ledger);
+    put_claim_with(
+        &ledger, "ns-c", REQUESTS(REQUEST("gpu", HAMI_DRIVER, MEMORY("4Gi"))),
+        test_json("{'allocation':{'devices':{'results':[{'request':'gpu','driver':'" HAMI_DRIVER
+                  "','pool':'n','device':'hami-gpu-0'}]}}}"));
+    USER(&ledger, "ns-p", "ns-c", "n", .scheduler = "default-scheduler");
+    assert_int_equal(used_memory(node, 0), 4096);
+}
+
 RUN_TESTS(T(amounts_have_the_defaults_of_their_class), T(what_cannot_be_served_is_named),
           T(each_request_has_its_own_selectors), T(a_selector_tells_equal_nodes_apart),
           T(constraints_are_searched_for),
@@ -452,8 +547,15 @@ RUN_TESTS(T(amounts_have_the_defaults_of_their_class), T(what_cannot_be_served_i
           T(a_disruption_budget_on_one_pod_protects_a_shared_claim),
           T(a_team_takes_back_what_a_shared_claim_borrows),
           T(a_claim_counts_against_a_teams_ceiling), T(the_second_pod_of_a_claim_follows_the_first),
-          T(only_a_pods_own_claim_is_a_loan), T(a_claim_gets_the_smallest_slice_that_it_selects),
+          T(only_a_pods_own_claim_is_a_loan),
+          T(a_pod_does_not_evict_the_holder_of_a_claim_that_it_joins),
+          T(kube_schedulers_victim_frees_no_claim_that_another_pod_shares),
+          T(a_released_claim_gets_no_other_card_of_its_node_for_a_while),
+          T(a_result_has_its_requests_tolerations), T(an_agent_that_is_no_driver_yet_gets_no_claim),
+          T(a_claim_gets_the_smallest_slice_that_it_selects),
           T(slices_of_one_parent_are_picked_and_cut_on_one_card),
           T(a_batch_cuts_for_the_model_that_has_space),
           T(a_running_pod_of_another_allocator_counts_once_its_node_is_known),
-          T(kube_schedulers_choice_is_replaced_unless_it_is_tied_to_other_devices))
+          T(kube_schedulers_choice_is_replaced_unless_it_is_tied_to_other_devices),
+          T(kube_schedulers_choice_stands_where_the_claim_could_mean_another_driver),
+          T(a_running_pod_of_hamis_driver_counts))
