@@ -71,6 +71,7 @@ static void read_class(struct device_class *device_class, const json_t *spec)
 
 static void drop_class(struct device_classes *classes, struct device_class *device_class)
 {
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): only the head has no predecessor
     HASH_DEL(classes->by_name, device_class);
     device_selectors_done(&device_class->selectors);
     free(device_class->fault);

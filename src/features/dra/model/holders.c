@@ -152,9 +152,10 @@ static void put_pod_for(struct ledger *ledger, const struct claim *claim)
                         .node = xstrdup(claim->booking.node),
                         .labels = xstrdup(""),
                         .is_claim = true};
-    if (claim->n_users) {
-        pod->priority = claim->users[0]->pod->priority;
-        pod->since = claim->users[0]->pod->since;
+    const struct pod_info *first = claim->n_users ? claim->users[0] : NULL;
+    if (first) {
+        pod->priority = first->pod->priority;
+        pod->since = first->pod->since;
     }
     pod_claims_add(pod, claim_name(claim));
     ledger_put_pod(ledger, pod);

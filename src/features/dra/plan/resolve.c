@@ -76,7 +76,7 @@ static void add_held_device(struct pod *pod, struct pod_claims *claims, const st
     struct device_allocation device = {id, booked->memory, booking->is_loan ? 0 : booked->cores,
                                        (uint16_t)(use_position(claims, use) + index),
                                        CONTAINER_APP};
-    const struct device *card = booked->id ? NULL : devices_find(node_cards(node), id);
+    const struct device *card = booked->id || !node ? NULL : devices_find(node_cards(node), id);
     if (card)
         device.memory = device_share_memory(card, booked->memory, 100);
     if (partition.profile && !booked->id)

@@ -161,7 +161,7 @@ static int add_request(struct variant_search *search, const struct claim_use *us
 {
     const struct claim_spec *spec = use->claim->spec;
     const struct claim_request *request = &spec->requests[index];
-    if (!is_kerfs_alone(search->claims->state, request))
+    if (!request->n_options || !is_kerfs_alone(search->claims->state, request))
         return 0;
     struct request_choices *choices = APPEND(search->requests, search->n_requests);
     for (const struct claim_option *option = request->options;
