@@ -42,6 +42,10 @@ static void take_member(const struct control *control, json_t *pod)
 static int mutate_by_modules(struct control *control, struct admission_request *admission,
                              struct error *err)
 {
+    for_each_stateless_hook (refuse_while_off)
+        if (!control->module_states[module_index(hook_module)] &&
+            hooks->refuse_while_off(admission, err) < 0)
+            return -1;
     for_each_control_hook (control, mutate)
         if (hooks->mutate(state, admission, err) < 0)
             return -1;

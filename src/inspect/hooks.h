@@ -33,6 +33,9 @@ struct inspect_hooks {
      */
     void (*explain_waiting)(struct cluster *cluster, const json_t *pod, json_t *report);
 
+    /* Has the last word on the `report` of `kerf why` for any pod, bound or not. */
+    void (*explain_pod)(struct cluster *cluster, const json_t *pod, json_t *report);
+
     /* Adds to a node's part of `kerf status`, which has the list `cards`. */
     void (*report_node)(struct report_scope scope, json_t *report);
 

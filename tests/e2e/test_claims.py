@@ -124,7 +124,7 @@ def test_a_claim_gets_what_it_selects(cluster, ns, make_namespace, claims, far):
     assert [result["adminAccess"] for result in results(admins.latest(watch))] == [True] * 4
 
 
-def test_what_kerf_cannot_serve_waits_with_the_reason(cluster, ns, claims, far):
+def test_what_kerf_cannot_serve_waits_with_the_reason(cluster, ns, claims, far, kerf):
     far("NVIDIA-Tesla T4")
     cases = {
         "trim": devices(wants(where=f"{OF_CARD}.productName.trim() == 'T4'")),
@@ -142,6 +142,15 @@ def test_what_kerf_cannot_serve_waits_with_the_reason(cluster, ns, claims, far):
     with pytest.raises(ApiError, match="container main has a card by a ResourceClaim and another"):
         ns.create(user("both", whole, main=container(gpu=1, gpumem=1000)))
 
+    template = claims.template("whole", wants())
+    with pytest.raises(ApiError, match="nothing would allocate the claim whole"):
+        ns.create(user("direct", template, nodeName="far"))
+    changed = {"spec": {"spec": {"devices": devices(wants(memory="1Gi"))}}}
+    with pytest.raises(ApiError, match="it was stored with no capacity"):
+        cluster.api.patch(f"{claims.path[:-1]}templates/whole", changed)
+    other = ns.create(user("other", template, schedulerName="volcano"))
+    wait_for(lambda: "only kerf's scheduler" in kerf("why", f"{ns.name}/other"), "its advice")
+    ns.delete(other)
     privileged = container() | {"securityContext": {"privileged": True}}
     with pytest.raises(ApiError, match="container main is privileged"):
         ns.create(user("privileged", whole, main=privileged))
@@ -169,13 +178,28 @@ def test_amounts_survive_applying_a_claim_again(cluster, ns, claims, tmp_path, f
     assert [copy.get("requests") for copy in copies] == [None, {"cores": "20", "memory": "3000Mi"}]
 
 
-def test_pods_share_a_claim_and_are_preempted_together(cluster, ns, claims, far, create_object):
+def test_a_best_effort_pods_claim_is_a_loan(cluster, ns, claims, far):
+    far("NVIDIA-Tesla T4")
+    ns.wait_bound([ns.create(pod("owner", container(gpu=1, gpumem=1000, gpucores=90), on="far"))])
+    cluster.api.patch(
+        "/api/v1/nodes/far", {"metadata": {"annotations": {"kerf.io/idle-cards": "GPU-0"}}}
+    )
+    half = claims.template("half", wants(memory="1Gi", cores=50))
+    [one] = ns.wait_bound(
+        [ns.create(user("p", half, on="far", labels={"koordinator.sh/qosClass": "BE"}))]
+    )
+    assert "kerf.io/loan" in one["metadata"]["annotations"]
+    assert amounts(claims.of(one)) == [("GPU-0", 1024, 0)]
+
+
+def test_pods_share_a_claim_and_are_preempted_together(ns, claims, far, create_object, kerf):
     far("NVIDIA-Tesla T4")
     create_object(PRIORITY_CLASSES, {"metadata": {"name": "urgent-claim"}, "value": 1000})
     shared = claims.create("shared", wants(memory="10000Mi"))
     users = ns.wait_bound(ns.create_all([user(f"u{i}", shared, on="far") for i in range(3)]))
     shared = claims.latest(shared)
     assert amounts(shared) == [("GPU-0", 10000, 0)] and len(shared["status"]["reservedFor"]) == 3
+    assert sum("shares with the pod" in kerf("why", f"{ns.name}/u{i}") for i in range(3)) >= 2
     [beside] = ns.wait_bound([ns.create(pod("beside", container(gpu=1, gpumem=6000), on="far"))])
 
     template = claims.template("large", wants(memory="9000Mi"))

@@ -95,10 +95,11 @@ static struct allocation *assume_for_bind(struct ledger *ledger, struct pod_info
 /* The annotations that the pod is bound with, or NULL if it is given no device by name. */
 static json_t *annotations_for(const struct allocation *assumed)
 {
-    if (!assumed->assumed.count)
+    if (!assumed->assumed.count && !assumed->assumed.revocable) /* a claim can be a loan too */
         return NULL;
     json_t *annotations = json_object();
-    assumed->info->pod->kind->write_allocation(assumed, annotations);
+    if (assumed->assumed.count)
+        assumed->info->pod->kind->write_allocation(assumed, annotations);
     for_each_ledger_hook (write_allocation)
         hooks->write_allocation(assumed, annotations);
     return annotations;

@@ -139,7 +139,7 @@ json_t *status_report(struct cluster *cluster, const char *namespace, const char
             list, node_report(cluster, (struct report_scope){nodes[i], namespace, agent_metrics}));
     for (const struct pod_info *info = cluster->ledger.unbound; info; info = info->next) {
         const struct pod *pod = info->pod;
-        if (pod->kind && (!namespace || streq(pod->namespace, namespace)))
+        if ((pod->kind || pod->rules) && (!namespace || streq(pod->namespace, namespace)))
             json_array_append_new(
                 waiting, json_pack("{ss ss}", "namespace", pod->namespace, "pod", pod->name));
     }

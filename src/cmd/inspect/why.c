@@ -184,5 +184,8 @@ json_t *why_report(struct cluster *cluster, const json_t *object)
     } else {
         explain_waiting(cluster, ledger_put_pod(&cluster->ledger, pod), object, report);
     }
+    for_each_module (module)
+        if (module->inspect && module->inspect->explain_pod)
+            module->inspect->explain_pod(cluster, object, report);
     return report;
 }

@@ -192,7 +192,8 @@ int pod_qos_check(const json_t *pod, const struct settings *settings, struct err
                              koord_resource_names[i]);
     /* A pod that asks for a GPU needs no tier, because the label alone lets it borrow GPU time. */
     bool may_lack_tier =
-        any_container_requests(spec, nvidia_settings(settings)->resources[RESOURCE_COUNT]);
+        any_container_requests(spec, nvidia_settings(settings)->resources[RESOURCE_COUNT]) ||
+        json_array_size(json_at(spec, "resourceClaims"));
     if (qos == QOS_BE && (tier == TIER_PROD || (tier == TIER_NONE && !may_lack_tier)))
         return error_set(err, LABEL_QOS ": BE needs the priority class koord-mid, koord-batch or "
                                         "koord-free, by spec.priority or the label " LABEL_TIER);

@@ -63,8 +63,26 @@ static bool has_own_claim(const struct pod_admission *admission, const json_t *c
     return false;
 }
 
+/* A pod that names its node meets no scheduler, so it can only join a claim that others have. */
+static int check_node_name(const struct pod_admission *admission, struct error *err)
+{
+    const json_t *spec = json_at(admission->pod, "spec");
+    if (!admission->has_card_claims || !*text_or(json_text_at(spec, "nodeName"), ""))
+        return 0;
+    for_each_json (entry, json_at(spec, "resourceClaims"))
+        if (json_at(entry, "resourceClaimTemplateName") &&
+            (owners_of_entry(admission->ledger, admission->namespace, entry) & OWNER_KERF))
+            return error_set(err,
+                             "nodeName: nothing would allocate the claim %.63s; use a nodeSelector "
+                             "on kubernetes.io/hostname",
+                             text_or(json_text_at(entry, "name"), ""));
+    return 0;
+}
+
 int claims_check_pod(const struct pod_admission *admission, struct error *err)
 {
+    if (check_node_name(admission, err) < 0)
+        return -1;
     for (struct container_walk walk = {.spec = json_at(admission->pod, "spec")};
          admission->books_claims && container_next(&walk);)
         for (size_t i = 0; i < admission->requests.count; i++)
@@ -75,6 +93,15 @@ int claims_check_pod(const struct pod_admission *admission, struct error *err)
                                  "limits: ask for both in the same way",
                                  walk.name);
     return 0;
+}
+
+static bool is_used_by_container(const json_t *spec, const char *entry)
+{
+    for (struct container_walk walk = {.spec = spec}; container_next(&walk);)
+        for_each_json (item, json_at(walk.container, "resources", "claims"))
+            if (streq(json_text_at(item, "name"), entry))
+                return true;
+    return false;
 }
 
 static void warn_of_pod(const struct control *control, struct admission_request *admission)
@@ -93,6 +120,11 @@ static void warn_of_pod(const struct control *control, struct admission_request 
             warning_add(&admission->warnings,
                         "resourceClaims %.63s: only kerf's scheduler allocates it. Leave out "
                         "schedulerName",
+                        name);
+        else if ((owners & OWNER_KERF) && !is_used_by_container(spec, name))
+            warning_add(&admission->warnings,
+                        "resourceClaims %.63s: it is booked, but no container gets it. Name it in "
+                        "a container's resources.claims",
                         name);
     }
 }
@@ -123,7 +155,40 @@ static bool has_copies(const json_t *devices)
                                         (spec)->requests[option##_at].n_options;          \
              (option)++)
 
-/* An update is given the copies again only if it had them, since a spec cannot change. */
+/* An API server that drops the amounts would take such an update for no change, and accept it. */
+static int check_same_amounts(const json_t *devices, const json_t *old, const char *request,
+                              struct error *err)
+{
+    const json_t *asked = json_at(claim_find_request(devices, request), "capacity", "requests");
+    if (!json_object_size(asked) || capacity_of_request(old, request))
+        return 0;
+    return error_set(err,
+                     "request %.130s: it was stored with no capacity, and a spec cannot change. "
+                     "Delete the object and make it again",
+                     request);
+}
+
+/* An update is given the copies again only if it had them. */
+static int keep_amounts(const struct dra_state *dra, const struct claim_spec *spec, json_t *devices,
+                        const json_t *old, struct error *err)
+{
+    bool needs_copies = !old || has_copies(old);
+    for_each_option (option, spec) {
+        if (option_match(&dra->classes, option)->owner == OWNER_OTHER)
+            continue;
+        if (old && check_same_amounts(devices, old, option->name, err) < 0)
+            return -1;
+        if (needs_copies)
+            capacity_write_copy(devices, option->name);
+    }
+    if (json_array_size(json_at(devices, "config")) > MAX_CLAIM_CONFIGS)
+        return error_set(err,
+                         "kerf keeps each request's capacity in an item of config, which can have "
+                         "%d. Use fewer alternatives, or several claims",
+                         MAX_CLAIM_CONFIGS);
+    return 0;
+}
+
 int claims_mutate(void *state, struct admission_request *admission, struct error *err)
 {
     struct control *control = ((struct claim_allocator *)state)->control;
@@ -131,19 +196,34 @@ int claims_mutate(void *state, struct admission_request *admission, struct error
     json_t *devices = devices_of(admission->kind, admission->object);
     if (streq(admission->kind, "Pod") && !admission->old)
         warn_of_pod(control, admission);
-    if (!devices || (admission->old && !has_copies(devices_of(admission->kind, admission->old))))
+    if (!devices)
         return 0;
     struct claim_spec *spec = claim_spec_take(&dra->specs, devices);
-    for_each_option (option, spec)
-        if (option_match(&dra->classes, option)->owner != OWNER_OTHER)
-            capacity_write_copy(devices, option->name);
+    int result = keep_amounts(dra, spec, devices, devices_of(admission->kind, admission->old), err);
     claim_spec_release(&dra->specs, spec);
-    if (json_array_size(json_at(devices, "config")) > MAX_CLAIM_CONFIGS)
-        return error_set(err,
-                         "kerf keeps each request's capacity in an item of config, which can have "
-                         "%d. Use fewer alternatives, or several claims",
-                         MAX_CLAIM_CONFIGS);
-    return 0;
+    return result;
+}
+
+/* The chart has its webhook for claims a moment before control has started with DRA on. */
+int claims_refuse_while_off(const struct admission_request *admission, struct error *err)
+{
+    if (!devices_of(admission->kind, admission->object))
+        return 0;
+    return error_set(err, "kerf control has yet to start with DRA on, so the capacity would be "
+                          "lost. Try again when its rollout has ended");
+}
+
+/* A number with no unit is MiB in nvidia.com/gpumem, and bytes here. */
+static void warn_of_amounts(const struct claim_option *option, struct strings *warnings)
+{
+    struct error ignored;
+    int64_t bytes;
+    const json_t *memory = json_at(option->capacity, "memory");
+    if (memory && capacity_read_amount(memory, 1, &bytes, &ignored) == 0 && bytes < 1 << 20)
+        warning_add(
+            warnings,
+            "request %.130s: its memory is %d bytes, so it gets 1 MiB. Give a unit, as in 3000Mi",
+            option->name, (int)bytes);
 }
 
 int claims_validate(void *state, struct admission_request *admission, UNUSED struct error *err)
@@ -160,6 +240,8 @@ int claims_validate(void *state, struct admission_request *admission, UNUSED str
             warning_add(&admission->warnings, "its pods will wait: %s", spec->fault);
     }
     for_each_option (option, spec) {
+        if (option->match.owner == OWNER_KERF)
+            warn_of_amounts(option, &admission->warnings);
         const char *why = text_or(option->match.fault, option->match.why_none);
         if (why && option->match.owner == OWNER_KERF)
             warning_add(&admission->warnings, "request %.130s gets no device: %s", option->name,

@@ -1,6 +1,7 @@
-/* Claims in `kerf status` and `kerf doctor`. `kerf why` has them from the cycle. */
+/* Claims in `kerf status` and `kerf doctor`. */
 #include "features/dra/inspect/inspect.h"
 
+#include "features/dra/inspect/why.h"
 #include "features/dra/model/claims.h"
 #include "features/dra/model/names.h"
 #include "features/dra/model/node_state.h"
@@ -167,6 +168,7 @@ static void check_claims(const struct check *check)
 }
 
 const struct inspect_hooks dra_inspect = {
+    .explain_pod = claims_explain_pod,
     .table = &(const struct status_table){"claims", list_rows, "CLAIM, STATE, NODE, DEVICES, PODS",
                                           list_cells},
     .check = &(const struct doctor_check){"claims", "kerf alone allocates them, and can serve them",

@@ -9,6 +9,7 @@ static void pod_claims_done(void *arg)
     for_each_use (use, claims) {
         free(use->entry);
         free(use->claim_name);
+        free(use->template_name);
         free(use->container);
     }
     free(claims->uses);
@@ -79,6 +80,8 @@ void pod_claims_read(struct pod *pod, const json_t *object, const struct setting
         use->has_template = !json_text_at(entry, "resourceClaimName");
         if (name && text_is_name(name))
             use->claim_name = xstrdup(name);
+        else
+            set_string(&use->template_name, json_text_at(entry, "resourceClaimTemplateName"));
         read_containers(use, pod, spec);
     }
 }

@@ -12,9 +12,10 @@ enum { MAX_POD_CLAIMS = 64, FIRST_CLAIM_POSITION = MAX_CONTAINERS };
 
 /* One item of the pod's spec.resourceClaims. */
 struct claim_use {
-    char *entry;      /* its name there */
-    char *claim_name; /* NULL until the claim has been made from its template */
-    char *container;  /* the first that uses it, or NULL */
+    char *entry;         /* its name there */
+    char *claim_name;    /* NULL until the claim has been made from its template */
+    char *template_name; /* only until then */
+    char *container;     /* the first that uses it, or NULL */
     bool has_template;
     bool is_beside_limits; /* a container has it and a device plugin's card too */
 

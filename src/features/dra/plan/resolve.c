@@ -170,12 +170,26 @@ static int find_role(const struct pod_info *info, struct pod_claims *claims, str
     return 0;
 }
 
-static int find_roles(const struct pod_info *info, struct pod_claims *claims, struct error *err)
+static bool lacks_template(const struct ledger *ledger, const struct pod *pod,
+                           const struct claim_use *use)
 {
+    if (use->claim || !use->template_name)
+        return false;
+    AUTO_FREE char *key = xprintf("%s/%s", pod->namespace, use->template_name);
+    return !templates_find(ledger, key);
+}
+
+static int find_roles(const struct ledger *ledger, const struct pod_info *info,
+                      const struct pod *pod, struct error *err)
+{
+    struct pod_claims *claims = pod_claims_of(pod);
     for_each_use (use, claims)
         use->role = ROLE_NONE;
     for_each_use (use, claims) {
         struct error why;
+        if (lacks_template(ledger, pod, use))
+            return error_set(err, "its ResourceClaimTemplate %.253s does not exist",
+                             use->template_name);
         if (!is_repeated(claims, use) && find_role(info, claims, use, &why) < 0)
             return error_set(err, "its ResourceClaim %.253s %s",
                              use->claim ? claim_name(use->claim) : use->entry, why.text);
@@ -202,7 +216,7 @@ static void resolve_unbound(struct ledger *ledger, struct pod_info *info, struct
 {
     struct error err;
     drop_allocated_devices(info, claims);
-    if (find_roles(info, claims, &err) < 0 ||
+    if (find_roles(ledger, info, pod, &err) < 0 ||
         variants_choose(ledger, claims, *claims_variant_of(info), &err) < 0 ||
         rules_describe(pod, claims, &err) < 0) {
         claims->n_wanted = 0;

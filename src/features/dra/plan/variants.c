@@ -161,11 +161,11 @@ static int add_request(struct variant_search *search, const struct claim_use *us
 {
     const struct claim_spec *spec = use->claim->spec;
     const struct claim_request *request = &spec->requests[index];
-    if (!request->n_options || !is_kerfs_alone(search->claims->state, request))
+    const struct claim_option *first = request->options;
+    if (!first || !is_kerfs_alone(search->claims->state, request))
         return 0;
     struct request_choices *choices = APPEND(search->requests, search->n_requests);
-    for (const struct claim_option *option = request->options;
-         option && option < request->options + request->n_options; option++) {
+    for (const struct claim_option *option = first; option < first + request->n_options; option++) {
         if (option->match.fault)
             return error_set(err, "request %.130s: %s", option->name, option->match.fault);
         add_option(search, choices,
@@ -176,8 +176,7 @@ static int add_request(struct variant_search *search, const struct claim_use *us
                                            .count = option->count});
     }
     if (!choices->count)
-        return error_set(err, "request %.130s: %s", request->options->name,
-                         why_no_choice(request->options));
+        return error_set(err, "request %.130s: %s", first->name, why_no_choice(first));
     return 0;
 }
 

@@ -71,6 +71,8 @@ TEST(what_cannot_be_served_is_named)
         assert_contains(text, cases[i][1]);
     }
     assert_contains(complaint(&ledger, USER(&ledger, "ns-p", "ns-none")), "ns-none does not exist");
+    assert_contains(complaint(&ledger, USER(&ledger, "ns-q", "ns-typo", .from_template = true)),
+                    "its ResourceClaimTemplate ns-typo does not exist");
 }
 
 TEST(each_request_has_its_own_selectors)
