@@ -126,6 +126,9 @@ json_t *confined_why(const struct confinement *scope, const json_t *object, stru
     } else {
         explain_waiting(scope, ledger_put_pod(scope->ledger, pod), object, report);
     }
+    for_each_module (module)
+        if (module->inspect && module->inspect->explain_pod_confined)
+            module->inspect->explain_pod_confined(scope, object, report);
     return report;
 }
 

@@ -4,7 +4,7 @@
  *
  * Nothing gets into them by default. The fields of nodes and cards are copied from a list. A
  * module's table, its part of `why` and its step's text are left out unless the module has the hook
- * or the mark that is meant for this: `confined_rows`, `explain_confined` and `is_discreet`.
+ * or the mark that is meant for this: the hooks named `confined`, and `is_discreet`.
  *
  * These functions change the ledger, so control calls them on a copy.
  */

@@ -47,6 +47,11 @@ struct inspect_hooks {
     /* Before any such report: erases the module's names that are not for this namespace to know. */
     void (*confine)(struct ledger *ledger, const char *namespace);
 
+    /* Has the last word on the `report` of `kerf why` for any pod, bound or not. */
+    void (*explain_pod)(struct cluster *cluster, const json_t *pod, json_t *report);
+    void (*explain_pod_confined)(const struct confinement *scope, const json_t *pod,
+                                 json_t *report);
+
     /* Adds to a node's part of `kerf status`, which has the list `cards`. */
     void (*report_node)(struct report_scope scope, json_t *report);
 
