@@ -230,3 +230,14 @@ def test_kerf_cannot_be_made_to_stand_in_for_the_scheduler_that_places_it():
     value = "--set=settings.nvidia.otherSchedulerNames={default-scheduler}"
     refused = helm_template("--kube-version=1.34.3", value)
     assert refused.returncode and "otherSchedulerNames" in refused.stderr
+
+
+def test_control_may_write_only_the_days_of_usage_and_only_while_that_is_on():
+    def writable(*values):
+        rules = render(*values)["Role/kerf-control"]["rules"]
+        writes = [r for r in rules if "configmaps" in r["resources"] and "create" in r["verbs"]]
+        return [name for rule in writes for name in rule["resourceNames"]]
+
+    days = re.search(r"USAGE_KEPT_DAYS = (\d+)", (ROOT / "src/inspect/usage.h").read_text())
+    assert writable("usage=null") == [f"kerf-usage-{n:03}" for n in range(int(days[1]))]
+    assert writable("usage.enabled=false") == []

@@ -82,7 +82,7 @@ enum booked_kind booked_kind_of(const struct pod *pod)
         return BOOKED_CLAIM;
     if (pod_has_shares(pod))
         return BOOKED_SHARE;
-    return BOOKED_SLICE;
+    return BOOKED_PARTITION;
 }
 
 int64_t booked_since(const struct pod *pod)

@@ -3,7 +3,7 @@
 
 #include "core/ledger.h"
 
-enum booked_kind { BOOKED_SHARE, BOOKED_SLICE, BOOKED_LOAN, BOOKED_CLAIM, N_BOOKED_KINDS };
+enum booked_kind { BOOKED_SHARE, BOOKED_PARTITION, BOOKED_LOAN, BOOKED_CLAIM, N_BOOKED_KINDS };
 
 extern const char *const booked_kind_names[N_BOOKED_KINDS];
 
