@@ -4,7 +4,7 @@
 import sys
 import uuid
 
-from stand_in import Object, StandIn, card_id, node, node_name
+from stand_in import Control, Object, StandIn, card_id, node, node_name
 
 NODES, PODS, TARGET_MIB = 5000, 50000, 96
 
@@ -31,14 +31,18 @@ def pod(p: int) -> Object:
     }
 
 
+def place_some(control: Control) -> None:
+    """Control chooses among all the nodes, so that what it caches for that counts too."""
+    for p in range(PODS, PODS + 200):
+        waiting = pod(p)
+        del waiting["spec"]["nodeName"]
+        if len(control.filter(waiting)["NodeNames"]) != 1:
+            sys.exit("ledger.py: a pod was not placed")
+
+
 def main() -> None:
     with StandIn((NODES, node), (PODS, pod)).control() as control:
-        # Control chooses among all the nodes, so that what it caches for that counts too.
-        for p in range(PODS, PODS + 200):
-            waiting = pod(p)
-            del waiting["spec"]["nodeName"]
-            if len(control.filter(waiting)["NodeNames"]) != 1:
-                sys.exit("ledger.py: a pod was not placed")
+        place_some(control)
         held = control.metric("kerf_ledger_pods")
         peak, seconds = control.peak_mebibytes(), control.seconds_to_start
     if held < PODS:

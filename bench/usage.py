@@ -90,6 +90,7 @@ def weigh_control() -> None:
     server.RequestHandlerClass = WithReports
     server.collections["/reports"] = ledger.NODES, report
     with server.control() as control:
+        ledger.place_some(control)
         before = control.peak_mebibytes()
         wait_for(lambda: control.metric("kerf_usage_writes_total") == 3, "totals", 300, period=5)
         peak = control.peak_mebibytes()

@@ -2,7 +2,7 @@
  * Which containers' shares are idle, as their agents report it.
  *
  * An agent keeps the times on its node's disk, so they outlast a restart of the agent and of
- * control. It reports a container that has been idle for a minute within about a second of its next
+ * control. It reports a container that has been idle for 30 s within about a second of its next
  * kernel. Only the ledger of a control that has led has these records, and only for idle shares.
  */
 #pragma once

@@ -66,7 +66,7 @@ struct booked booked_by(const struct pod *pod, const struct node *node)
         const struct scalar_resource *scalar = &pod->scalars.items[i];
         if (!resource_profile(scalar->resource))
             continue;
-        int64_t count = min64(scalar->count, MAX_DEVICES * MAX_POSITIONS);
+        int64_t count = min64(scalar->count, (int64_t)MAX_DEVICES * MAX_POSITIONS);
         booked.cards += count * partition_part(node, scalar->resource);
         booked.mib += count * resource_partition_size(scalar->resource).memory;
     }

@@ -85,7 +85,7 @@ enum urgency meter_observe(struct measured_share *share, const struct share_read
                            int64_t now, struct usage_sums *sums)
 {
     bool is_first = !share->sampled_at, was_idle = share_is_idle(share);
-    bool was_long_idle = share->sampled_at - share->active_at >= LONG_IDLE_MS / 2;
+    bool was_long_idle = share->sampled_at - share->active_at >= LONG_IDLE_MS;
     bool has_launched = reading->launches && reading->launches != share->launches;
     bool works = is_first || has_launched || reading->load > 0 || reading->is_hidden;
 

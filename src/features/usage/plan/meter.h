@@ -5,7 +5,7 @@
 
 enum {
     IDLE_AFTER_MS = 10000, /* without a kernel */
-    LONG_IDLE_MS = 60000,
+    LONG_IDLE_MS = 30000,  /* after which its next kernel is reported at once */
 };
 
 /* A share's booking and its latest sample, over all its cards. */
