@@ -1,6 +1,6 @@
 #include "core/score_cache.h"
 
-enum { SLOTS_PER_NODE = 64, LEAST_BITS = 8, MOST_BITS = 19 };
+enum { SLOTS_PER_NODE = 64, LEAST_BITS = 8, MOST_BITS = 18 };
 
 void score_cache_reserve(struct score_cache *cache, size_t n_nodes)
 {

@@ -18,7 +18,7 @@ struct score_cache {
     int bits;
 };
 
-/* Grows to suit this many nodes, up to 8 MiB. Growing forgets everything. */
+/* Grows to suit this many nodes, up to 4 MiB. Growing forgets everything. */
 void score_cache_reserve(struct score_cache *cache, size_t n_nodes);
 void score_cache_done(struct score_cache *cache);
 
