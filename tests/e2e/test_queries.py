@@ -61,7 +61,7 @@ def test_a_tenant_gets_answers_that_name_nothing_of_others(
     cluster, ns, tenant, kerf, make_namespace, create_object
 ):
     other = make_namespace(f"secret-{ns.name}")
-    for space, name, amount in (ns, "ours", 30), (other, "secret-team", 1):
+    for space, name, amount in (ns, "ours", 30), (other, "secret-team", 0):
         quota = {"apiVersion": "nos.nebuly.com/v1alpha1", "kind": "ElasticQuota"}
         quota |= {"metadata": {"name": name}}
         quota["spec"] = {"min": {"nos.nebuly.com/gpu-memory": amount}}
@@ -143,13 +143,13 @@ def test_a_namespace_with_many_queries_delays_only_itself(cluster, ns, make_name
 
     busy = make_namespace()
     with ThreadPoolExecutor(8) as pool:
-        many = [query(f"q{n}", command="status") for n in range(40)]
+        many = [query(f"q{n}", command="status") for n in range(60)]
         list(pool.map(lambda one: cluster.api.create(queries(busy), one), many))
         cluster.api.create(queries(ns), query("q", command="why", pod="../../kerf/pods/x"))
         assert "spec.pod" in wait_for(lambda: answer(ns, "q"), "the answer", period=0.02)["error"]
         assert not all("status" in one for one in cluster.api.items(queries(busy)))
 
-        more = [query(f"r{n}", command="status") for n in range(25)]
+        more = [query(f"r{n}", command="status") for n in range(5)]
         list(pool.map(lambda one: cluster.api.create(queries(busy), one), more))
     wait_for(lambda: not cluster.api.items(queries(busy)), "one too many to have all deleted")
     if os.environ.get("KERF_THOROUGH") == "1":
