@@ -10,6 +10,7 @@ from e2e.api import wait_for
 from e2e.claims import user, wants
 from e2e.cluster import REGISTER
 from e2e.pods import container, name_of, node_of, pod
+from e2e.queries import ask_why
 from e2e.standalone import running
 
 CONFIG_MAPS = "/api/v1/namespaces/kerf/configmaps"
@@ -79,6 +80,7 @@ def test_stand_ins_follow_the_waiting_pods(
     assert first["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == "1"
     assert "group t4" in ns.wait_event(pods[0], "NodeRequested")
     assert "the autoscaler is being asked for 2" in kerf("why", f"{ns.name}/a")
+    assert "it would fit on a new node, which" in ask_why(ns, "a")
     assert "quota" in kerf("why", f"{limited.name}/whole").partition("no new node would help")[2]
     assert 'kerf_scale_up_nodes{group="t4"} 2' in cluster.metrics(cluster.leader())
     assert not cluster.events(over_quota, "NodeRequested")

@@ -18,6 +18,7 @@ from e2e.driver import HELD_BY_MONITOR, hold_open
 from e2e.fabric import API, Control, Request, install_crds, serving
 from e2e.gangs import Gang
 from e2e.pods import booking, container, has_ended, name_of, pod
+from e2e.queries import ask_why
 
 NODE = "/api/v1/nodes/node1"
 A100 = "NVIDIA-A100-SXM4-40GB"  # node1 has two of its own
@@ -357,6 +358,12 @@ def test_the_charts_control_serves_waiting_pods_and_spreads_requests(
         asked_about = ns.create(wants_a30("fits", 8000))
         assert "fit on node1 with cards from the pool" in kerf("why", f"{ns.name}/fits")
         ns.delete(asked_about)
+    # kube-scheduler never brings this pod, so control attaches nothing for it.
+    unbrought = wants_a30("unbrought", 8000)
+    unbrought["spec"]["volumes"] = [{"name": "v", "persistentVolumeClaim": {"claimName": "none"}}]
+    unbrought = ns.create(unbrought)
+    assert "it would fit with cards from the pool" in ask_why(ns, "unbrought")
+    ns.delete(unbrought)
     of_a30 = wants(where=f"{OF_CARD}.productName.matches('A30')", memory="8000Mi")
     by_claim = ns.create(claim_user("by-claim", claims.template("a30", of_a30), on="node1"))
     [(card, mib)] = ns.report(by_claim)[1]

@@ -12,19 +12,11 @@ from e2e.api import wait_for
 from e2e.claims import Claims, user, wants
 from e2e.gangs import Gang
 from e2e.pods import container, pod
+from e2e.queries import queries, query
 
 RBAC = "/apis/rbac.authorization.k8s.io/v1"
 CARD = {"count": 10, "devmem": 40960, "devcore": 100, "type": "A100", "health": True}
 pytestmark = pytest.mark.lacks_rights
-
-
-def queries(ns):
-    return f"/apis/kerf.io/v1alpha1/namespaces/{ns.name}/queries"
-
-
-def query(name, **spec):
-    metadata = {"name": name}
-    return {"apiVersion": "kerf.io/v1alpha1", "kind": "Query", "metadata": metadata, "spec": spec}
 
 
 def share(name, gigabytes, **options):
