@@ -37,13 +37,13 @@ def stored_day(day: int) -> Object:
 
 def time_a_year() -> None:
     today = int(time.time() * 1000) // DAY_MS
-    with Cluster([], KERF, {"control": {"replicas": 0}}) as cluster:
+    with Cluster(["t4"], KERF, {"control": {"replicas": 1}}) as cluster:
         size = 0
         for day in range(today - DAYS, today):
             made = cluster.api.create("/api/v1/namespaces/kerf/configmaps", stored_day(day))
             size += len(made["data"]["rows"])
         command = [str(KERF), "usage", f"--kubeconfig={cluster.dir}/kubeconfig", "-ojson"]
-        seconds = []
+        seconds, spent = [], -sum(os.times()[2:4])
         for _ in range(5):
             start = time.monotonic()
             with cluster.api.network():
@@ -51,10 +51,12 @@ def time_a_year() -> None:
             seconds.append(time.monotonic() - start)
             if [row["cardHours"] for row in report["rows"]] != [DAYS * 720] * NAMESPACES:
                 sys.exit("usage.py: the report is wrong")
+        spent += sum(os.times()[2:4])
     median = statistics.median(seconds)
     print(
         f"kerf usage for {DAYS} days of {NAMESPACES} namespaces ({size / 2**20:.0f} MiB),"
-        f" from a real API server: median {median:.2f} s, worst {max(seconds):.2f} s"
+        f" from a real API server: median {median:.2f} s, worst {max(seconds):.2f} s,"
+        f" {spent / len(seconds):.2f} s of it kerf's own processor time"
         f" (target: under {TARGET_SECONDS} s, {'met' if median < TARGET_SECONDS else 'MISSED'})"
     )
 

@@ -1,6 +1,8 @@
 /* Measures the node each second, and keeps the report on the node's disk and in its Lease. */
 #include "features/usage/agent/agent.h"
 
+#include <malloc.h>
+
 #include "agent/local_pods.h"
 #include "base/file.h"
 #include "base/log.h"
@@ -44,6 +46,7 @@ static void saved(void *arg)
     if (usage->save_result < 0 && !usage->has_warned)
         log_warn("usage will not outlast a restart: %s", usage->save_error.text);
     usage->has_warned = usage->save_result < 0;
+    malloc_trim(0); /* the report's copies lie among lasting allocations, and would stay resident */
 }
 
 static void on_written(void *work, const struct kube_reply *reply)

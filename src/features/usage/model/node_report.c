@@ -1,5 +1,7 @@
 #include "features/usage/model/node_report.h"
 
+#include <inttypes.h>
+
 #define LATEST_TIME (INT64_C(1000) * UINT32_MAX)
 #define LARGEST_SUM (INT64_C(1) << 61)
 #define NUMBER(name, largest)                          \
@@ -67,24 +69,28 @@ static json_t *encode_pod(const struct measured_pod *pod)
     return object;
 }
 
+/* Pod by pod, since a tree of all of them would take ten times the memory of its text. */
 char *node_report_encode(const struct node_report *report)
 {
-    AUTO_JSON *object = json_pack("{sI s[] s[]}", "at", (json_int_t)report->at, "days", "pods");
-    size_t bytes = 0;
+    AUTO_JSON *days = json_array();
     for (int i = 0; i < REPORT_DAYS; i++) {
         AUTO_FREE char *rows = totals_encode(&report->days[i]);
-        json_array_append_new(json_at(object, "days"), json_string(rows));
-        bytes += strlen(rows);
+        json_array_append_new(days, json_string(rows));
     }
+    AUTO_FREE char *days_text = json_write(days);
+    struct buf out = {0};
+    buf_printf(&out, "{\"at\":%" PRId64 ",\"days\":%s,\"pods\":[", report->at, days_text);
+    const char *separator = "";
     for (size_t i = 0; i < report->n_pods; i++) {
         AUTO_JSON *pod = encode_pod(&report->pods[i]);
-        size_t size = json_dumpb(pod, NULL, 0, JSON_COMPACT) + 1;
-        if (bytes + size > MOST_REPORT_BYTES)
+        AUTO_FREE char *text = json_write(pod);
+        if (out.length + strlen(text) > MOST_REPORT_BYTES)
             continue;
-        bytes += size;
-        json_array_append(json_at(object, "pods"), pod);
+        buf_printf(&out, "%s%s", separator, text);
+        separator = ",";
     }
-    return json_write(object);
+    buf_printf(&out, "]}");
+    return buf_take(&out);
 }
 
 static int64_t bounded(const json_t *number, int64_t most)

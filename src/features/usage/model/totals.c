@@ -1,6 +1,5 @@
 #include "features/usage/model/totals.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 
 #include "features/usage/model/names.h"
@@ -14,16 +13,27 @@ enum {
 
 #define LARGEST_SUM 999999999999999.0
 
-static bool is_field_character(char c)
+static bool is_digit(char c)
 {
-    return isalnum((unsigned char)c) || (c && strchr("._/=,()-", c));
+    return c >= '0' && c <= '9';
+}
+
+/* Not isalnum() and strchr(), since a year has tens of millions of characters. */
+static size_t field_length(const char *text)
+{
+    for (size_t length = 0;; length++) {
+        char c = text[length];
+        bool is_letter = (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
+        bool is_mark = c == '-' || c == '.' || c == '_' || c == '/' || c == '=' || c == ',' ||
+                       c == '(' || c == ')';
+        if (!is_letter && !is_mark && !is_digit(c))
+            return length;
+    }
 }
 
 bool totals_is_field(const char *text)
 {
-    size_t length = 0;
-    while (is_field_character(text[length]))
-        length++;
+    size_t length = field_length(text);
     return length > 0 && length <= MOST_FIELD_BYTES && !text[length];
 }
 
@@ -145,14 +155,17 @@ char *totals_encode(const struct day_totals *totals)
     return xstrdup(buf_text(&out));
 }
 
-static bool parse_sum(const char *text, double *ret)
+/* Reads a number, and moves past it and the space after it. */
+static bool parse_sum(char **rest, double *ret)
 {
+    char *text = *rest;
     int64_t number = 0;
     size_t length = 0;
-    for (; text && isdigit((unsigned char)text[length]) && length < MOST_DIGITS; length++)
+    for (; is_digit(text[length]) && length < MOST_DIGITS; length++)
         number = number * 10 + (text[length] - '0');
     *ret = (double)number;
-    return length > 0 && !text[length];
+    *rest = text + length + (text[length] == ' ');
+    return length > 0 && (text[length] == ' ' || !text[length]);
 }
 
 /* Splits `line` in place. Further fields are left for a later release to use. */
@@ -160,9 +173,12 @@ static bool parse_line(char *line, struct row_heading *heading, struct usage_sum
 {
     const char *fields[4];
     for (size_t i = 0; i < LENGTH(fields); i++) {
-        fields[i] = strsep(&line, " ");
-        if (!fields[i] || !totals_is_field(fields[i]))
+        size_t length = field_length(line);
+        if (!length || length > MOST_FIELD_BYTES || line[length] != ' ')
             return false;
+        fields[i] = line;
+        line[length] = '\0';
+        line += length + 1;
     }
     *heading = (struct row_heading){fields[0], fields[2], fields[3], 0};
     while (heading->kind < N_BOOKED_KINDS && !streq(fields[1], booked_kind_names[heading->kind]))
@@ -172,7 +188,7 @@ static bool parse_line(char *line, struct row_heading *heading, struct usage_sum
     if (streq(heading->labels, "-"))
         heading->labels = "";
     for (int i = 0; i < N_SUMS; i++)
-        if (!parse_sum(strsep(&line, " "), &sums->of[i]))
+        if (!parse_sum(&line, &sums->of[i]))
             return false;
     return heading->kind < N_BOOKED_KINDS;
 }
