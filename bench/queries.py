@@ -107,6 +107,7 @@ def main() -> None:
     server = StandIn((NODES, node), (PODS, pod))
     server.RequestHandlerClass = QueryHandler
     with server.control() as control:
+        time.sleep(20)  # until the first round of usage's totals is over, which is no Query's cost
         for command in "status", "why", "usage":
             measure(control, command)
 
