@@ -5,7 +5,7 @@ is_told_of_room() { [[ $(show_why third) == *"at most"* ]]; }
 
 say "With dra.enabled, kerf serves ResourceClaims from the same cards"
 upgrade --set dra.enabled=true
-kube apply --filename examples/claims/claim.yaml
+await "the old control to go" kube apply --filename examples/claims/claim.yaml
 expect by-claim "5000 MiB: ok"
 kube apply --filename examples/claims/share.yaml
 expect by-limits "5000 MiB: ok"

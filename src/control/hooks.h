@@ -99,9 +99,6 @@ struct control_hooks {
 
     /* The stateless hooks */
 
-    /* In place of `mutate`, while the module does not run; -1 refuses the object. */
-    int (*refuse_while_off)(const struct admission_request *admission, struct error *err);
-
     /* For a new pod of kerf's scheduler: adds what its resources imply, before they are read. */
     int (*complete_pod)(struct pod_admission *admission, struct error *err);
 

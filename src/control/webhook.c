@@ -42,10 +42,6 @@ static void take_member(const struct control *control, json_t *pod)
 static int mutate_by_modules(struct control *control, struct admission_request *admission,
                              struct error *err)
 {
-    for_each_stateless_hook (refuse_while_off)
-        if (!control->module_states[module_index(hook_module)] &&
-            hooks->refuse_while_off(admission, err) < 0)
-            return -1;
     for_each_control_hook (control, mutate)
         if (hooks->mutate(state, admission, err) < 0)
             return -1;
@@ -95,6 +91,16 @@ static int mutate(struct control *control, struct admission_request *admission, 
     add_warnings(control, admission);
     return admit_pod(&control->ledger, admission->object, admission->namespace, &control->settings,
                      patch, err);
+}
+
+/* During the rollout that switches claims on, a replica from before must not let them pass. */
+static int mutate_for_claims(struct control *control, struct admission_request *admission,
+                             json_t *patch, struct error *err)
+{
+    if (!claims_are_served(&control->settings))
+        return error_set(
+            err, "kerf control has yet to start with DRA on. Try again when its rollout has ended");
+    return mutate(control, admission, patch, err);
 }
 
 static int validate(struct control *control, struct admission_request *admission,
@@ -195,7 +201,7 @@ struct pending_review {
 
 static bool must_wait(const struct pending_review *review)
 {
-    if (review->decide != mutate || now_ms() - review->arrived >= AWAIT_OBJECTS_MS)
+    if (review->decide == validate || now_ms() - review->arrived >= AWAIT_OBJECTS_MS)
         return false;
     struct admission_request admission = read_request(json_at(review->body, "request"));
     for_each_control_hook (review->control, awaits_objects)
@@ -241,6 +247,11 @@ static void serve_mutate(void *control, struct evhttp_request *http)
     serve_admission(control, http, mutate);
 }
 
+static void serve_claims(void *control, struct evhttp_request *http)
+{
+    serve_admission(control, http, mutate_for_claims);
+}
+
 static void serve_validate(void *control, struct evhttp_request *http)
 {
     serve_admission(control, http, validate);
@@ -249,6 +260,7 @@ static void serve_validate(void *control, struct evhttp_request *http)
 int webhook_start(struct control *control, struct error *err)
 {
     static const struct http_route routes[] = {{EVHTTP_REQ_POST, "/webhook", serve_mutate},
+                                               {EVHTTP_REQ_POST, "/claims", serve_claims},
                                                {EVHTTP_REQ_POST, "/validate", serve_validate},
                                                {0}};
     struct http_listener listener = {control->options.webhook_listen, routes, control, MAX_BODY,

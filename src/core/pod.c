@@ -175,6 +175,14 @@ bool scheduler_is_kerfs(const char *name, const struct settings *settings)
     return !*profile || streq(profile, CLAIMS_PROFILE);
 }
 
+bool claims_are_served(const struct settings *settings)
+{
+    for_each_ledger_hook (resolve_pod)
+        if (!module_is_unchosen(hook_module, settings))
+            return true;
+    return false;
+}
+
 bool scheduler_leaves_claims(const char *name, const struct settings *settings)
 {
     return name && (streq(name, settings->scheduler_name) ||
@@ -186,11 +194,9 @@ static int check_scheduler_profile(const json_t *spec, const struct settings *se
                                    struct error *err)
 {
     if (!json_array_size(json_at(spec, "resourceClaims")) ||
-        !scheduler_leaves_claims(json_text_at(spec, "schedulerName"), settings))
+        !scheduler_leaves_claims(json_text_at(spec, "schedulerName"), settings) ||
+        claims_are_served(settings))
         return 0;
-    for_each_ledger_hook (resolve_pod) /* it looks at each claim */
-        if (!module_is_unchosen(hook_module, settings))
-            return 0;
     return error_set(
         err, "it has ResourceClaims, so make it again with schedulerName: %s" CLAIMS_PROFILE,
         settings->scheduler_name);

@@ -77,6 +77,9 @@ bool scheduler_is_kerfs(const char *name, const struct settings *settings);
 /* Whether it is one of those in which kube-scheduler does not allocate ResourceClaims. */
 bool scheduler_leaves_claims(const char *name, const struct settings *settings);
 
+/* Whether a module allocates ResourceClaims. It then judges each of a pod's claims itself. */
+bool claims_are_served(const struct settings *settings);
+
 /* Whether the pod needs anything on its node that kerf allocates or counts. */
 static inline bool pod_needs_devices(const struct pod *pod)
 {

@@ -20,10 +20,16 @@
 {{- else if eq $slot "edit" }}
 - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaimtemplates], verbs: [create, update, patch, delete, deletecollection]}
 
-{{- else if eq $slot "pods" }}
-- has(object.spec.resourceClaims)
-
 {{- else if eq $slot "mutating" }}
+{{- $hook := include "kerf.webhook" (list $ (list)) | fromYaml }}
+{{- $_ := set $hook.clientConfig.service "path" "/claims" }}
+# Only control can tell whose a pod's claims are. A control that has DRA off refuses this path.
+- name: claim-pods.kerf.io
+  failurePolicy: Fail
+  matchConditions:
+    - name: has-claims
+      expression: has(object.spec.resourceClaims)
+  {{- toYaml $hook | nindent 2 }}
 # With kerf down, a claim with amounts is refused: the API server might drop them with no word.
 - name: claims.kerf.io
   failurePolicy: Fail
@@ -32,7 +38,7 @@
   timeoutSeconds: 10
   matchPolicy: Equivalent
   clientConfig:
-    service: {name: kerf-control, namespace: {{ $.Release.Namespace }}, path: /webhook}
+    service: {name: kerf-control, namespace: {{ $.Release.Namespace }}, path: /claims}
   rules:
     - {apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceclaims, resourceclaimtemplates], operations: [CREATE, UPDATE], scope: "*"}
   matchConditions:

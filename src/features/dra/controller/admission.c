@@ -204,15 +204,6 @@ int claims_mutate(void *state, struct admission_request *admission, struct error
     return result;
 }
 
-/* The chart has its webhook for claims a moment before control has started with DRA on. */
-int claims_refuse_while_off(const struct admission_request *admission, struct error *err)
-{
-    if (!devices_of(admission->kind, admission->object))
-        return 0;
-    return error_set(err, "kerf control has yet to start with DRA on, so the capacity would be "
-                          "lost. Try again when its rollout has ended");
-}
-
 /* A number with no unit is MiB in nvidia.com/gpumem, and bytes here. */
 static void warn_of_amounts(const struct claim_option *option, struct strings *warnings)
 {

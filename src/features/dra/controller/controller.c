@@ -37,7 +37,6 @@ const struct control_hooks dra_control_hooks = {
     .is_restoring = claims_are_fencing,
     .pre_bind = claims_pre_bind,
     .metrics = metrics,
-    .refuse_while_off = claims_refuse_while_off,
     .complete_pod = claims_complete_pod,
     .check_pod = claims_check_pod,
 };

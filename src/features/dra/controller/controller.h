@@ -45,6 +45,5 @@ bool claims_are_fencing(const void *state);
 bool claims_await_objects(const void *state, const struct admission_request *admission);
 int claims_mutate(void *state, struct admission_request *admission, struct error *err);
 int claims_validate(void *state, struct admission_request *admission, struct error *err);
-int claims_refuse_while_off(const struct admission_request *admission, struct error *err);
 int claims_complete_pod(struct pod_admission *admission, struct error *err);
 int claims_check_pod(const struct pod_admission *admission, struct error *err);
