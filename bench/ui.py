@@ -135,7 +135,9 @@ def report(what: str, seconds: list[float], has_target: bool = True) -> None:
 def draw(browser: Any, url: str) -> float:
     start = time.monotonic()
     browser.open(url)
-    return seconds_until(browser, f"document.querySelectorAll('.cell').length == {NODES * CARDS}", start)
+    return seconds_until(
+        browser, f"document.querySelectorAll('.cell').length == {NODES * CARDS}", start
+    )
 
 
 def follow(browser: Any, server: StandIn, n: int) -> float:
@@ -160,9 +162,10 @@ def costs(what: str, server: StandIn, pid: int, seconds: int) -> None:
     cpu, before = cpu_seconds(pid), server.events.copy()
     time.sleep(seconds)
     calls = server.events - before
+    rate, to_agents = calls["calls"] / seconds, calls["scrapes"] / seconds
     print(
         f"  {what}: kerf takes {100 * (cpu_seconds(pid) - cpu) / seconds:.1f}% of a core, and makes"
-        f" {calls['calls'] / seconds:.1f} calls a second, {calls['scrapes'] / seconds:.1f} to agents"
+        f" {rate:.1f} calls a second, {to_agents:.1f} of them to agents"
     )
 
 

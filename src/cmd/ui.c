@@ -24,7 +24,7 @@
 enum {
     TICK_MS = 1000 / POLLS_A_SECOND,
     WATCHED_MS = 8000,   /* a page that is on screen asks more often than this */
-    OUTDATED_MS = 60000, /* measurements are dropped after this long with no page */
+    OUTDATED_MS = 60000, /* measurements are dropped once they are overdue by this long */
     LEASES_MS = 10000,   /* also makes the status anew, for what changes with time alone */
     TABLES_MS = 60000,
     SOURCES_MS = 5000,
@@ -34,11 +34,11 @@ struct ui_state {
     struct cluster cluster;
     struct ui_server server;
     struct contact contact;
-    int64_t lost_at; /* the last contact, by the wall clock; 0 while in contact */
+    int64_t lost_at;   /* the last contact, by the wall clock; 0 while in contact */
     int64_t status_at; /* when the status was last made, by that clock too */
     int64_t ticked_at, leases_at, tables_at;
     size_t n_unread_at_start;
-    bool is_ready; /* the cluster has been read */
+    bool is_ready;  /* the cluster has been read */
     bool is_paused; /* the status has not been kept up, and must not be sent as it is */
 
     /* Of the last status: when it was made, how long that took, and from which changes. */
@@ -74,7 +74,8 @@ static void tick(void *arg)
         return;
     }
     timer_set(ui->server.tick, TICK_MS);
-    if (now_ms() - ui->ticked_at > OUTDATED_MS)
+    int64_t period_ms = 1000 * poller_period_seconds(&ui->server.poller);
+    if (now_ms() - ui->ticked_at > period_ms + OUTDATED_MS)
         poller_forget(&ui->server.poller);
     contact_keep(&ui->contact);
     note_contact(ui);
@@ -174,7 +175,8 @@ static void announce(const char *address)
 {
     AUTO_FREE char *host = host_without_port(address);
     if (!host || !address_is_loopback(host))
-        fputs("kerf ui: whoever can reach this address sees the cluster with your rights\n", stderr);
+        fputs("kerf ui: whoever can reach this address sees the cluster with your rights\n",
+              stderr);
     bool is_any = !host || streq(host, "0.0.0.0") || streq(host, "::");
     if (is_any)
         printf("Serving http://localhost%s/; Ctrl-C ends it\n", strrchr(address, ':'));
@@ -190,12 +192,14 @@ static int follow_cluster(struct cluster *cluster, const struct cluster_options 
     if (cluster_open(cluster, options, err) < 0)
         return -1;
     if (!cluster_may_watch(cluster, "/api/v1/nodes") || !cluster_may_watch(cluster, "/api/v1/pods"))
-        return error_set(err, "you may not watch the cluster's nodes and pods; try kerf status -n NAME");
+        return error_set(err,
+                         "you may not watch the cluster's nodes and pods; try kerf status -n NAME");
     cluster_follow_waiting(cluster);
     if (cluster_read(cluster, err) < 0)
         return -1;
     /* A first status without the quotas would show no teams. */
-    for (int64_t until = now_ms() + SOURCES_MS; watches_unlisted(&cluster->kube) && now_ms() < until;)
+    for (int64_t until = now_ms() + SOURCES_MS;
+         watches_unlisted(&cluster->kube) && now_ms() < until;)
         cluster_wait(10);
     return 0;
 }

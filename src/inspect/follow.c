@@ -68,9 +68,9 @@ static void waiting_changed(void *arg, const char *uid, json_t *pod)
 void cluster_follow_waiting(struct cluster *cluster)
 {
     cluster->waiting_specs = json_object();
-    informer_start(&cluster->kube,
-                   &(struct informer_spec){.query = {"/api/v1/pods", "spec.nodeName=", waiting_mask},
-                                           .keys_by_uid = true,
-                                           .changed = waiting_changed,
-                                           .arg = cluster});
+    informer_start(&cluster->kube, &(struct informer_spec){
+                                       .query = {"/api/v1/pods", "spec.nodeName=", waiting_mask},
+                                       .keys_by_uid = true,
+                                       .changed = waiting_changed,
+                                       .arg = cluster});
 }

@@ -48,7 +48,9 @@ def browser(cluster, address):
         assert {url.split("/")[2] for url in browser.requests if "//" in url} == {address}
 
 
-def test_each_view_shows_the_cluster_and_follows_it(cluster, ns, create_object, serve, browser):
+def test_each_view_shows_the_cluster_and_follows_it(
+    cluster, ns, kerf, create_object, serve, browser
+):
     card = cluster.card("node1", "T4")["id"]
     link = f'a.card[href$="{card}"]'
     with serve() as url:
@@ -85,6 +87,7 @@ def test_each_view_shows_the_cluster_and_follows_it(cluster, ns, create_object, 
         browser.press("Escape")
         assert browser.texts(".node .name") == ["node1", "node2"]
 
+        wait_for(lambda: '"main"' in kerf("usage", "-n", ns.name, "-ojson"), "the agent's report")
         browser.press("4")
         row = browser.wait_text('[aria-label="Suggested requests"] tr', f"{ns.name}/holder")
         assert "9216 MiB, 30%" in row
@@ -164,16 +167,24 @@ def test_the_page_says_when_it_is_out_of_date(cluster, make_node, serve, browser
     cluster.api.patch("/api/v1/nodes/meanwhile", {"metadata": {"annotations": None}})
     with serve():
         browser.wait_text("#contact", "Live")
-        assert browser.texts(".node .name") == ["node1", "node2"] and browser.texts("#banner") == [""]
+        assert browser.texts(".node .name") == ["node1", "node2"] and browser.texts("#banner") == [
+            ""
+        ]
 
 
 @pytest.mark.lacks_rights
-def test_it_shows_only_what_the_user_may_see(cluster, ns, kerf, create_object, address, serve, browser):
+def test_it_shows_only_what_the_user_may_see(
+    cluster, ns, kerf, create_object, address, serve, browser
+):
     token = cluster.api.create(f"{ns.path}/serviceaccounts/default/token", {"spec": {}})
     flags = "--kubeconfig", str(cluster.dir / "as-user")
     user = {"name": "u", "user": {"token": token["status"]["token"]}}
     server = {"server": "https://127.0.0.1", "certificate-authority": f"{cluster.dir}/server.crt"}
-    config = {"current-context": "c", "users": [user], "clusters": [{"name": "c", "cluster": server}]}
+    config = {
+        "current-context": "c",
+        "users": [user],
+        "clusters": [{"name": "c", "cluster": server}],
+    }
     config["contexts"] = [{"name": "c", "context": {"cluster": "c", "user": "u"}}]
     (cluster.dir / "as-user").write_text(json.dumps(config))
     assert "you may not watch" in kerf("ui", f"--listen={address}", *flags, status=1)

@@ -7,7 +7,8 @@
 /* Each argument but the first may be NULL; `namespace` and `node` narrow the report. */
 json_t *status_report(struct cluster *cluster, const char *namespace, const char *node);
 
-/* Its two halves, for `kerf ui`: the calls that the modules' tables need, and all that needs none. */
+/* Its two halves, for `kerf ui`: the calls that the modules' tables need, and all that needs none.
+ */
 void status_read_tables(struct cluster *cluster, const char *namespace);
 json_t *status_from_ledger(struct cluster *cluster, const char *namespace, const char *node,
                            json_t *agent_metrics);

@@ -12,9 +12,9 @@
 struct contact {
     struct cluster *cluster;
     bool is_asking;
-    int64_t asked_at; /* by the wall clock, which counts a machine's sleep */
+    int64_t asked_at;    /* by the wall clock, which counts a machine's sleep */
     int64_t answered_at; /* likewise */
-    char *failure;    /* of the last call, or NULL */
+    char *failure;       /* of the last call, or NULL */
 };
 
 /* Sends the next call if it is due. */

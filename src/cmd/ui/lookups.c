@@ -28,7 +28,8 @@ json_t *lookup_why(struct cluster *cluster, const char *namespace, const struct 
     AUTO_JSON *pod = get_pod(cluster, namespace, query, err);
     if (!pod)
         return NULL;
-    /* An unbound pod is put in the ledger, where it must not undo what the watch has shown since. */
+    /* An unbound pod is put in the ledger, where it must not undo what the watch has shown since.
+     */
     const char *uid = text_or(json_text_at(pod, "metadata", "uid"), "");
     const struct pod_info *info = ledger_pod(&cluster->ledger, uid);
     if (!json_at(pod, "spec", "nodeName") && (!info || info->pod->node)) {
@@ -51,6 +52,7 @@ json_t *lookup_usage(struct cluster *cluster, const char *namespace, const struc
         error_write(err, "days: \"%.32s\" is not a number from 1 to %d", text, USAGE_KEPT_DAYS);
         return NULL;
     }
-    const struct usage_query wanted = {namespace, evhttp_find_header(query, "by"), .days = (int)days};
+    const struct usage_query wanted = {namespace, evhttp_find_header(query, "by"),
+                                       .days = (int)days};
     return cluster_usage(cluster, &wanted, err);
 }

@@ -37,6 +37,8 @@ static void on_polled(void *arg, const struct http_response *response)
     json_t *measured = NULL;
     agent->is_running = false;
     poller->n_running--;
+    if (poller->is_forbidden != (response->status == 403))
+        poller->n_changes++;
     poller->is_forbidden = response->status == 403;
     if (poller->is_forbidden)
         poller->forbidden_until = now_ms() + FORBIDDEN_MS;

@@ -151,8 +151,7 @@ static void follow_status(void *arg, struct evhttp_request *request)
 void ui_server_publish(struct ui_server *server)
 {
     struct held_request *held, *next;
-    DL_FOREACH_SAFE(server->followers, held, next)
-    {
+    DL_FOREACH_SAFE (server->followers, held, next) {
         if (held->since >= server->changes.version && now_ms() < held->until)
             continue;
         json_t *changes = changes_since(&server->changes, held->since);

@@ -5,9 +5,15 @@ export function readAddress(hash = location.hash) {
   return { ...Object.fromEntries(new URLSearchParams(query)), view: view || "map" };
 }
 
+// Most values are names, of which a large map has thousands, and which need no escapes.
+const encode = (text) => (/^[\w./:-]*$/.test(text) ? text : encodeURIComponent(text.toWellFormed()));
+
 export function href({ view, ...choices }) {
-  const query = new URLSearchParams(Object.entries(choices).filter(([, value]) => value));
-  return `#/${view}?${query}`.replace(/\?$/, "").replace(/%2F/g, "/");
+  let query = "";
+  for (const [name, value] of Object.entries(choices)) {
+    if (value) query += `${query ? "&" : "?"}${encode(name)}=${encode(String(value))}`;
+  }
+  return `#/${view}${query}`;
 }
 
 // The choices that open the panel of details.

@@ -85,9 +85,20 @@ function followAddress() {
   else if (isOnPage) openedFrom.focus({ preventScroll: true });
 }
 
-function go(changes, how = "pushState") {
-  history[how](null, "", href({ ...address, ...changes }));
+function goTo(next) {
+  history.pushState(null, "", href(next));
   followAddress();
+}
+
+// Typing adds no steps to the browser's history.
+function searchFor(q) {
+  history.replaceState(null, "", href({ ...address, q, rows: null }));
+  followAddress();
+}
+
+function startSearch() {
+  byId("search").focus({ preventScroll: true });
+  byId("search").select();
 }
 
 function onClick(event) {
@@ -95,7 +106,7 @@ function onClick(event) {
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
   if (byId("view").contains(link)) openedFrom = link;
-  go({ ...CLOSED, ...readAddress(link.hash), view: address.view });
+  goTo({ ...address, ...CLOSED, ...readAddress(link.hash), view: address.view });
 }
 
 // With nothing stored, the page follows the system. Storage may be switched off.
@@ -116,19 +127,19 @@ function setTheme(toggle) {
 function onKey({ key, target }) {
   const search = byId("search");
   if (target === search) {
-    if (key === "Escape") go({ q: null }, "replaceState");
+    if (key === "Escape") searchFor("");
     if (!["Escape", "Enter", "ArrowDown"].includes(key)) return false;
     search.blur();
     return key === "Escape" || moveFocus(byId("view"), "j");
   }
   const viewName = [...VIEWS.keys()][Number(key) - 1];
-  if (viewName) location.hash = href({ view: viewName, q: address.q });
-  else if (key === "/") search.select();
+  if (viewName) goTo({ view: viewName, q: address.q });
+  else if (key === "/") startSearch();
   else if (key === "t") setTheme(true);
   else if (key === "?") byId("help").showModal();
-  else if (key === "Escape") go(openItem(address) ? CLOSED : { q: null }, openItem(address) ? "pushState" : "replaceState");
+  else if (key === "Escape" && openItem(address)) goTo({ ...address, ...CLOSED });
+  else if (key === "Escape") searchFor("");
   else return moveFocus(byId("panel").contains(target) ? byId("panel") : byId("view"), key);
-  if (key === "/") search.focus();
   return true;
 }
 
@@ -138,7 +149,7 @@ addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || byId("help").open) return;
   if (onKey(event)) event.preventDefault();
 });
-byId("search").addEventListener("input", ({ target }) => go({ q: target.value, rows: null }, "replaceState"));
+byId("search").addEventListener("input", ({ target }) => searchFor(target.value));
 byId("theme").addEventListener("click", () => setTheme(true));
 byId("keys").addEventListener("click", () => byId("help").showModal());
 byId("help").addEventListener("click", () => byId("help").close());

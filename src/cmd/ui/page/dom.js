@@ -3,7 +3,14 @@
 
 const toNode = (child) => (typeof child === "object" ? child : { text: String(child) });
 const isShown = (child) => child !== null && child !== undefined && child !== false && child !== "";
-const listOf = (children) => children.flat(Infinity).filter(isShown).map(toNode);
+
+function listOf(children, list = []) {
+  for (const child of children) {
+    if (Array.isArray(child)) listOf(child, list);
+    else if (isShown(child)) list.push(toNode(child));
+  }
+  return list;
+}
 
 // h("a.card.wide", {href, key, vars}, ...children). `vars` are CSS variables; `key` names an item.
 export function h(selector, attributes, ...children) {
@@ -50,6 +57,10 @@ function update(element, item) {
 }
 
 function patchChildren(parent, items) {
+  if (!parent.firstChild) {
+    for (const item of items) parent.appendChild(update(null, item));
+    return;
+  }
   const keyed = new Map();
   const plain = [];
   for (let child = parent.firstChild; child; child = child.nextSibling) {

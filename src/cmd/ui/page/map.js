@@ -17,8 +17,9 @@ const FILTERS = new Map([
 
 function describe(card) {
   const { used, booked, total, load, bookedCores } = amountsOf(card);
+  const ofCard = (mib) => percent(mib === undefined ? mib : 100 * part(mib, total));
   return `Card ${card.index}, ${modelOf(card)}, ${card.state}\n` +
-    `Memory: ${memory(used)} used, ${memory(booked)} booked of ${memory(total)}\n` +
+    `Memory: ${ofCard(used)} used, ${ofCard(booked)} booked\n` +
     `Compute: ${percent(load)} used, ${percent(bookedCores)} booked`;
 }
 

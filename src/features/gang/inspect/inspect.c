@@ -15,9 +15,27 @@ static void put_ended(void *arg, json_t *pod)
     gang_put_ended(&cluster->ledger, pod, &cluster->settings);
 }
 
+/* `kerf ui` lists them again and again, and must not count those that were deleted in between. */
+static void forget_ended(struct ledger *ledger, const char *namespace)
+{
+    AUTO_JSON *gang_keys = json_object(); /* by UID, since a gang goes with its last member */
+    const char *uid;
+    json_t *value;
+    for_each_gang (gang, ledger)
+        if (!namespace || streq(gang->namespace, namespace))
+            json_object_foreach (gang->ended, uid, value)
+                json_object_set_new(gang_keys, uid, json_string(gang->key));
+    json_object_foreach (gang_keys, uid, value) {
+        struct gang *gang = ledger_gang(ledger, json_string_value(value));
+        if (gang)
+            gang_remove_ended(ledger, gang, uid);
+    }
+}
+
 /* `namespace` is NULL for all. */
 static void read_ended(struct cluster *cluster, const char *namespace)
 {
+    forget_ended(&cluster->ledger, namespace);
     if (!ledger_gangs(&cluster->ledger))
         return;
     AUTO_FREE char *path = xstrdup("/api/v1/pods");
