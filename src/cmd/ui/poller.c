@@ -70,15 +70,24 @@ static bool has_agent(const struct cluster *cluster, const struct node *node)
     return node && node->exists && node_cards(node)->count && json_at(cluster->agents, node->name);
 }
 
+static void add_agent(struct agent_poller *poller, struct polled_agent *agent)
+{
+    HASH_ADD_KEYPTR(hh, poller->agents, agent->node, strlen(agent->node), agent);
+}
+
+/* Makes the table anew, of the nodes that have an agent now and of the calls under way. */
 static void follow_nodes(struct agent_poller *poller)
 {
     const struct cluster *cluster = poller->cluster;
-    struct polled_agent *agent, *next;
-    HASH_ITER (hh, poller->agents, agent, next) {
-        if (agent->is_running || has_agent(cluster, ledger_node(&cluster->ledger, agent->node)))
+    struct polled_agent *agent = poller->agents;
+    HASH_CLEAR(hh, poller->agents);
+    for (struct polled_agent *next; agent; agent = next) {
+        next = agent->hh.next;
+        if (agent->is_running || has_agent(cluster, ledger_node(&cluster->ledger, agent->node))) {
+            add_agent(poller, agent);
             continue;
+        }
         replace_measured(agent, NULL);
-        HASH_DEL(poller->agents, agent);
         free(agent->node);
         free(agent);
     }
@@ -88,7 +97,7 @@ static void follow_nodes(struct agent_poller *poller)
             continue;
         agent = NEW(polled_agent);
         *agent = (struct polled_agent){.poller = poller, .node = xstrdup(node->name)};
-        HASH_ADD_KEYPTR(hh, poller->agents, agent->node, strlen(agent->node), agent);
+        add_agent(poller, agent);
     }
 }
 
