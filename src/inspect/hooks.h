@@ -41,6 +41,9 @@ struct inspect_hooks {
      */
     void (*explain_waiting)(struct cluster *cluster, const json_t *pod, json_t *report);
 
+    /* Has the last word on the `report` of `kerf why` for any pod, bound or not. */
+    void (*explain_pod)(struct cluster *cluster, const json_t *pod, json_t *report);
+
     /* The same for a report that must name nothing of another namespace (confined.h). */
     void (*explain_confined)(const struct confinement *scope, const json_t *pod, json_t *report);
 
