@@ -130,7 +130,7 @@ static bool is_status_due(const struct ui_state *ui)
     if (ui->is_paused || ui->made_at < ui->leases_at)
         return true;
     if (ui->ledger_changes != ui->cluster.n_changes)
-        return pause >= max64(TICK_MS, min64(4 * ui->cost_ms, 600));
+        return pause >= max64(TICK_MS, min64(4 * ui->cost_ms, 500));
     return ui->metrics_changes != ui->server.poller.n_changes &&
            pause >= max64(TICK_MS, min64(30 * ui->cost_ms, LEASES_MS));
 }

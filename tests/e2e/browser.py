@@ -124,10 +124,10 @@ class Browser:
         def found():
             texts = self.texts(selector)
             assert not self.errors
-            return next((each for each in texts if text in each), None)
+            return [each for each in texts if text in each]
 
         try:
-            return wait_for(found, f"{text!r} in {selector}", period=0.05)
+            return wait_for(found, f"{text!r} in {selector}", timeout=30, period=0.05)[0]
         except AssertionError:
             print(self.texts("body"))
             raise

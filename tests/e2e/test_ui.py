@@ -74,7 +74,7 @@ def test_each_view_shows_the_cluster_and_follows_it(
         browser.press("1")
         browser.wait_text(link, "9/")
         browser.click(link)
-        assert f"{ns.name}/holder" in browser.wait_text("#panel li", "2032 MiB of 9216 MiB")
+        assert f"{ns.name}/holder" in browser.wait_text("#panel li", "2032 MiB used, 9216 MiB")
         browser.press("Escape")
         assert browser.value(f"{FOCUSED}.href").endswith(card)
         browser.press("ArrowUp")
@@ -165,11 +165,12 @@ def test_the_page_says_when_it_is_out_of_date(cluster, make_node, serve, browser
 
     # A new process numbers its versions anew, and lacks a node that the page has.
     cluster.api.patch("/api/v1/nodes/meanwhile", {"metadata": {"annotations": None}})
+    no_cards = dict.fromkeys(("allocatable", "capacity"), {"nvidia.com/gpu": None})
+    cluster.api.patch("/api/v1/nodes/meanwhile/status", {"status": no_cards})
     with serve():
         browser.wait_text("#contact", "Live")
-        assert browser.texts(".node .name") == ["node1", "node2"] and browser.texts("#banner") == [
-            ""
-        ]
+        assert browser.texts(".node .name") == ["node1", "node2"]
+        assert browser.texts("#banner") == [""]
 
 
 @pytest.mark.lacks_rights

@@ -75,7 +75,8 @@ function tile(node, matches, openCard, isOpen, size) {
 function summary(nodes) {
   const totals = totalsOf(nodes);
   const ofAll = (mib) => (mib === undefined ? undefined : 100 * part(mib, totals.total));
-  const share = (booked, used) => [percent(booked), h("small", null, " booked  "), percent(used), h("small", null, " used")];
+  const labelled = (value, label) => h("span", null, percent(value), h("small", null, ` ${label}`));
+  const share = (booked, used) => [labelled(booked, "booked"), labelled(used, "used")];
   let measured = `of ${memory(totals.booked)} booked`;
   if (totals.unmeasured) measured = `${count(totals.unmeasured, "card")} not measured`;
   return h("div.figures.four", { key: "figures" },

@@ -16,14 +16,21 @@ const title = (address, above, name, ...tags) =>
 const meter = (label, text, ...amounts) =>
   h("div.meter", null, h("span.quiet", null, label), h("span", null, text), bar(...amounts));
 
-function shareMeters(share, isIntel) {
-  let booked = share.cores ? `of ${share.cores}% booked` : "used, with no limit";
-  if (isIntel) booked = `of ${share.cores} millicores booked`;
-  const cores = isIntel ? share.cores / 10 : share.cores;
+const usedAnd = (used, format) => (used === undefined ? "" : `${format(used)} used, `);
+
+function shareMeters({ usedMiB, memoryMiB, load, cores, profile }, isIntel) {
+  const booked = isIntel ? `${cores} millicores booked` : `${cores}% booked`;
+  const limit = isIntel ? cores / 10 : cores;
   return [
-    meter("Memory", `${mebibytes(share.usedMiB)} of ${mebibytes(share.memoryMiB)}`, share.usedMiB, share.memoryMiB, share.memoryMiB),
-    meter("Compute", `${percent(share.load)} ${booked}`, share.load, cores, cores || 100),
+    meter("Memory", `${usedAnd(usedMiB, mebibytes)}${mebibytes(memoryMiB)} booked`, usedMiB, memoryMiB, memoryMiB),
+    !profile && (cores > 0 || load !== undefined) &&
+      meter("Compute", usedAnd(load, percent) + (cores ? booked : "no limit"), load, limit, limit || 100),
   ];
+}
+
+function idleSlices({ slices = [] }) {
+  const profiles = slices.filter((slice) => !slice.busy).map((slice) => slice.profile);
+  return [...new Set(profiles)].map((profile) => tag("plain", `${profiles.filter((each) => each === profile).length} × ${profile}`));
 }
 
 const tenantItem = (card) => (tenant) =>
@@ -35,12 +42,12 @@ const tenantItem = (card) => (tenant) =>
 function cardDetails(node, card, isAlone) {
   const { used, booked, total, load, bookedCores } = amountsOf(card);
   const tenants = [...tenantsOf(card)].sort((a, b) => b.memoryMiB - a.memoryMiB || podId(a).localeCompare(podId(b)));
-  const idle = (card.slices || []).filter((slice) => !slice.busy).map((slice) => tag("plain", slice.profile));
+  const idle = idleSlices(card);
   return h("section", { key: card.id },
     !isAlone && h("h3", null,
       opener("a", { node: node.name, card: card.id }, { "data-item": "1" }, `Card ${card.index}: ${modelOf(card)}`), cardTags(card)),
-    meter("Memory", `${memory(used)} used, ${memory(booked)} booked of ${memory(total)}`, used, booked, total),
-    meter("Compute", `${percent(load)} used, ${percent(bookedCores)} booked`, load, bookedCores, 100),
+    meter("Memory", `${usedAnd(used, memory)}${memory(booked)} booked of ${memory(total)}`, used, booked, total),
+    meter("Compute", `${usedAnd(load, percent)}${percent(bookedCores)} booked`, load, bookedCores, 100),
     card.outsideMiB > 0 && h("p.warn", null, `${mebibytes(card.outsideMiB)} are held outside kerf.`),
     idle.length > 0 && h("div.tags", null, h("span.quiet", null, "Idle slices"), idle),
     isAlone && h("h3.tenants", null, tenants.length ? count(tenants.length, "container") : "No container is on this card"),

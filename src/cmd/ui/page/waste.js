@@ -8,6 +8,7 @@ import { bar, choice, empty, figure, heading, legend, noMatch, podLink, table, t
 const USAGE_EVERY_MS = 60000;
 const PERIODS = [["7", "7 days"], ["30", "30 days"], ["90", "90 days"], ["365", "Year"]];
 const DATE = new Intl.DateTimeFormat("en", { month: "short", day: "numeric", timeZone: "UTC" });
+const WEEKDAY = new Intl.DateTimeFormat("en", { weekday: "short", timeZone: "UTC" });
 
 const known = (value) => (value === null ? undefined : value);
 const hours = (value) => (value > 0 && value < 1 ? Math.max(value, 0.01).toFixed(2) : number(value));
@@ -24,7 +25,7 @@ const stack = (row, total) => ({
 // A round number no less than `value`, whose half is round too.
 function roundUp(value) {
   const unit = 10 ** Math.floor(Math.log10(Math.max(value, 0.02)));
-  return unit * [1, 2, 3, 4, 6, 8, 10].find((step) => step * unit >= Math.max(value, 0.02));
+  return unit * [1, 1.2, 1.6, 2, 2.4, 3, 4, 6, 8, 10].find((step) => step * unit >= Math.max(value, 0.02));
 }
 
 function chart(days) {
@@ -35,9 +36,9 @@ function chart(days) {
   const named = namesEach ? days : [0, 1, 2, 3, 4].map((i) => days[Math.round((i * (days.length - 1)) / 4)]);
   return h("div.sheet.plot", null,
     h("div.scale", null, [top, top / 2, 0].map((value) => h("span", null, hours(value)))),
-    h("div.days", { role: "list" }, days.map((day) =>
+    h("div.days", { role: "list", class: days.length > 100 && "dense" }, days.map((day) =>
       h("span.bar.stack.day", { role: "listitem", title: describe(day), vars: stack(day, top) }))),
-    h("div.dates", { class: namesEach && "each" }, named.map((day) => h("span", null, dateOf(day)))));
+    h("div.dates", { class: namesEach && "each" }, named.map((day) => h("span", null, (namesEach ? WEEKDAY : DATE).format(new Date(day.day))))));
 }
 
 const rowColumns = (title, most) => [
@@ -55,6 +56,7 @@ const request = (mib, cores) => (mib ? [mebibytes(mib), cores ? `, ${cores}%` : 
 const CONTAINER_COLUMNS = [
   ["Container", "wide", (row) => [podLink(row, { "data-item": "1" }), " ", tag("plain", row.name), row.count > 1 && ` × ${row.count}`]],
   ["Peak against booked", "chart", (row) => bar(known(row.peakMiB), row.bookedMiB, row.bookedMiB)],
+  ["Measured for", "number", (row) => duration(row.measuredSeconds)],
   ["Idle for", "number", (row) => (row.idle ? tag("warn", duration(row.idleSeconds)) : NONE)],
   ["Books", "number", (row) => request(row.bookedMiB, row.bookedCores)],
   ["Peak", "number", (row) => mebibytes(known(row.peakMiB))],
@@ -73,10 +75,10 @@ function summary({ total }, containers) {
   const idle = containers.filter((row) => row.idle);
   return h("div.figures", { key: "figures" },
     figure("Booked", hours(total.cardHours), "card-hours"),
-    figure("Used", hours(total.usedCardHours), `of ${hours(total.measuredCardHours)} that were measured`),
+    figure("Used", hours(total.usedCardHours), `of ${hours(total.measuredCardHours)} measured`),
     figure("Wasted", percent(wastedPercent(total)), `${hours(total.wastedCardHours)} card-hours`),
     figure("Idle now", number(idle.length), `holding ${memory(sum(idle, (row) => row.count * row.bookedMiB))}`),
-    figure("Suggestions would free", memory(sum(containers, saving)), `in ${count(containers.filter(saving).length, "container")}`));
+    figure("Could be freed", memory(sum(containers, saving)), `by ${count(containers.filter(saving).length, "suggestion")}`));
 }
 
 function body(report, address) {
