@@ -180,6 +180,7 @@ static void check_claims(const struct check *check)
 
 const struct inspect_hooks dra_inspect = {
     .explain_pod = claims_explain_pod,
+    .explain_pod_confined = claims_explain_confined,
     .table = &(const struct status_table){"claims", list_rows, "CLAIM, STATE, NODE, DEVICES, PODS",
                                           .cells = list_cells, .confined_rows = confined_rows},
     .check = &(const struct doctor_check){"claims", "kerf alone allocates them, and can serve them",

@@ -26,10 +26,11 @@ static bool was_refused_by_allocator(const json_t *report)
     return strstr(text_or(json_text_at(report, "scheduler"), ""), "cannot allocate all claims");
 }
 
-void claims_explain_pod(struct cluster *cluster, const json_t *object, json_t *report)
+static void explain_claims(const struct ledger *ledger, const struct settings *settings,
+                           const json_t *object, json_t *report)
 {
     const struct pod_info *info =
-        ledger_pod(&cluster->ledger, text_or(json_text_at(object, "metadata", "uid"), ""));
+        ledger_pod(ledger, text_or(json_text_at(object, "metadata", "uid"), ""));
     const struct pod_claims *claims = info ? pod_claims_of(info->pod) : NULL;
     const char *scheduler = json_text_at(object, "spec", "schedulerName");
     if (!claims)
@@ -44,7 +45,7 @@ void claims_explain_pod(struct cluster *cluster, const json_t *object, json_t *r
         if (info->pod->node)
             describe_use(&text, info, use->claim);
     }
-    if (has_own && !info->pod->node && !scheduler_is_kerfs(scheduler, &cluster->settings)) {
+    if (has_own && !info->pod->node && !scheduler_is_kerfs(scheduler, settings)) {
         buf_clear(&text);
         buf_printf(&text,
                    "waits for %s, but only kerf's scheduler allocates its claim: make the pod "
@@ -57,4 +58,15 @@ void claims_explain_pod(struct cluster *cluster, const json_t *object, json_t *r
                    "kerf's, it came before them: make the pod again");
     }
     json_object_set_new(report, "summary", json_string(text.data));
+}
+
+void claims_explain_pod(struct cluster *cluster, const json_t *object, json_t *report)
+{
+    explain_claims(&cluster->ledger, &cluster->settings, object, report);
+}
+
+/* A pod's claims, and the pods that share them, are all of its own namespace. */
+void claims_explain_confined(const struct confinement *scope, const json_t *object, json_t *report)
+{
+    explain_claims(scope->ledger, scope->settings, object, report);
 }
