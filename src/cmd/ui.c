@@ -24,7 +24,7 @@
 enum {
     TICK_MS = 1000 / POLLS_A_SECOND,
     WATCHED_MS = 8000,   /* a page that is on screen asks more often than this */
-    OUTDATED_MS = 60000, /* measurements are dropped after this long with no page */
+    OUTDATED_MS = 60000, /* measurements are dropped once they are overdue by this long */
     LEASES_MS = 10000,   /* also makes the status anew, for what changes with time alone */
     TABLES_MS = 60000,
     SOURCES_MS = 5000,
@@ -74,7 +74,8 @@ static void tick(void *arg)
         return;
     }
     timer_set(ui->server.tick, TICK_MS);
-    if (now_ms() - ui->ticked_at > OUTDATED_MS)
+    int64_t period_ms = 1000 * poller_period_seconds(&ui->server.poller);
+    if (now_ms() - ui->ticked_at > period_ms + OUTDATED_MS)
         poller_forget(&ui->server.poller);
     contact_keep(&ui->contact);
     note_contact(ui);
@@ -129,7 +130,7 @@ static bool is_status_due(const struct ui_state *ui)
     if (ui->is_paused || ui->made_at < ui->leases_at)
         return true;
     if (ui->ledger_changes != ui->cluster.n_changes)
-        return pause >= max64(TICK_MS, min64(4 * ui->cost_ms, 600));
+        return pause >= max64(TICK_MS, min64(4 * ui->cost_ms, 500));
     return ui->metrics_changes != ui->server.poller.n_changes &&
            pause >= max64(TICK_MS, min64(30 * ui->cost_ms, LEASES_MS));
 }

@@ -17,8 +17,9 @@ const FILTERS = new Map([
 
 function describe(card) {
   const { used, booked, total, load, bookedCores } = amountsOf(card);
+  const ofCard = (mib) => percent(mib === undefined ? mib : 100 * part(mib, total));
   return `Card ${card.index}, ${modelOf(card)}, ${card.state}\n` +
-    `Memory: ${memory(used)} used, ${memory(booked)} booked of ${memory(total)}\n` +
+    `Memory: ${ofCard(used)} used, ${ofCard(booked)} booked\n` +
     `Compute: ${percent(load)} used, ${percent(bookedCores)} booked`;
 }
 
@@ -74,7 +75,8 @@ function tile(node, matches, openCard, isOpen, size) {
 function summary(nodes) {
   const totals = totalsOf(nodes);
   const ofAll = (mib) => (mib === undefined ? undefined : 100 * part(mib, totals.total));
-  const share = (booked, used) => [percent(booked), h("small", null, " booked  "), percent(used), h("small", null, " used")];
+  const labelled = (value, label) => h("span", null, percent(value), h("small", null, ` ${label}`));
+  const share = (booked, used) => [labelled(booked, "booked"), labelled(used, "used")];
   let measured = `of ${memory(totals.booked)} booked`;
   if (totals.unmeasured) measured = `${count(totals.unmeasured, "card")} not measured`;
   return h("div.figures.four", { key: "figures" },
