@@ -137,6 +137,8 @@ def autoscaler(cluster, create_object, tmp_path):
         *(AUTOSCALER, "--cloud-provider=kwok", f"--kubeconfig={kubeconfig}", "--v=2"),
         *("--address=127.0.0.1:8085", "--leader-elect=false", "--write-status-configmap=false"),
         *("--scan-interval=1s", "--scale-down-unneeded-time=5s"),
+        # Right after a scale-up, kwok gives the old size, and the node would be added again.
+        "--frequent-loops-enabled=false",
         *("--scale-down-delay-after-add=1s", "--unremovable-node-recheck-timeout=1s"),
     ]
 
