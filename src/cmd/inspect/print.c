@@ -1,6 +1,7 @@
 /* The reports as text. */
 #include <stdarg.h>
 #include <stdio.h>
+#include <time.h>
 
 #include "cmd/inspect/report.h"
 
@@ -178,35 +179,60 @@ static void put_table(struct text_page page, const struct status_table *table, c
     }
 }
 
-void status_print(const json_t *report, bool colour, struct buf *out)
+/* As kubectl gives an age, in one unit. The caller frees it. */
+static char *age_text(const char *since)
 {
-    struct text_page page = {out, colour};
-    const json_t *waiting = json_at(report, "waiting");
-    if (json_array_size(json_at(report, "nodes")))
-        put(page, FAINT, "%-22s %-31s %s", "NODE, CARD", "MEMORY  # used  = booked", "COMPUTE");
-    else
-        put(page, PLAIN, "No node has cards. `kerf doctor` may tell why.");
-    end_line(page);
-    for_each_json (node, json_at(report, "nodes"))
-        put_node(page, node);
+    static const struct {
+        int64_t seconds;
+        char letter;
+    } units[] = {{86400, 'd'}, {3600, 'h'}, {60, 'm'}, {1, 's'}};
+    if (!timestamp_parse(since))
+        return xstrdup("?");
+    int64_t age = max64(time(NULL) - timestamp_parse(since), 0);
+    size_t i = 0;
+    while (i + 1 < LENGTH(units) && age < 2 * units[i].seconds)
+        i++;
+    return xprintf("%d%c", (int)(age / units[i].seconds), units[i].letter);
+}
+
+static void put_waiting(struct text_page page, const json_t *waiting)
+{
     for (size_t i = 0; i < json_array_size(waiting) && i < MOST_WAITING; i++) {
+        const json_t *pod = json_array_get(waiting, i);
+        AUTO_FREE char *age = age_text(json_text_at(pod, "since"));
         put(page, YELLOW, "waiting:");
-        put(page, PLAIN, " %s/%s", json_text_at(json_array_get(waiting, i), "namespace"),
-            json_text_at(json_array_get(waiting, i), "pod"));
+        put(page, PLAIN, " %s/%s  %s  for %s", json_text_at(pod, "namespace"),
+            json_text_at(pod, "pod"), json_text_at(pod, "size"), age);
+        end_line(page);
+        put(page, json_at(pod, "never") ? RED : FAINT, "         %s", json_text_at(pod, "reason"));
         end_line(page);
     }
     if (json_array_size(waiting) > MOST_WAITING) {
         put(page, YELLOW, "and %zu more", json_array_size(waiting) - MOST_WAITING);
         end_line(page);
     }
+}
+
+void status_print(const json_t *report, bool colour, struct buf *out)
+{
+    struct text_page page = {out, colour};
+    if (json_array_size(json_at(report, "nodes")))
+        put(page, FAINT, "%-22s %-31s %s", "NODE, CARD", "MEMORY  # used  = booked", "COMPUTE");
+    else if (json_at(report, "confinedTo"))
+        put(page, PLAIN, "No pod of %s holds a card.", json_text_at(report, "confinedTo"));
+    else
+        put(page, PLAIN, "No node has cards. `kerf doctor` may tell why.");
+    end_line(page);
+    for_each_json (node, json_at(report, "nodes"))
+        put_node(page, node);
+    put_waiting(page, json_at(report, "waiting"));
     for_each_status_table (table)
         if (json_array_size(json_at(report, table->key)))
             put_table(page, table, json_at(report, table->key));
 }
 
-void why_print(const json_t *report, bool colour, struct buf *out)
+static void put_why(struct text_page page, const json_t *report)
 {
-    struct text_page page = {out, colour};
     put(page, BOLD, "%s/%s", json_text_at(report, "namespace"), json_text_at(report, "pod"));
     put(page, PLAIN, " %s", json_text_at(report, "summary"));
     end_line(page);
@@ -245,6 +271,25 @@ void why_print(const json_t *report, bool colour, struct buf *out)
         put(page, FAINT, "kube-scheduler last said: %s", json_text_at(report, "scheduler"));
         end_line(page);
     }
+}
+
+void why_print(const json_t *report, bool colour, struct buf *out)
+{
+    struct text_page page = {out, colour};
+    if (!json_at(report, "explained")) {
+        put_why(page, report);
+        return;
+    }
+    put(page, BOLD, "%s %s/%s", json_text_at(report, "kind"), json_text_at(report, "namespace"),
+        json_text_at(report, "name"));
+    put(page, PLAIN, " %s", json_text_at(report, "summary"));
+    end_line(page);
+    for_each_json (problem, json_at(report, "problems")) {
+        put(page, RED, "  %s", json_string_value(problem));
+        end_line(page);
+    }
+    for_each_json (pod, json_at(report, "explained"))
+        put_why(page, pod);
 }
 
 static enum text_style style_of_result(const char *result)
