@@ -75,4 +75,16 @@ struct usage_file {
     /* The file of a limiter that counts launches, but not for each card, ends here. */
     _Atomic uint64_t card_launches[USAGE_CARDS];
     _Atomic uint64_t vacant[USAGE_SLOTS / 64]; /* A bit for each slot that is cleared and free. */
+
+    /*
+     * The file of a limiter that reads its limits only once ends here.
+     *
+     * The agent gives this a new value after it has replaced the limits file, and only then reads
+     * the charges. A process reads it after each charge. So of a shrink and an allocation that
+     * race, at least one sees the other.
+     */
+    _Atomic uint64_t limits_version;
+
+    /* A bit for each slot whose process may have managed memory that it is not charged for. */
+    _Atomic uint64_t uncharged[USAGE_SLOTS / 64];
 };

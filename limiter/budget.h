@@ -17,7 +17,7 @@ struct account {
     const struct usage_map *map;
     struct usage_card *usage;
     unsigned position; /* Of `usage` in its file. */
-    uint64_t limit;
+    _Atomic uint64_t limit;
     _Atomic uint64_t peak;
     struct account *next;
 };

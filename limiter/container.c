@@ -1,5 +1,6 @@
 #include "container.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -25,6 +26,7 @@ static struct container {
     pthread_mutex_t lock;
     _Atomic enum state state;
     struct sources sources; /* Lists no card when BROKEN, so nothing is allowed. */
+    _Atomic uint64_t limits_version; /* Of the usage file, when `cards` got their limits. */
     struct account unlisted;
     struct card cards[N_CARDS];
     _Atomic(struct card *) by_device[MAX_DEVICES];
@@ -65,7 +67,7 @@ static void set_up_cards(void)
     const struct sources *sources = &container.sources;
     for (unsigned i = 0; i < sources->allocation.n_cards; i++)
         container.cards[i] = (struct card){
-            .index = i, .limit = sources->allocation.cards[i].bytes, .budget = sources->budgets[i]};
+            .index = i, .limit = sources->allocation.cards[i].bytes, .share = sources->allocation.cards[i].share, .budget = sources->budgets[i]};
     container.unlisted = (struct account){
         .map = &sources->items[0].map, .usage = &unlisted_usage, .position = UNLISTED_CARD};
     container.cards[UNLISTED_CARD] =
@@ -108,6 +110,74 @@ const struct sources *container_sources(void)
 bool container_has_agent(void)
 {
     return sources_are_agents(&container.sources);
+}
+
+static void set_limits(const struct allocation *fresh)
+{
+    const struct allocation *first = &container.sources.allocation;
+    for (unsigned i = 0; i < first->n_cards; i++) {
+        int at = allocation_find(fresh, first->cards[i].uuid);
+        struct card *card = &container.cards[i];
+        if (at < 0 || card->budget->next)
+            continue;
+        card->budget->limit = fresh->cards[at].bytes;
+        card->limit = fresh->cards[at].bytes;
+        card->share = fresh->cards[at].share;
+    }
+}
+
+/* A process that can no longer reach the file, as in a sandbox of its own, keeps its limits. */
+__attribute__((noinline)) static bool read_limits_again(const struct usage_file *file)
+{
+    char text[4096];
+    struct allocation fresh;
+    LOCK(&container.lock);
+    uint64_t version = file->limits_version;
+    if (os_read_text(CONTAINER_LIMITS_FILE, text, sizeof text)) {
+        if (allocation_parse(text, &fresh) == 0)
+            set_limits(&fresh);
+    } else if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == EINTR) {
+        return false;
+    }
+    container.limits_version = version;
+    return true;
+}
+
+bool container_follow_limits(void)
+{
+    const struct usage_file *file = container.sources.items[0].map.file;
+    return !file || file->limits_version == container.limits_version || read_limits_again(file);
+}
+
+unsigned container_share(unsigned index)
+{
+    return container.cards[index].share;
+}
+
+bool container_charge(struct card *card, uint64_t bytes)
+{
+    uint64_t version = container.limits_version;
+    if (!budget_charge(card->budget, bytes))
+        return false;
+    if (container_follow_limits() &&
+        (version == container.limits_version || budget_used(card->budget) <= card->limit))
+        return true;
+    budget_amend(card->budget, bytes, 0);
+    return false;
+}
+
+static bool has_whole_card(const struct card *card)
+{
+    return card->whole_from && card->limit >= card->whole_from;
+}
+
+/* The note comes before the second look at the limit, as a charge does. */
+bool container_skips_managed(struct card *card)
+{
+    if (!has_whole_card(card))
+        return false;
+    usage_map_note_uncharged(card->budget->map);
+    return container_follow_limits() && has_whole_card(card);
 }
 
 /* Returns the item at `position` of a comma-separated list, or NULL. `list` may be NULL. */
@@ -162,12 +232,13 @@ static struct card *find_card(const char *uuid, CUdevice device)
  * The agent offers up to 256 MiB less than a card's size if a small process already uses the card.
  * A loan never has a card to itself.
  */
-static bool covers_whole_card(const struct card *card, CUdevice device)
+static uint64_t least_limit_for_whole(CUdevice device)
 {
     size_t total;
-    return card->limit > 0 && container.sources.allocation.priority != LAST_PRIORITY &&
-           !REAL(cuDeviceTotalMem_v2)(&total, device) &&
-           saturating_add(card->limit, 256 * MIB) >= total;
+    if (container.sources.allocation.priority == LAST_PRIORITY ||
+        REAL(cuDeviceTotalMem_v2)(&total, device))
+        return 0;
+    return max64(saturating_sub(total, 256 * MIB), 1);
 }
 
 static struct card *learn_device(CUdevice device)
@@ -178,12 +249,12 @@ static struct card *learn_device(CUdevice device)
         return NULL;
     gpu_uuid_format(&bytes, uuid);
     struct card *card = find_card(uuid, device);
-    bool is_whole = covers_whole_card(card, device);
+    uint64_t whole_from = least_limit_for_whole(device);
 
     LOCK(&container.lock);
     if (!container.by_device[device]) {
         card->device = device;
-        card->is_whole = is_whole;
+        card->whole_from = whole_from;
         memcpy(card->uuid, uuid, sizeof uuid);
         if (card->limit != UNLIMITED)
             log_at(LOG_INFO, "device %d is %s, limited to %llu MiB", device, uuid,
@@ -198,9 +269,11 @@ struct card *container_card(CUdevice device)
     if ((unsigned)device >= MAX_DEVICES)
         return NULL;
     struct card *card = container.by_device[device];
-    if (card || !container_allocation())
-        return card;
-    return learn_device(device);
+    if (!card && container_allocation())
+        card = learn_device(device);
+    if (card)
+        container_follow_limits();
+    return card;
 }
 
 struct card *container_card_at(CUmemLocation location)
@@ -223,6 +296,7 @@ struct card *container_nvml_card(nvmlDevice_t device)
     char uuid[NVML_DEVICE_UUID_V2_BUFFER_SIZE];
     if (!container_allocation() || REAL(nvmlDeviceGetUUID)(device, uuid, sizeof uuid))
         return NULL;
+    container_follow_limits();
     return find_card(uuid, -1);
 }
 

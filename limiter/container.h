@@ -31,14 +31,15 @@
 /* One of the container's cards, as this process sees it. */
 struct card {
     unsigned index; /* Its position in the allocation. */
-    uint64_t limit;
+    _Atomic uint64_t limit;
+    _Atomic unsigned share; /* Both start as the allocation's, and follow a resize. */
     struct account *budget;
     _Atomic uint64_t managed; /* Bytes that are charged, but that NVML omits for this process. */
 
     /* These are set when the program first uses the card through CUDA. */
     CUdevice device;
     char uuid[GPU_UUID_SIZE];
-    bool is_whole; /* The container has all of it, so managed memory may overflow to the host. */
+    uint64_t whole_from; /* The least limit that covers all of the card; 0 if none does. */
 };
 
 /* A card that the allocation does not list has this index, and a limit of 0. */
@@ -52,6 +53,24 @@ const struct allocation *container_allocation(void);
 
 /* Valid once container_allocation() has returned an allocation. */
 const struct sources *container_sources(void);
+
+/*
+ * Takes over the limits of a resize, if there has been one. Returns false if they cannot be read
+ * just now. Call it only once container_allocation() has returned an allocation.
+ */
+bool container_follow_limits(void);
+
+/* The share of GPU time on the card at that position. */
+unsigned container_share(unsigned index);
+
+/* Charges `bytes` if they fit under the limit, also one that the agent lowers meanwhile. */
+bool container_charge(struct card *card, uint64_t bytes);
+
+/*
+ * True if the container has all of the card, so that managed memory is not charged and may overflow
+ * to the host. The container then cannot be shrunk while this process lives.
+ */
+bool container_skips_managed(struct card *card);
 
 /* True if the allocation came from kerf's agent, not from environment variables. */
 bool container_has_agent(void);

@@ -226,7 +226,7 @@ static void reclaim(struct card *card)
 static bool try_charge(struct card *card, uint64_t bytes)
 {
     footprint_begin_change();
-    bool charged = bytes == 0 || budget_charge(card->budget, bytes);
+    bool charged = bytes == 0 || container_charge(card, bytes);
     if (!charged)
         footprint_cancel_change();
     return charged;

@@ -83,7 +83,7 @@ CUresult cuMemAlloc_v2(CUdeviceptr *pointer, size_t bytes)
 CUresult cuMemAllocManaged(CUdeviceptr *pointer, size_t bytes, unsigned int flags)
 {
     struct card *card = container_current_card();
-    if (card && card->is_whole)
+    if (card && container_skips_managed(card))
         return REAL(cuMemAllocManaged)(pointer, bytes, flags);
     struct block block;
     if (!begin_alloc(&block, BLOCK_POINTER, bytes))

@@ -135,7 +135,7 @@ static struct pool *find_or_adopt(CUmemoryPool handle, CUdevice likely)
             break;
         if (!REAL(cuDeviceGetDefaultMemPool)(&candidate, device) && candidate == handle)
             pool = find_or_add(handle, card, false);
-        else if (card->is_whole)
+        else if (container_skips_managed(card))
             continue;
         else if (is_managed_default(handle, CU_MEM_LOCATION_TYPE_DEVICE, device) ||
                  (i < 0 && (is_managed_default(handle, CU_MEM_LOCATION_TYPE_NONE, 0) ||
@@ -197,7 +197,7 @@ CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *props)
     if (managed && !card && !(card = container_current_card()))
         card = container_card(0);
     LOCK(&pools.lock);
-    if (card && !(managed && card->is_whole) && !find_or_add(*pool, card, managed)) {
+    if (card && !(managed && container_skips_managed(card)) && !find_or_add(*pool, card, managed)) {
         REAL(cuMemPoolDestroy)(*pool);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
@@ -312,7 +312,7 @@ static uint64_t begin_alloc(struct pool *pool, uint64_t bytes)
             advance =
                 round_up(saturating_sub(saturating_add(pool->handed_out, bytes), pool->charged),
                          GROWTH_STEP);
-            if (advance == 0 || budget_charge(pool->card->budget, advance)) {
+            if (advance == 0 || container_charge(pool->card, advance)) {
                 set_charged(pool, pool->charged + advance);
                 pool->handed_out += bytes;
                 pool->n_allocating++;

@@ -70,12 +70,13 @@ static void refresh_gates(const struct allocation *allocation)
     uint64_t now = os_clock(CLOCK_MONOTONIC_COARSE);
     if (now < throttle.refresh_at)
         return;
+    container_follow_limits();
     enum contention contention[USAGE_CARDS];
     sources_read_contention(container_sources(), contention);
 
     bool all_open = true;
     for (unsigned i = 0; i < allocation->n_cards; i++) {
-        throttle.gates[i] = choose_gate(allocation, allocation->cards[i].share, contention[i]);
+        throttle.gates[i] = choose_gate(allocation, container_share(i), contention[i]);
         all_open &= throttle.gates[i] == GATE_OPEN;
     }
     throttle.refresh_at = now + REFRESH_EVERY;
@@ -101,7 +102,7 @@ static void note_launch(const struct card *card)
 static struct batch_limits batch_limits_for(const struct allocation *allocation,
                                             const struct card *card, enum gate gate)
 {
-    unsigned share = gate == GATE_PACED ? 100 : allocation->cards[card->index].share;
+    unsigned share = gate == GATE_PACED ? 100 : card->share;
     /* If its kernels suddenly get long, a loan must still be off the card soon. */
     if (allocation->priority == LAST_PRIORITY)
         return (struct batch_limits){share, 5 * MILLISECOND, .batch_size = 16, .max_queued = 48};

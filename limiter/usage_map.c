@@ -38,6 +38,7 @@ static void clear_slot(struct usage_file *file, unsigned index)
     for (struct usage_card *card = file->cards; card < file->cards + USAGE_CARDS; card++)
         if (card->bytes[index] || card->overhead[index] || card->queued[index])
             card->bytes[index] = card->overhead[index] = card->queued[index] = 0;
+    file->uncharged[index / 64] &= ~bit_of(index);
 }
 
 static const char *acquire_slot(struct usage_map *map, int fd)
@@ -110,6 +111,11 @@ bool usage_map_open_private(struct usage_map *map)
     if (map->file)
         map->file->n_slots = 1;
     return map->file;
+}
+
+void usage_map_note_uncharged(const struct usage_map *map)
+{
+    map->file->uncharged[map->slot / 64] |= bit_of(map->slot);
 }
 
 uint64_t usage_map_total(const struct usage_map *map, const _Atomic uint64_t column[USAGE_SLOTS])

@@ -22,6 +22,9 @@ const char *usage_map_open(struct usage_map *map, const char *path);
 /* Starts figures with no file, which cover this process alone. False if out of memory. */
 bool usage_map_open_private(struct usage_map *map);
 
+/* Tells the agent that this process's charges leave some memory out. */
+void usage_map_note_uncharged(const struct usage_map *map);
+
 /* Sums one of a card's arrays over all slots. */
 uint64_t usage_map_total(const struct usage_map *map, const _Atomic uint64_t column[USAGE_SLOTS]);
 
