@@ -25,7 +25,7 @@ enum state {
 static struct container {
     pthread_mutex_t lock;
     _Atomic enum state state;
-    struct sources sources; /* Lists no card when BROKEN, so nothing is allowed. */
+    struct sources sources;          /* Lists no card when BROKEN, so nothing is allowed. */
     _Atomic uint64_t limits_version; /* Of the usage file, when `cards` got their limits. */
     struct account unlisted;
     struct card cards[N_CARDS];
@@ -66,8 +66,10 @@ static void set_up_cards(void)
     static struct usage_card unlisted_usage;
     const struct sources *sources = &container.sources;
     for (unsigned i = 0; i < sources->allocation.n_cards; i++)
-        container.cards[i] = (struct card){
-            .index = i, .limit = sources->allocation.cards[i].bytes, .share = sources->allocation.cards[i].share, .budget = sources->budgets[i]};
+        container.cards[i] = (struct card){.index = i,
+                                           .limit = sources->allocation.cards[i].bytes,
+                                           .share = sources->allocation.cards[i].share,
+                                           .budget = sources->budgets[i]};
     container.unlisted = (struct account){
         .map = &sources->items[0].map, .usage = &unlisted_usage, .position = UNLISTED_CARD};
     container.cards[UNLISTED_CARD] =

@@ -11,10 +11,12 @@
 enum { MIB = 1 << 20, KERNEL_ITERATIONS = 1000000, KERNELS_PER_ROUND = 20 };
 
 static const char usage[] =
-    "Usage: gpu-probe [--alloc MIB]... [--code MIB] [--busy SECONDS] [--hold] [--loop]\n"
+    "Usage: gpu-probe [--alloc MIB]... [--insist MIB] [--code MIB] [--busy SECONDS]\n"
+    "                 [--hold] [--loop]\n"
     "       gpu-probe --watch\n"
     "Prints each visible card, then acts on the first one, in the order given.\n\n"
     "  --alloc MIB     allocate and keep this much, and print the result\n"
+    "  --insist MIB    the same, and if it is refused, try until it is not\n"
     "  --code MIB      load a module that takes this much\n"
     "  --busy SECONDS  keep the card busy for this long\n"
     "  --hold          wait for SIGTERM\n"
@@ -45,13 +47,33 @@ static void print_cards(void)
     }
 }
 
-static void allocate(unsigned long mib)
+static CUresult try_allocate(unsigned long mib)
 {
     CUdeviceptr pointer;
     CUresult result = client_use(0);
     if (!result)
         result = CU(cuMemAlloc_v2)(&pointer, mib * MIB);
+    return result;
+}
+
+static CUresult print_result(unsigned long mib, CUresult result)
+{
     printf("alloc %lu MiB: %s\n", mib, result ? client_error_name(result) : "ok");
+    return result;
+}
+
+static void allocate(unsigned long mib)
+{
+    print_result(mib, try_allocate(mib));
+}
+
+static void insist(unsigned long mib)
+{
+    if (!print_result(mib, try_allocate(mib)))
+        return;
+    while (try_allocate(mib))
+        usleep(20000);
+    print_result(mib, CUDA_SUCCESS);
 }
 
 static void load_code(unsigned long mib)
@@ -144,7 +166,7 @@ static const struct action {
     void (*run)(unsigned long number);
 } actions[] = {
     {"--alloc", true, allocate}, {"--code", true, load_code}, {"--busy", true, busy},
-    {"--loop", false, loop},     {"--hold", false, hold},
+    {"--loop", false, loop},     {"--hold", false, hold},     {"--insist", true, insist},
 };
 
 /* Goes through the arguments, to check them or to `act`. False if one is wrong. */

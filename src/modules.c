@@ -14,6 +14,7 @@
     ROW(dra_module)          \
     ROW(fabric_module)       \
     ROW(defrag_module)       \
+    ROW(resize_module)       \
     ROW(autoscale_module)    \
     ROW(intel_module)        \
     /* The end of the table. */
@@ -21,7 +22,7 @@
 /*
  * The chart passes these words to --without, so they stay valid when a module's row is taken out.
  */
-const char released_features[] = "slices, lending, fabric, intel, budgets, gangs";
+const char released_features[] = "slices, lending, fabric, intel, budgets, gangs, resize";
 
 #define DECLARE(name) extern const struct module name;
 #define ADDRESS(name) &(name),

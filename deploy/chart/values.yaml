@@ -48,6 +48,10 @@ budgets:
 gangs:
   enabled: true
 
+# Resizes running shares, and reclaims idle ones in the namespaces that opt in.
+resize:
+  enabled: true
+
 # Serves ResourceClaims as the driver gpu.nvidia.com, in place of NVIDIA's or HAMi's DRA driver.
 # It needs Kubernetes 1.34, and a container runtime with CDI.
 dra:

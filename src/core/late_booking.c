@@ -27,7 +27,9 @@ void ledger_assume_bound(struct ledger *ledger, struct pod_info *info,
                          const struct device_allocations *devices)
 {
     assert(info->pod->node && !ledger->n_snapshots);
+    bool revocable = info->pod->allocated.revocable;
     device_allocations_done(&info->pod->allocated);
+    info->pod->allocated.revocable = revocable;
     device_allocations_add_all(&info->pod->allocated, devices);
     ledger_recount(ledger, info->allocations->node);
     ledger_update_shares(ledger, info);

@@ -114,6 +114,7 @@ struct node {
     uint32_t number;     /* small, and not used again for another */
     bool exists;
     bool has_reservation_taint;
+    bool agent_resizes;       /* its agent can change a running share; only control sets it */
     char *stored_reservation; /* the Node's annotation, or NULL */
     struct {
         struct idle_record *records;

@@ -61,6 +61,9 @@ struct pod {
     /* It is no Pod, and holds the devices of a ResourceClaim that no bound pod uses. */
     bool is_claim;
 
+    /* It is no Pod, and stands in a cycle for one that wants more than its spec says. */
+    bool outgrows_spec;
+
     struct states states;
 };
 

@@ -169,7 +169,7 @@ mutating and validating, for webhooks; and pods, for CEL expressions that send a
 webhook that must not be missed.
 */}}
 {{- define "kerf.features" -}}
-{{- range $name := list "slices" "lending" "fabric" "intel" "budgets" "gangs" }}
+{{- range $name := list "slices" "lending" "fabric" "intel" "budgets" "gangs" "resize" }}
 {{- if include "kerf.isOn" (list (first $) $name) }}
 {{- with include (print "kerf." $name) $ | trim }}
 {{ . }}

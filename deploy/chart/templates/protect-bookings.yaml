@@ -1,6 +1,6 @@
 {{- if .Values.protectBookings.enabled }}
 # A booking reaches a pod with its Binding, which this policy does not match. Control alone may add
-# one later, to a pod that another scheduler has placed.
+# one later, to a pod that another scheduler has placed, and change one as a step of a resize.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -23,10 +23,17 @@ spec:
       expression: {{ printf "!(request.userInfo.username in %s)" (toJson .) | quote }}
   {{- end }}
   variables:
-    - name: booksLate
+    - name: byControl
       expression: >-
         request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:kerf-control' &&
-        oldObject != null && !oldObject.metadata.?annotations[?'hami.io/vgpu-devices-allocated'].hasValue()
+        oldObject != null
+    - name: booksLate
+      expression: >-
+        variables.byControl && !oldObject.metadata.?annotations[?'hami.io/vgpu-devices-allocated'].hasValue()
+    - name: resizes
+      expression: >-
+        variables.byControl &&
+        object.metadata.?annotations[?'kerf.io/resizing'] != oldObject.metadata.?annotations[?'kerf.io/resizing']
   validations:
     {{- range include "kerf.bookingKeys" . | fromJsonArray }}
     - expression: >-
@@ -35,6 +42,16 @@ spec:
         {{- if hasPrefix "hami.io/" . }} ||
         variables.booksLate
         {{- end }}
+        {{- if eq . "hami.io/vgpu-devices-allocated" }} ||
+        variables.resizes
+        {{- end }}
+      message: the annotation {{ . }} is written by kerf, and cannot be supplied or changed
+      reason: Forbidden
+    {{- end }}
+    {{- range list "kerf.io/resizing" "kerf.io/reclaim-notice" }}
+    - expression: >-
+        variables.byControl || object.metadata.?annotations[?'{{ . }}'] ==
+        (oldObject == null ? optional.none() : oldObject.metadata.?annotations[?'{{ . }}'])
       message: the annotation {{ . }} is written by kerf, and cannot be supplied or changed
       reason: Forbidden
     {{- end }}

@@ -9,6 +9,7 @@
 #include "vendor/nvidia/public/settings.h"
 
 #define REASON_OVER_QUOTA "ResourceQuotaNotFit"
+#define REASON_SPEC_QUOTA "ResourceQuotaCountsSpecs"
 
 struct quota_state {
     struct namespace_info *namespaces;
@@ -159,6 +160,16 @@ static int64_t read_limit(const json_t *object, const char *resource, int64_t fa
     return max64(milli, 0) / 1000 * factor;
 }
 
+static bool counts_specs(const json_t *object, const struct settings *settings)
+{
+    for (int i = RESOURCE_MEMORY; i < N_RESOURCES; i++) {
+        AUTO_FREE char *key = xprintf("requests.%s", nvidia_settings(settings)->resources[i]);
+        if (json_at(object, "spec", "hard", key))
+            return true;
+    }
+    return false;
+}
+
 static void put_quota(struct ledger *ledger, const char *namespace_name, const char *name,
                       const json_t *object, const struct settings *settings)
 {
@@ -175,9 +186,10 @@ static void put_quota(struct ledger *ledger, const char *namespace_name, const c
         .memory = read_limit(object, nvidia_settings(settings)->resources[RESOURCE_MEMORY],
                              nvidia_settings(settings)->memory_factor),
         .cores = read_limit(object, nvidia_settings(settings)->resources[RESOURCE_CORES], 1)};
-    if (!device_amounts_equal(limit, NO_LIMIT)) {
+    bool by_specs = counts_specs(object, settings);
+    if (by_specs || !device_amounts_equal(limit, NO_LIMIT)) {
         quota = NEW(quota);
-        *quota = (struct quota){.name = xstrdup(name), .limit = limit};
+        *quota = (struct quota){.name = xstrdup(name), .limit = limit, .counts_specs = by_specs};
         LL_PREPEND(namespace->quotas, quota);
     }
     note_change(ledger, namespace, left_before);
@@ -210,7 +222,12 @@ static int64_t partition_memory_wanted(const struct cycle *cycle)
 /* The pod's own assumed allocation does not count against it. */
 static void pre_filter(struct cycle *cycle)
 {
-    struct device_amounts left = quota_left(quota_namespace(cycle->ledger, cycle->pod->namespace));
+    const struct namespace_info *namespace = quota_namespace(cycle->ledger, cycle->pod->namespace);
+    if (namespace && cycle->pod->outgrows_spec)
+        for (const struct quota *quota = namespace->quotas; quota; quota = quota->next)
+            if (quota->counts_specs)
+                cycle->terms.blocked = REASON_SPEC_QUOTA;
+    struct device_amounts left = quota_left(namespace);
     struct device_amounts *limit = &cycle->terms.limit;
     if (left.memory != UNLIMITED) {
         int64_t wanted = partition_memory_wanted(cycle);
@@ -235,6 +252,9 @@ static uint64_t eased_at(const struct ledger *ledger, const struct pod *pod)
 
 static char *explain(const struct cycle *cycle)
 {
+    if (streq(cycle->terms.blocked, REASON_SPEC_QUOTA))
+        return xstrdup("a quota of its namespace has `requests.` keys, which count only what pods' "
+                       "specs say, so no share may grow beyond that (" REASON_SPEC_QUOTA ")");
     if (!streq(cycle->terms.blocked, REASON_OVER_QUOTA))
         return NULL;
     struct device_amounts left = quota_left(quota_namespace(cycle->ledger, cycle->pod->namespace));

@@ -18,6 +18,7 @@ struct namespace_info {
     struct quota {
         char *name;
         struct device_amounts limit; /* UNLIMITED in what it does not name */
+        bool counts_specs;           /* it has keys that Kubernetes checks against pods' specs */
         struct quota *next;
     } * quotas;
     uint64_t generation; /* the ledger's, when its quotas last left more room */
