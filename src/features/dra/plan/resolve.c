@@ -76,7 +76,7 @@ static void add_held_device(struct pod *pod, struct pod_claims *claims, const st
     struct device_allocation device = {id, booked->memory, booking->is_loan ? 0 : booked->cores,
                                        (uint16_t)(use_position(claims, use) + index),
                                        CONTAINER_APP};
-    const struct device *card = booked->id ? NULL : devices_find(node_cards(node), id);
+    const struct device *card = booked->id || !node ? NULL : devices_find(node_cards(node), id);
     if (card)
         device.memory = device_share_memory(card, booked->memory, 100);
     if (partition.profile && !booked->id)
@@ -156,7 +156,7 @@ static int find_role(const struct pod_info *info, struct pod_claims *claims, str
         return error_set(err, "is being deleted");
     if (claim->fault)
         return error_set(err, "cannot be read: %s", claim->fault);
-    if (use->is_beside_limits)
+    if (use->is_beside_limits && (owners & OWNER_KERF))
         return error_set(err, "goes to a container that also asks for a card in its limits");
     if (claim->holder) {
         use->role = ROLE_JOINS;
