@@ -11,7 +11,7 @@ import yaml
 
 ROOT = Path(__file__).resolve().parent.parent
 pytestmark = pytest.mark.skipif(not shutil.which("helm"), reason="helm is not installed")
-FEATURES = "slices", "lending", "fabric", "intel", "budgets", "gangs"
+FEATURES = "slices", "lending", "fabric", "intel", "budgets", "gangs", "resize"
 NO_FEATURES = [f"{name}.enabled=false" for name in FEATURES]
 
 
