@@ -16,13 +16,14 @@
     ROW(defrag_module)       \
     ROW(resize_module)       \
     ROW(autoscale_module)    \
+    ROW(usage_module)        \
     ROW(intel_module)        \
     /* The end of the table. */
 
 /*
  * The chart passes these words to --without, so they stay valid when a module's row is taken out.
  */
-const char released_features[] = "slices, lending, fabric, intel, budgets, gangs, resize";
+const char released_features[] = "slices, lending, fabric, intel, budgets, gangs, usage, resize";
 
 #define DECLARE(name) extern const struct module name;
 #define ADDRESS(name) &(name),

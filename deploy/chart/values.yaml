@@ -48,6 +48,10 @@ budgets:
 gangs:
   enabled: true
 
+# Daily totals of what was booked and used, for `kerf usage`.
+usage:
+  enabled: true
+
 # Resizes running shares, and reclaims idle ones in the namespaces that opt in.
 resize:
   enabled: true
