@@ -158,6 +158,7 @@ unsigned container_share(unsigned index)
 
 bool container_charge(struct card *card, uint64_t bytes)
 {
+    container_follow_limits();
     uint64_t version = container.limits_version;
     if (!budget_charge(card->budget, bytes))
         return false;
@@ -176,6 +177,7 @@ static bool has_whole_card(const struct card *card)
 /* The note comes before the second look at the limit, as a charge does. */
 bool container_skips_managed(struct card *card)
 {
+    container_follow_limits();
     if (!has_whole_card(card))
         return false;
     usage_map_note_uncharged(card->budget->map);

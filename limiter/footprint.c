@@ -260,6 +260,7 @@ bool footprint_charge(struct card *card, uint64_t bytes)
 
 static bool fits(const struct card *card, uint64_t bytes)
 {
+    container_follow_limits();
     return saturating_add(budget_used(card->budget), bytes) <= card->limit;
 }
 

@@ -258,6 +258,7 @@ struct card *pool_overdrawn_by_graphs(void)
         if (pool->handle)
             continue;
         settle(pool);
+        container_follow_limits();
         if (pool->charged > pool->approved && budget_used(pool->card->budget) > pool->card->limit)
             overdrawn = pool->card;
         else

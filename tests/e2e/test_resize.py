@@ -102,7 +102,9 @@ def test_a_resize_outlasts_control_the_agent_and_the_container(cluster, ns, kerf
 
 
 @thorough
-def test_idle_shares_are_warned_and_reclaimed_only_for_a_pod_that_waits(cluster, make_namespace, kerf):
+def test_idle_shares_are_warned_and_reclaimed_only_for_a_pod_that_waits(
+    cluster, make_namespace, kerf
+):
     """It takes minutes, since an agent reports a share as idle only after one."""
     t4, a10 = (cluster.card("node1", model)["id"] for model in ("T4", "A10"))
     shrinking, evicting, other = make_namespace(), make_namespace(), make_namespace()

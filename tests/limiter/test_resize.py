@@ -1,5 +1,6 @@
 """Processes follow the limits of a container that is resized while they run."""
 
+import os
 import struct
 
 from limiter.machine import CONTEXT, GIB, refusal
@@ -11,7 +12,9 @@ UNCHARGED_BYTES = 128  # The last field of a usage file. Before it is `limits_ve
 def resize(container, mib, cores=0, policy="default"):
     """Does what the agent would."""
     draft = container.files / "grant/draft"
-    draft.write_text(f"version 1\ncard {container.machine.uuids[0]} {mib} {cores}\npolicy {policy}\n")
+    draft.write_text(
+        f"version 1\ncard {container.machine.uuids[0]} {mib} {cores}\npolicy {policy}\n"
+    )
     draft.rename(container.files / "grant/limits")
     with open(container.files / "usage", "r+b", buffering=0) as usage:
         at = usage.seek(-UNCHARGED_BYTES - 8, 2)
@@ -34,6 +37,22 @@ def test_every_process_gets_a_larger_limit_and_then_a_smaller(either):
     resize(container, 3000)
     assert refusal(second.alloc, "plain", 3000 * MIB) == OUT_OF_MEMORY
     assert 2 * first.fill(2 * MIB) == 3000 - 2 * CONTEXT
+
+
+def test_an_allocation_that_a_shrink_overtakes_is_refused(machine):
+    """A pipe in place of the limits file holds the process between its look and its charge."""
+    container = machine.container(8000)
+    program, limits = container.start(), container.files / "grant/limits"
+    program.alloc("plain", MIB)
+    resize(container, 8000)
+    text = limits.read_text()
+    limits.unlink()
+    os.mkfifo(limits)
+    program.send("alloc", "plain", 6000 * MIB)
+    with open(limits, "w") as pipe:
+        resize(container, 3000)
+        pipe.write(text)
+    assert refusal(program.answer) == OUT_OF_MEMORY
 
 
 def test_managed_memory_is_charged_once_a_whole_card_has_shrunk(machine):
