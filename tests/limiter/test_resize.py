@@ -1,9 +1,10 @@
 """Processes follow the limits of a container that is resized while they run."""
 
 import os
+import signal
 import struct
 
-from limiter.machine import CONTEXT, GIB, refusal
+from limiter.machine import CONTEXT, GIB, LIMITER, compile_c, refusal
 from limiter.program import MIB, OUT_OF_MEMORY
 
 UNCHARGED_BYTES = 128  # The last field of a usage file. Before it is `limits_version`.
@@ -39,19 +40,31 @@ def test_every_process_gets_a_larger_limit_and_then_a_smaller(either):
     assert 2 * first.fill(2 * MIB) == 3000 - 2 * CONTEXT
 
 
-def test_an_allocation_that_a_shrink_overtakes_is_refused(machine):
-    """A pipe in place of the limits file holds the process between its look and its charge."""
+STOPS_AFTER_READING = """
+#include <signal.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+ssize_t read(int fd, void *bytes, size_t size) {
+    ssize_t length = syscall(SYS_read, fd, bytes, size);
+    if (length > 0 && memmem(bytes, length, " 7777 0", 7))
+        raise(SIGSTOP);
+    return length;
+}
+"""
+
+
+def test_an_allocation_that_a_shrink_overtakes_is_refused(machine, tmp_path):
+    """The process is stopped between its look at the limit and its charge."""
+    stopper = compile_c(tmp_path / "stop.so", STOPS_AFTER_READING, "-shared", "-fPIC")
     container = machine.container(8000)
-    program, limits = container.start(), container.files / "grant/limits"
+    program = container.start(LD_PRELOAD=f"{stopper}:{LIMITER}")
     program.alloc("plain", MIB)
-    resize(container, 8000)
-    text = limits.read_text()
-    limits.unlink()
-    os.mkfifo(limits)
+    resize(container, 7777)
     program.send("alloc", "plain", 6000 * MIB)
-    with open(limits, "w") as pipe:
-        resize(container, 3000)
-        pipe.write(text)
+    os.waitpid(program.pid, os.WUNTRACED)
+    resize(container, 3000)
+    program.popen.send_signal(signal.SIGCONT)
     assert refusal(program.answer) == OUT_OF_MEMORY
 
 

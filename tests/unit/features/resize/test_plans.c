@@ -244,7 +244,7 @@ TEST(an_idle_pod_is_kept_by_its_disruption_budget_its_gang_and_its_teams_guarant
     put_quota(&ledger, "a", MIN(GB(32)));
     RECLAIM(&ledger, &evicts, "nothing", "b-1", .gigabytes = 8);
     RECLAIM(&ledger, &does_both, "shrink a-2", "b-1", .gigabytes = 8);
-    group.members[0]->group = group.members[1]->group = NULL;
+    ledger_pod(&ledger, "a-1")->group = ledger_pod(&ledger, "a-2")->group = NULL;
 }
 
 TEST(a_notice_lapses_once_the_pod_has_worked_or_the_policy_has_changed)
