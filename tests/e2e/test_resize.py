@@ -129,6 +129,7 @@ def test_idle_shares_are_warned_and_reclaimed_only_for_a_pod_that_waits(
     assert "shrunk to 2304 MiB and 10 cores" in shrinking.wait_event(large, "ReclaimNotice")
     why = kerf("why", f"{other.name}/waiter")
     assert f"after shrinking the idle {shrinking.name}/large" in why, why
+    assert "will be shrunk in" in kerf("why", f"{shrinking.name}/large")
     assert booked(shrinking, large) == (14000, 100)
     other.wait_bound([waiter])
     assert booked(shrinking, large) == (2304, 10) and cluster.events(large, "Reclaimed")

@@ -237,7 +237,7 @@ static bool has_any_notice(const struct cycle *cycle)
 /* The step is left out while nobody has a notice, as in a cluster with no policy. */
 static void trace_notices(const struct cycle *cycle, int64_t wall, struct trace *trace)
 {
-    if (!has_any_notice(cycle))
+    if (!wall || !has_any_notice(cycle))
         return;
     AUTO(reclaim_plan) plan = {0};
     if (!reclaim_plan_find(cycle, (struct reclaim_scope){reclaim_has_notice, NULL}, &plan)) {
