@@ -6,6 +6,9 @@
 #include "base/log.h"
 #include "core/names.h"
 #include "core/reservation.h"
+#include "inspect/awaited.h"
+#include "inspect/follow.h"
+#include "inspect/waiting.h"
 #include "kube/lease.h"
 #include "net/loop.h"
 
@@ -50,34 +53,10 @@ struct flag *cluster_flags(struct cluster_options *options)
     return table;
 }
 
-struct awaited_reply {
-    bool done;
-    int status;
-    json_t *object;
-    struct error *err;
-};
-
-static void on_answer(void *arg, const struct kube_reply *reply)
-{
-    struct awaited_reply *answer = arg;
-    answer->done = true;
-    answer->status = reply->status;
-    *answer->err = reply->why;
-    if (reply->ok)
-        answer->object =
-            json_read_stored(buf_text(reply->body), reply->body->length, NULL, answer->err);
-}
-
 json_t *cluster_call(struct cluster *cluster, const char *method, const char *path, json_t *body,
                      int *ret_status, struct error *err)
 {
-    struct awaited_reply answer = {.err = err};
-    kube_write(&cluster->kube, method, path, body, on_answer, &answer);
-    while (!answer.done)
-        event_base_loop(loop_base(), EVLOOP_ONCE);
-    if (ret_status)
-        *ret_status = answer.status;
-    return answer.object;
+    return awaited_call(&cluster->kube, method, path, body, ret_status, err);
 }
 
 void cluster_wait(int64_t ms)
@@ -86,35 +65,13 @@ void cluster_wait(int64_t ms)
     event_base_dispatch(loop_base());
 }
 
-struct awaited_list {
-    json_item_fn *item;
-    void *arg;
-    bool done, ok;
-};
-
-static void on_item(void *arg, json_t *object)
-{
-    const struct awaited_list *listing = arg;
-    listing->item(listing->arg, object);
-}
-
-static void on_list_end(void *arg, const struct kube_list_end *end)
-{
-    struct awaited_list *listing = arg;
-    listing->done = true;
-    listing->ok = end->reply.ok || end->reply.status == 404; /* a kind with no CRD is empty */
-}
-
 bool cluster_list(struct cluster *cluster, struct kube_query query, json_item_fn *item, void *arg)
 {
-    struct awaited_list listing = {.item = item, .arg = arg};
     const char *resource = strrchr(query.path, '/') + 1;
-    kube_list(&cluster->kube, &query, on_item, on_list_end, &listing);
-    while (!listing.done)
-        event_base_loop(loop_base(), EVLOOP_ONCE);
-    if (!listing.ok && !strings_has(&cluster->unread, resource))
+    bool is_listed = awaited_list(&cluster->kube, query, item, arg);
+    if (!is_listed && !strings_has(&cluster->unread, resource))
         strings_add(&cluster->unread, resource);
-    return listing.ok;
+    return is_listed;
 }
 
 int cluster_check_watch(struct cluster *cluster, const char *resource, struct error *err)
@@ -165,6 +122,7 @@ int cluster_open(struct cluster *cluster, const struct cluster_options *options,
     cluster_control_flag(cluster, "without", &cluster->ledger.without);
     if (cluster->own_namespace && read_settings(cluster, err) < 0)
         log_error("going by the default settings: %s", err->text);
+    cluster->is_open = true;
     return 0;
 }
 
@@ -190,6 +148,7 @@ static void node_changed(void *arg, const char *name, json_t *object)
 {
     struct cluster *cluster = arg;
     struct error err;
+    cluster->n_changes++;
     if (ledger_read_node(&cluster->ledger, name, object, &cluster->settings, &err) < 0)
         json_object_set_new(object, "fault", json_string(err.text));
     if (!object) {
@@ -203,10 +162,17 @@ static void node_changed(void *arg, const char *name, json_t *object)
     json_object_set(cluster->nodes, name, object);
 }
 
+static void count_change(struct cluster *cluster, const struct pod_info *info)
+{
+    if (info && (info->pod->kind || info->pod->rules || info->pod->is_agent))
+        cluster->n_changes++;
+}
+
 static void pod_changed(void *arg, const char *uid, json_t *object)
 {
     struct cluster *cluster = arg;
     if (!object) {
+        count_change(cluster, ledger_pod(&cluster->ledger, uid));
         ledger_remove_pod(&cluster->ledger, uid);
         return;
     }
@@ -218,7 +184,7 @@ static void pod_changed(void *arg, const char *uid, json_t *object)
     if (pod->is_agent && pod->node && !pod->leaving)
         json_object_set_new(cluster->agents, pod->node,
                             json_sprintf("%s/pods/%s", pod->namespace, pod->name));
-    ledger_put_pod(&cluster->ledger, pod);
+    count_change(cluster, ledger_put_pod(&cluster->ledger, pod));
 }
 
 struct source_listing {
@@ -242,8 +208,11 @@ static void read_sources(struct cluster *cluster)
     const struct ledger_source *sources[MAX_LEDGER_SOURCES];
     size_t count = ledger_sources(&cluster->ledger, &cluster->settings, sources);
     for (size_t i = 0; i < count; i++)
-        cluster_list(cluster, (struct kube_query){sources[i]->path, NULL, sources[i]->mask},
-                     put_from_source, &(struct source_listing){cluster, sources[i]});
+        if (cluster->follows_sources)
+            cluster_follow_source(cluster, sources[i]);
+        else
+            cluster_list(cluster, (struct kube_query){sources[i]->path, NULL, sources[i]->mask},
+                         put_from_source, &(struct source_listing){cluster, sources[i]});
 }
 
 /* Unlike control, we have not watched the Lease being renewed, and must trust its renewTime. */
@@ -269,7 +238,9 @@ void cluster_read_leases(struct cluster *cluster)
 
 static int try_get(struct cluster *cluster, const char *path, struct error *err)
 {
-    AUTO_JSON *answer = cluster_call(cluster, "GET", path, NULL, NULL, err);
+    int status;
+    AUTO_JSON *answer = cluster_call(cluster, "GET", path, NULL, &status, err);
+    cluster->is_forbidden = status == 403;
     if (!answer)
         return -1;
     return 0;
@@ -307,18 +278,9 @@ int cluster_read(struct cluster *cluster, struct error *err)
     return 0;
 }
 
-static int by_name(const void *a, const void *b)
-{
-    return strverscmp((*(struct node *const *)a)->name, (*(struct node *const *)b)->name);
-}
-
 struct node **cluster_sorted_nodes(const struct cluster *cluster, size_t *ret_count)
 {
-    struct node **nodes = xcalloc(HASH_COUNT(cluster->ledger.nodes), sizeof(struct node *));
-    *ret_count = 0;
-    for (struct node *node = cluster->ledger.nodes; node; node = node->hh.next)
-        if (node->exists)
-            nodes[(*ret_count)++] = node;
-    qsort(nodes, *ret_count, sizeof(struct node *), by_name);
-    return nodes;
+    struct node_list nodes = ledger_sorted_nodes(&cluster->ledger);
+    *ret_count = nodes.count;
+    return nodes.items;
 }

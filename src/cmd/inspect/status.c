@@ -2,45 +2,9 @@
 
 #include "cmd/inspect/agent_metrics.h"
 #include "cmd/inspect/report.h"
-#include "sched/fit.h"
-#include "sched/node_faults.h"
+#include "inspect/cards.h"
+#include "inspect/waiting.h"
 #include "vendor/nvidia/public/nodes.h"
-
-static const char *device_state(const struct device *device)
-{
-    if (!device->healthy)
-        return "unhealthy";
-    if (device->cordoned)
-        return "cordoned";
-    if (device->idle)
-        return "idle";
-    return "ok";
-}
-
-static void set_number(json_t *object, const char *key, int64_t number)
-{
-    json_object_set_new(object, key, json_integer(number));
-}
-
-static json_t *device_report(struct report_scope scope, const struct device *device,
-                             const char *mode)
-{
-    const json_t *usage = json_at(scope.agent_metrics, device->uuid);
-    json_t *report = json_pack("{ss si ss ss ss}", "id", device->uuid, "index", device->index,
-                               "type", device->type, "mode", mode, "state", device_state(device));
-    set_number(report, "memoryMiB", device->memory);
-    set_number(report, "reservedMiB", device->reserved);
-    set_number(report, "bookedMiB", device->used.memory);
-    if (json_at(usage, "memory"))
-        json_object_set_new(report, "usedMiB", used_mib(usage));
-    set_number(report, "outsideMiB", device->unmanaged);
-    set_number(report, "cores", device->cores);
-    set_number(report, "bookedCores", device->used.cores);
-    if (json_at(usage, "load"))
-        json_object_set(report, "load", json_at(usage, "load"));
-    json_object_set_new(report, "pods", device_pods_report(scope, device->uuid));
-    return report;
-}
 
 /* Why some pods are kept off the node though its cards have room. */
 static json_t *restrictions_report(const struct cluster *cluster, const struct node *node)
@@ -62,41 +26,14 @@ static json_t *restrictions_report(const struct cluster *cluster, const struct n
     return restrictions;
 }
 
-static const char *agent_state(const struct node *node)
-{
-    if (!node->resources.managed && node_cards(node)->count)
-        return "hami";
-    if (!node->resources.managed)
-        return "none";
-    if (streq(node_why_unavailable(node, now_ms()), "NodeAgentAway"))
-        return "away";
-    return "serving";
-}
-
-/* Devices that are made on demand, such as slices, are left to the module's own hook. */
-static void add_devices(struct report_scope scope, const struct module *module, json_t *report)
-{
-    for_each_kind_of (kind, module) {
-        if (kind->is_made_on_demand)
-            continue;
-        const struct devices *devices = resources_devices(&scope.node->resources, kind);
-        for (size_t i = 0; i < devices->count; i++)
-            json_array_append_new(json_at(report, "cards"),
-                                  device_report(scope, &devices->items[i], kind->name));
-    }
-    if (module->inspect && module->inspect->report_node)
-        module->inspect->report_node(scope, report);
-}
-
 static json_t *node_report(const struct cluster *cluster, struct report_scope scope)
 {
     const struct node *node = scope.node;
     const json_t *object = json_at(cluster->nodes, node->name);
-    json_t *report = json_pack("{ss ss sb sO* s[]}", "name", node->name, "agent", agent_state(node),
+    json_t *report = json_pack("{ss ss sb sO*}", "name", node->name, "agent", agent_state(node),
                                "cordoned", json_is_true(json_at(object, "spec", "unschedulable")),
-                               "fault", json_at(object, "fault"), "cards");
-    for_each_module (module)
-        add_devices(scope, module, report);
+                               "fault", json_at(object, "fault"));
+    add_cards_report(report, scope);
     json_object_set_new(report, "bars", restrictions_report(cluster, node));
     if (node->resources.counted)
         json_object_set_new(report, "counted",
@@ -126,23 +63,47 @@ static struct node **nodes_in_scope(const struct cluster *cluster, const char *n
     return nodes;
 }
 
+void status_read_tables(struct cluster *cluster, const char *namespace)
+{
+    for_each_status_table (table)
+        if (table->read)
+            table->read(cluster, namespace);
+}
+
+/* The ledger keeps no selectors, so they are listed whenever a pod that waits is new. */
+static void read_waiting_specs(struct cluster *cluster, const char *namespace)
+{
+    const struct pod_info *info = cluster->ledger.unbound;
+    while (info && (!pod_is_listed_as_waiting(info->pod, namespace) ||
+                    json_at(cluster->waiting_specs, info->pod->uid)))
+        info = info->next;
+    if (!info)
+        return;
+    json_t *specs = waiting_specs_read(&cluster->kube, namespace);
+    json_decref(cluster->waiting_specs);
+    cluster->waiting_specs = specs;
+}
+
 json_t *status_report(struct cluster *cluster, const char *namespace, const char *node)
 {
+    read_waiting_specs(cluster, namespace);
     size_t count;
     AUTO_FREE struct node **asked = nodes_in_scope(cluster, node, &count);
     AUTO_JSON *agent_metrics = agent_metrics_read(cluster, asked, count);
-    /* The loop has run meanwhile, so the ledger's nodes may have changed. */
+    status_read_tables(cluster, namespace);
+    return status_from_ledger(cluster, namespace, node, agent_metrics);
+}
+
+json_t *status_from_ledger(struct cluster *cluster, const char *namespace, const char *node,
+                           json_t *agent_metrics)
+{
+    size_t count;
     AUTO_FREE struct node **nodes = nodes_in_scope(cluster, node, &count);
-    json_t *list = json_array(), *waiting = json_array();
+    json_t *list = json_array();
     for (size_t i = 0; i < count; i++)
         json_array_append_new(
             list, node_report(cluster, (struct report_scope){nodes[i], namespace, agent_metrics}));
-    for (const struct pod_info *info = cluster->ledger.unbound; info; info = info->next) {
-        const struct pod *pod = info->pod;
-        if ((pod->kind || pod->rules) && (!namespace || streq(pod->namespace, namespace)))
-            json_array_append_new(
-                waiting, json_pack("{ss ss}", "namespace", pod->namespace, "pod", pod->name));
-    }
+    json_t *waiting = waiting_report(&cluster->ledger, namespace, cluster->waiting_specs);
     json_t *report = json_pack("{so so}", "nodes", list, "waiting", waiting);
     cluster->agent_metrics = agent_metrics;
     for_each_status_table (table)

@@ -248,8 +248,8 @@ static void trace_notices(const struct cycle *cycle, int64_t wall, struct trace 
     int64_t left = 0;
     for (size_t i = 0; i < plan.uids.count; i++) {
         const struct pod *pod = ledger_pod(cycle->ledger, plan.uids.items[i])->pod;
-        AUTO_FREE char *name = xprintf("%s/%s", pod->namespace, pod->name);
-        buf_join(&names, ", ", name);
+        AUTO_FREE char *name = trace_name(trace, pod->namespace, pod->name);
+        buf_join(&names, ", ", text_or(name, "pod of another namespace"));
         left = max64(left, pod_reclaim_notice(pod)->due - wall / 1000);
     }
     trace_add(trace, RECLAIM_STEP, true, "it fits on %s after %s the idle %s, in %" PRId64 " s",
@@ -272,7 +272,7 @@ static struct decision post_filter(const struct cycle *cycle, struct trace *trac
     struct decision decision = {DECISION_PREEMPT, plan.node, plan.allocated,
                                 .victims = plan.victims};
     if (trace) {
-        AUTO_FREE char *text = preempt_describe(cycle->ledger, &decision);
+        AUTO_FREE char *text = preempt_describe(cycle->ledger, &decision, trace);
         trace_add(trace, RECLAIM_STEP, true, "%s, idle past the end of their notice", text);
     }
     return decision;
@@ -281,5 +281,6 @@ static struct decision post_filter(const struct cycle *cycle, struct trace *trac
 const struct sched_plugin reclaim_plugin = {
     .post_filter = post_filter,
     .step = RECLAIM_STEP,
+    .is_discreet = true,
     .cost = COST_RECLAIM,
 };

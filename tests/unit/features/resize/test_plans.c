@@ -278,6 +278,9 @@ TEST(the_cycle_evicts_only_a_pod_whose_notice_has_run_out)
     assert_int_equal(run_cycle(&ledger, waiting, &trace), DECISION_UNSCHEDULABLE);
     assert_string_equal(trace.steps[2].text,
                         "it fits on n after evicting the idle ns/idle, in 40 s");
+    AUTO(trace) confined = {.namespace = "b"};
+    run_cycle(&ledger, waiting, &confined);
+    assert_contains(confined.steps[2].text, "the idle pod of another namespace, in 40 s");
     strings_add(&due, "idle");
     reclaim_set_due(&ledger, &due, WALL);
     assert_true(ledger.nodes->generation > waiting->tried_at);
