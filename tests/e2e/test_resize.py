@@ -8,7 +8,7 @@ import time
 import pytest
 
 from e2e.api import ApiError, patient_clock, wait_for
-from e2e.pods import ALLOCATED, booking, container, name_of, node_of, pod, statuses_of
+from e2e.pods import ALLOCATED, booking, container, node_of, pod, statuses_of
 from e2e.test_usage import files_of, probe, probe_inside
 
 REQUEST, ORDER, NOTICE = "kerf.io/resize", "kerf.io/resizing", "kerf.io/reclaim-notice"
@@ -106,10 +106,11 @@ def test_idle_shares_are_warned_and_reclaimed_only_for_a_pod_that_waits(
     cluster, make_namespace, kerf
 ):
     """It takes minutes, since an agent reports a share as idle only after one."""
-    t4, a10 = (cluster.card("node1", model)["id"] for model in ("T4", "A10"))
-    shrinking, evicting, other = make_namespace(), make_namespace(), make_namespace()
-    for namespace, action in (shrinking, "shrink"), (evicting, "evict"):
-        policy = {"": action, "-after": "5s", "-grace": "8s"}
+    t4, a10, a100 = (cluster.card("node1", model)["id"] for model in ("T4", "A10", "A100"))
+    shrinking, evicting, patient, other = (make_namespace() for _ in range(4))
+    policies = (shrinking, "shrink", "8s"), (evicting, "evict", "8s"), (patient, "evict", "1h")
+    for namespace, action, grace in policies:
+        policy = {"": action, "-after": "5s", "-grace": grace}
         annotations = {f"kerf.io/reclaim{key}": value for key, value in policy.items()}
         cluster.api.patch(namespace.path, {"metadata": {"annotations": annotations}})
     [large] = shrinking.run(probe("large", t4, "--alloc 2000 --hold", gpumem=14000, gpucores=100))
@@ -120,10 +121,16 @@ def test_idle_shares_are_warned_and_reclaimed_only_for_a_pod_that_waits(
     budget = {"minAvailable": 1, "selector": {"matchLabels": {"app": "guarded"}}}
     cluster.api.create(budgets, {"metadata": {"name": "keep"}, "spec": budget})
     blocked = other.create(asking("blocked", a10, 8000))
+    [napping] = patient.run(probe("napping", a100, "--hold", gpumem=38000))
+    other.create(asking("hopeful", a100, 8000))
 
     time.sleep(80)
     assert NOTICE not in annotations_of(shrinking, large), "nobody waits for its room"
     assert NOTICE not in annotations_of(evicting, guarded), "its disruption budget keeps it"
+
+    patient.wait_event(napping, "ReclaimNotice")
+    probe_inside(cluster, napping, "--busy", "3")
+    assert "no longer known to be idle" in patient.wait_event(napping, "ReclaimWithdrawn")
 
     waiter = other.create(asking("waiter", t4, 8000))
     assert "shrunk to 2304 MiB and 10 cores" in shrinking.wait_event(large, "ReclaimNotice")
@@ -139,4 +146,4 @@ def test_idle_shares_are_warned_and_reclaimed_only_for_a_pod_that_waits(
     assert not node_of(other.latest(blocked))
     other.wait_bound([blocked])
     assert cluster.events(guarded, "Reclaimed")
-    assert name_of(guarded) not in map(name_of, evicting.pods())
+    cluster.wait_gone(guarded)
