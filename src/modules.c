@@ -14,6 +14,7 @@
     ROW(dra_module)          \
     ROW(fabric_module)       \
     ROW(defrag_module)       \
+    ROW(resize_module)       \
     ROW(autoscale_module)    \
     ROW(usage_module)        \
     ROW(intel_module)        \
@@ -23,7 +24,8 @@
 /*
  * The chart passes these words to --without, so they stay valid when a module's row is taken out.
  */
-const char released_features[] = "slices, lending, fabric, intel, budgets, gangs, usage, queries";
+const char released_features[] =
+    "slices, lending, fabric, intel, budgets, gangs, usage, queries, resize";
 
 #define DECLARE(name) extern const struct module name;
 #define ADDRESS(name) &(name),

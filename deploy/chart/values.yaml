@@ -52,6 +52,10 @@ gangs:
 usage:
   enabled: true
 
+# Resizes running shares, and reclaims idle ones in the namespaces that opt in.
+resize:
+  enabled: true
+
 # Control answers `kerf why`, `status` and `usage` for users who have rights in one namespace only.
 queries:
   enabled: true
