@@ -35,8 +35,10 @@ struct pod_rules {
     /* Whether an unbound pod is to use devices that a bound one holds, and so must not evict it. */
     bool (*depends_on)(const struct pod *pod, const struct pod_info *other);
 
-    /* The other bound pods that use this pod's devices. The caller frees the list. */
-    struct pod_info **(*list_sharers)(const struct pod_info *info, size_t *ret_count);
+    /* The other bound pods that use this device of the pod's, or with NULL any. The caller frees
+     * the list. */
+    struct pod_info **(*list_sharers)(const struct pod_info *info,
+                                      const struct device_allocation *device, size_t *ret_count);
 
     uint64_t key;           /* a hash of all that the first three read of the pod */
     bool has_variants;      /* `choose` is to be called before each cycle */

@@ -99,6 +99,30 @@ static int read_settings(struct cluster *cluster, struct error *err)
     return 0;
 }
 
+/* Anybody who has a namespace can give a Deployment control's name, but not kerf's webhook. */
+static int choose_control(struct cluster *cluster, const json_t *found, struct error *err)
+{
+    if (json_array_size(found) < 2) {
+        cluster->control = json_incref(json_array_get(found, 0));
+        return 0;
+    }
+    AUTO_JSON *webhooks = cluster_call(
+        cluster, "GET", "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/kerf",
+        NULL, NULL, err);
+    const json_t *first = json_array_get(json_at(webhooks, "webhooks"), 0);
+    for_each_json (deployment, found) {
+        if (streq(json_text_at(deployment, "metadata", "namespace"),
+                  json_text_at(first, "clientConfig", "service", "namespace"))) {
+            cluster->control = json_incref(deployment);
+            return 0;
+        }
+    }
+    return error_set(err,
+                     "%zu namespaces have a Deployment kerf-control, and the webhook configuration "
+                     "kerf, which tells the real one, cannot be read or names none",
+                     json_array_size(found));
+}
+
 int cluster_open(struct cluster *cluster, const struct cluster_options *options, struct error *err)
 {
     int status;
@@ -115,7 +139,8 @@ int cluster_open(struct cluster *cluster, const struct cluster_options *options,
         return error_wrap(err, "%s", cluster->kube.config.server);
     if (!found)
         strings_add(&cluster->unread, "deployments");
-    cluster->control = json_incref(json_array_get(json_at(found, "items"), 0));
+    if (choose_control(cluster, json_at(found, "items"), err) < 0)
+        return -1;
     const char *own_namespace = json_text_at(cluster->control, "metadata", "namespace");
     if (own_namespace && text_is_name(own_namespace))
         set_string(&cluster->own_namespace, own_namespace);

@@ -76,8 +76,9 @@ json_t *confined_status(const struct confinement *scope, const char *node)
         if ((!node || streq(node, all.items[i]->name)) &&
             has_bookings_of(all.items[i], scope->namespace))
             json_array_append_new(nodes, confined_node(all.items[i], scope->namespace));
-    json_t *report = json_pack("{ss so so}", "confinedTo", scope->namespace, "nodes", nodes,
-                               "waiting", waiting_report(scope->ledger, scope->namespace, specs));
+    json_t *report =
+        json_pack("{ss ss* so so}", "confinedTo", scope->namespace, "node", node, "nodes", nodes,
+                  "waiting", waiting_report(scope->ledger, scope->namespace, specs));
     for_each_status_table (table) {
         json_object_set_new(report, table->key, json_array());
         if (table->confined_rows)

@@ -133,7 +133,7 @@ static bool add_sharers(struct victim_set *set, struct candidate_victim *candida
         size_t count = 0;
         AUTO_FREE struct pod_info **sharers = NULL;
         if (holder->pod->rules)
-            sharers = holder->pod->rules->list_sharers(holder, &count);
+            sharers = holder->pod->rules->list_sharers(holder, NULL, &count);
         set->is_unsettled |= count > 0;
         for (size_t i = 0; i < count; i++) {
             struct pod_info *sharer = sharers[i];
@@ -338,7 +338,7 @@ static bool has_sharer_outside(const struct pod_info *info, const struct strings
     size_t count = 0;
     AUTO_FREE struct pod_info **sharers = NULL;
     if (info->pod->rules)
-        sharers = info->pod->rules->list_sharers(info, &count);
+        sharers = info->pod->rules->list_sharers(info, NULL, &count);
     for (size_t i = 0; i < count; i++)
         if (!strings_has(uids, sharers[i]->pod->uid))
             return true;

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import yaml
 
-from e2e.api import wait_for
+from e2e.api import ApiError, wait_for
 from e2e.claims import Claims, user, wants
 from e2e.gangs import Gang
 from e2e.pods import container, pod
@@ -147,3 +147,17 @@ def test_a_namespace_with_many_queries_delays_only_itself(cluster, ns, make_name
     if os.environ.get("KERF_THOROUGH") == "1":
         time.sleep(60)
         wait_for(lambda: not cluster.api.items(queries(ns)), "what was left to be deleted")
+
+
+def test_a_tenant_can_neither_keep_a_query_nor_pose_as_control(cluster, make_namespace, kerf):
+    ns = make_namespace("a-tenant")  # it is listed before kerf's own
+    kept = {"apiVersion": "kerf.io/v1alpha1", "kind": "Query", "spec": {"command": "status"}}
+    kept["metadata"] = {"name": "q", "finalizers": ["example.com/keep"]}
+    with pytest.raises(ApiError, match="a Query can have no finalizers"):
+        cluster.api.create(f"/apis/kerf.io/v1alpha1/namespaces/{ns.name}/queries", kept)
+    labels = {"app": "x"}
+    template = {"metadata": {"labels": labels}, "spec": {"containers": [container()]}}
+    spec = {"replicas": 0, "selector": {"matchLabels": labels}, "template": template}
+    impostor = {"metadata": {"name": "kerf-control"}, "spec": spec}
+    cluster.api.create(f"/apis/apps/v1/namespaces/{ns.name}/deployments", impostor)
+    assert "ok      control" in kerf("doctor", status=None)

@@ -103,14 +103,13 @@ static bool is_part_of(const char *device, const char *card)
     return !*rest || (*rest == '-' && strstr(rest, "gb"));
 }
 
-static bool uses_cards(const struct allocation *allocation, const json_t *cards)
+static bool is_on_cards(const struct allocation *allocation, const char *device,
+                        const json_t *cards)
 {
-    const struct device_allocations *devices = allocation_devices(allocation);
-    for (size_t i = 0; i < devices->count; i++)
-        for_each_json (card, cards)
-            if (is_part_of(devices->items[i].uuid, json_text_at(card, "id")) &&
-                allocation_amounts(allocation, devices->items[i].uuid).slots)
-                return true;
+    for_each_json (card, cards)
+        if (is_part_of(device, json_text_at(card, "id")) &&
+            allocation_amounts(allocation, device).slots)
+            return true;
     return false;
 }
 
@@ -121,21 +120,29 @@ static void add_pod(json_t *pods, const struct pod *pod)
                                   "isClaim", pod->is_claim ? json_true() : NULL));
 }
 
+static void add_users(json_t *pods, const struct pod_info *info,
+                      const struct device_allocation *device)
+{
+    size_t count = 0;
+    AUTO_FREE struct pod_info **sharers = NULL;
+    add_pod(pods, info->pod);
+    if (info->pod->rules)
+        sharers = info->pod->rules->list_sharers(info, device, &count);
+    for (size_t i = 0; i < count; i++)
+        add_pod(pods, sharers[i]->pod);
+}
+
 json_t *pods_on_cards(const struct node *node, const json_t *cards, bool is_whole_node)
 {
     json_t *pods = json_object();
     for (const struct allocation *each = node->allocations; each; each = each->next) {
         const struct pod *pod = each->info->pod;
         bool has_unknown_cards = pod_has_shares(pod) && !pod->allocated.count;
-        if (!pod->node || !(uses_cards(each, cards) || (is_whole_node && has_unknown_cards)))
-            continue;
-        add_pod(pods, pod);
-        size_t count = 0;
-        AUTO_FREE struct pod_info **sharers = NULL;
-        if (pod->rules)
-            sharers = pod->rules->list_sharers(each->info, &count);
-        for (size_t i = 0; i < count; i++)
-            add_pod(pods, sharers[i]->pod);
+        if (pod->node && is_whole_node && has_unknown_cards)
+            add_pod(pods, pod);
+        for (size_t i = 0; i < pod->allocated.count; i++)
+            if (is_on_cards(each, pod->allocated.items[i].uuid, cards))
+                add_users(pods, each->info, &pod->allocated.items[i]);
     }
     return pods;
 }

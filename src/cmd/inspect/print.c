@@ -218,6 +218,9 @@ void status_print(const json_t *report, bool colour, struct buf *out)
     struct text_page page = {out, colour};
     if (json_array_size(json_at(report, "nodes")))
         put(page, FAINT, "%-22s %-31s %s", "NODE, CARD", "MEMORY  # used  = booked", "COMPUTE");
+    else if (json_at(report, "node"))
+        put(page, PLAIN, "No pod of %s holds a card on %s.", json_text_at(report, "confinedTo"),
+            json_text_at(report, "node"));
     else if (json_at(report, "confinedTo"))
         put(page, PLAIN, "No pod of %s holds a card.", json_text_at(report, "confinedTo"));
     else

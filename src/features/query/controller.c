@@ -1,6 +1,7 @@
 /*
  * The keys of the work queue are namespaces, and one run does one thing: it answers the namespace's
- * oldest Query, or deletes what is left over. So a namespace with many Queries delays only itself.
+ * oldest Query, or deletes what is left over. So namespaces take turns, however many Queries one
+ * has.
  */
 #include "features/query/controller.h"
 
@@ -140,7 +141,7 @@ static void on_deleted(void *arg, const struct kube_reply *reply)
         return;
     }
     if (!controller->name) { /* the watch will show which have gone */
-        rest(controller);
+        timer_set(controller->rest, LEAST_REST_MS);
         return;
     }
     forget(controller, work_key(controller->work), controller->name);

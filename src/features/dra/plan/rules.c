@@ -224,11 +224,15 @@ static bool depends_on(const struct pod *pod, const struct pod_info *other)
     return false;
 }
 
-static struct pod_info **list_sharers(const struct pod_info *info, size_t *ret_count)
+static struct pod_info **list_sharers(const struct pod_info *info,
+                                      const struct device_allocation *device, size_t *ret_count)
 {
     struct pod_info **sharers = NULL;
     *ret_count = 0;
-    for_each_use (use, pod_claims_of(info->pod)) {
+    const struct pod_claims *claims = pod_claims_of(info->pod);
+    for_each_use (use, claims) {
+        if (device && use != use_at(claims, device->position))
+            continue;
         for (size_t i = 0; use->claim && use->claim->holder == info && i < use->claim->n_users;
              i++) {
             struct pod_info *user = use->claim->users[i];

@@ -233,6 +233,20 @@ TEST(a_preemptor_waits_until_its_victims_claim_is_released)
     assert_true(assumed_is_valid(urgent->allocations, 0));
 }
 
+TEST(a_device_has_only_the_sharers_of_its_own_claim)
+{
+    AUTO(ledger) ledger = claim_ledger();
+    put_cards(&ledger, "n", 2, 16);
+    put_claim(&ledger, "ns-x", CARD(""));
+    put_claim(&ledger, "ns-y", CARD(""));
+    const struct pod_info *both = RUN(&ledger, "ns-a", "ns-x,ns-y");
+    RUN(&ledger, "ns-b", "ns-y");
+    for (size_t i = 0, count; i < 2; i++) {
+        free(both->pod->rules->list_sharers(both, &both->pod->allocated.items[i], &count));
+        assert_int_equal(count, i);
+    }
+}
+
 TEST(a_disruption_budget_on_one_pod_protects_a_shared_claim)
 {
     AUTO(ledger) ledger = claim_ledger();
@@ -537,7 +551,8 @@ TEST(a_running_pod_of_hamis_driver_counts)
     assert_int_equal(used_memory(node, 0), 4096);
 }
 
-RUN_TESTS(T(amounts_have_the_defaults_of_their_class), T(what_cannot_be_served_is_named),
+RUN_TESTS(T(a_device_has_only_the_sharers_of_its_own_claim),
+          T(amounts_have_the_defaults_of_their_class), T(what_cannot_be_served_is_named),
           T(each_request_has_its_own_selectors), T(a_selector_tells_equal_nodes_apart),
           T(constraints_are_searched_for),
           T(a_later_alternative_is_taken_before_anybody_is_evicted),
