@@ -3,7 +3,8 @@
 TEST(the_means_are_tried_cheapest_first)
 {
     /* A step is missing if its feature has been taken out. */
-    static const char *const order[] = {"borrow", "take-back", "preempt", "re-cut", "attach"};
+    static const char *const order[] = {"borrow",  "take-back", "reclaim",
+                                        "preempt", "re-cut",    "attach"};
     struct pod *pod = test_pod("p", "", "'containers':[" SHARE("c", 1, 1000, 0) "]");
     struct sched_step steps[MAX_SCHED_STEPS];
     size_t count = sched_steps(pod, steps), matched = 0;

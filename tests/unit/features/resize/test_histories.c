@@ -74,6 +74,11 @@ int64_t now_ms(void)
     return api.now;
 }
 
+int64_t backoff_ms(UNUSED int failures, int64_t first, UNUSED int64_t most)
+{
+    return first;
+}
+
 struct timer *timer_new(loop_fn *fire, void *arg)
 {
     struct timer *timer = NEW(timer);
