@@ -82,7 +82,7 @@ class WithReports(Handler):
 
     def do_GET(self) -> None:
         query = urlsplit(self.path).query
-        if "labelSelector" in query:
+        if "labelSelector=kerf" in query:
             self.path = f"/reports?{query}"
         super().do_GET()
 

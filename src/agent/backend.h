@@ -32,7 +32,7 @@ struct share_ref {
     const char *card, *pod_uid, *container, *claim_key;
 };
 
-/* Its latest measurement, which is all zero while it has no process. */
+/* Its latest measurement. All but `launches` is zero while it has no process. */
 struct share_sample {
     uint64_t bytes, load;
     uint64_t launches; /* changes while it launches kernels; 0 if nothing counts them */

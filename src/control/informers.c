@@ -196,7 +196,7 @@ static void start_sources(struct control *control)
 
 void informers_start(struct control *control)
 {
-    AUTO_FREE char *lease_path = lease_collection(control->options.namespace);
+    AUTO_FREE char *lease_path = lease_collection_without_reports(control->options.namespace);
     const struct informer_spec nodes = {.query = {"/api/v1/nodes", NULL, node_mask},
                                         .changed = node_changed,
                                         .synced = note_synced,

@@ -257,7 +257,8 @@ static void put_lease(void *arg, json_t *object)
 
 void cluster_read_leases(struct cluster *cluster)
 {
-    AUTO_FREE char *path = lease_collection(text_or(cluster->own_namespace, "kube-system"));
+    AUTO_FREE char *path =
+        lease_collection_without_reports(text_or(cluster->own_namespace, "kube-system"));
     cluster_list(cluster, (struct kube_query){path, NULL, NULL}, put_lease, cluster);
 }
 

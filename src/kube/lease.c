@@ -21,6 +21,12 @@ char *lease_collection(const char *namespace)
     return xprintf("/apis/coordination.k8s.io/v1/namespaces/%s/leases", namespace);
 }
 
+char *lease_collection_without_reports(const char *namespace)
+{
+    AUTO_FREE char *all = lease_collection(namespace);
+    return xprintf("%s?labelSelector=%%21kerf.io/usage", all);
+}
+
 static void on_written(void *arg, const struct kube_reply *reply)
 {
     struct lease *lease = arg;

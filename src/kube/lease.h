@@ -29,3 +29,6 @@ struct lease_state lease_read(const json_t *object);
 
 /* The caller frees it. */
 char *lease_collection(const char *namespace);
+
+/* The same, for a list or a watch that has no use for the agents' large reports of usage. */
+char *lease_collection_without_reports(const char *namespace);

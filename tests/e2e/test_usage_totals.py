@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import time
+from contextlib import closing
 
 import pytest
 
@@ -103,6 +104,26 @@ def test_an_idle_pod_and_the_hours_outlast_kills(cluster, ns, kerf):
     # Kubernetes gives the time of a bind in whole seconds.
     seconds = sum(3600 * float(row["cardHours"]) for row in rows.values())
     assert seconds == pytest.approx(script.card_seconds, abs=1.5)
+
+
+def test_processes_that_end_between_two_samples_count_as_work(ns, kerf):
+    script = Script(ns, kerf)
+    script.start("brief", 30, "while :; do gpu-probe --loop & sleep 0.2; kill $!; sleep 5; done")
+    script.start("never", 30)
+    script.wait_pod("never", lambda p: p["idle"], "to be idle")
+    wait_for(lambda: script.idle_metric("never") >= 13, "a longer idleness", period=1)
+    assert script.wait_pod("brief", lambda p: p["idle"] is not None, "measured")["idle"] is False
+
+
+def test_control_deletes_only_the_leases_of_reports(cluster):
+    leases = "/apis/coordination.k8s.io/v1/namespaces/kerf/leases"
+    headers = {"Impersonate-User": "system:serviceaccount:kerf:kerf-control"}
+    for name, status in ("kerf-usage-gone", 200), ("another", 403):
+        cluster.api.create(leases, {"metadata": {"name": name}})
+        with closing(cluster.api.connection()) as connection:
+            connection.request("DELETE", f"{leases}/{name}", headers=headers)
+            assert connection.getresponse().status == status
+    cluster.api.delete(f"{leases}/another")
 
 
 @thorough

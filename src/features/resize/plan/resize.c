@@ -168,6 +168,9 @@ static int check_growth(struct ledger *ledger, const struct pod_info *info,
         return 0;
     AUTO(growth_trial) trial = {0};
     make_trial(&trial, info, booking, wall);
+    if (trial.pod.outgrows_spec && pod->labels && strstr(pod->labels, ",kueue.x-k8s.io/"))
+        return error_set(err, "Kueue admitted the pod for the amounts in its spec, and would not "
+                              "count more");
     struct cycle cycle = cycle_begin(ledger, &trial.info, now);
     if (check_terms(&cycle, pod, booking, err) < 0)
         return -1;

@@ -105,6 +105,15 @@ TEST(growth_is_held_to_quotas_and_a_shrink_is_not)
     EXPECT(&ledger, "runs", "a-3", .gigabytes = 1);
 }
 
+TEST(a_pod_that_kueue_admitted_does_not_outgrow_its_spec)
+{
+    AUTO(ledger) ledger = {0};
+    put_node(&ledger, 1);
+    POD(&ledger, "a-1", "n0", 4, .labels = "'kueue.x-k8s.io/podset':'main'");
+    assert_contains(resize(&ledger, "a-1", "c=4097"), "Kueue");
+    assert_contains(resize(&ledger, "a-1", "c=4095"), "then");
+}
+
 TEST(growth_is_held_to_the_teams_ceiling)
 {
     AUTO(ledger) ledger = {0};
@@ -306,6 +315,7 @@ RUN_TESTS(T(the_booking_is_the_larger_of_each_amount_meanwhile),
           T(growth_takes_only_room_that_is_free_and_not_assumed),
           T(each_card_of_the_container_grows_beside_the_pods_other_containers),
           T(growth_is_held_to_quotas_and_a_shrink_is_not), T(growth_is_held_to_the_teams_ceiling),
+          T(a_pod_that_kueue_admitted_does_not_outgrow_its_spec),
           T(an_old_pod_does_not_grow_into_room_that_is_held_for_a_newer_one),
           T(what_cannot_be_resized_is_refused_with_the_reason),
           T(no_more_is_reclaimed_than_the_waiting_pod_needs_and_shrinking_comes_first),
