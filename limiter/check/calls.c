@@ -25,6 +25,11 @@ static void ask_facts(nvmlDevice_t card)
     if (TRY(nvmlDeviceGetUUID, card, text, sizeof text))
         ASK(nvmlDeviceGetHandleByUUID, text, &same);
     ASK(nvmlDeviceGetName, card, text, sizeof text);
+    ASK(nvmlDeviceGetBrand, card, &(nvmlBrandType_t){0});
+    ASK(nvmlDeviceGetArchitecture, card, &(nvmlDeviceArchitecture_t){0});
+    ASK(nvmlDeviceGetAddressingMode, card,
+        &(nvmlDeviceAddressingMode_t){.version = nvmlDeviceAddressingMode_v1});
+    ASK(nvmlSystemGetCudaDriverVersion, &(int){0});
     ASK(nvmlDeviceGetMinorNumber, card, &(unsigned){0});
     ASK(nvmlDeviceGetPciInfo_v3, card, &(nvmlPciInfo_t){0});
     ASK(nvmlDeviceGetCudaComputeCapability, card, &(int){0}, &(int){0});

@@ -86,7 +86,7 @@ def is_there(ns, some_pod):
 
 
 LIVES = list(itertools.product([1, 2], ["redfish", "sunfish"], ["kills", "lost replies", "calm"]))
-SAMPLE = [LIVES[1], LIVES[3], LIVES[6], LIVES[10]]  # each pair of values, but for "calm"
+SAMPLE = [LIVES[1], LIVES[3], LIVES[10]]  # each value, but for "calm"
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Cost must not grow with the cluster, with time, or with what kerf does not read."""
 
 import json
+import re
 import time
 from urllib.parse import unquote
 
@@ -23,7 +24,8 @@ def test_agents_watch_only_their_own_node_and_never_poll(cluster, ns):
 
     assert [call for call in reads(quiet_from) if call["verb"] != "watch"] == []
     uris = [unquote(call["requestURI"]) for call in reads(0) if "objectRef" in call]
-    assert uris and all("spec.nodeName=node" in u or "metadata.name=node" in u for u in uris)
+    own = r"spec\.nodeName=node|metadata\.name=node|/resourceclaims/[^/?]+$"  # one to prepare
+    assert uris and [uri for uri in uris if not re.search(own, uri)] == []
 
 
 def test_controls_memory_levels_off_whatever_the_pods_carry(cluster, ns, make_node):

@@ -242,7 +242,7 @@ def test_the_usage_file_shows_on_which_cards_a_container_launches(make_machine):
 
     def launches():
         """On any card, then on each."""
-        return struct.unpack_from("4Q", (container.files / "usage").read_bytes()[-33 * 8 :])
+        return struct.unpack_from("4Q", (container.files / "usage").read_bytes()[-50 * 8 :])
 
     program = container.start()
     program.alloc("plain", 1)

@@ -34,11 +34,12 @@ def called():
 
 
 def test_nvml_has_every_function_that_kerf_calls():
-    assert called() - exports(installed(NVML)) == set()
+    """Only a claim's attribute `addressingMode` is missing under this driver."""
+    assert called() - exports(installed(NVML)) == {"nvmlDeviceGetAddressingMode"}
 
 
 def test_the_simulator_has_them_too_and_invents_none():
     simulated = {name for name in exports(BUILD / "sim/libnvidia-ml.so.1") if "nvml" in name}
     assert called() - simulated == set()
-    came_after_535 = {"nvmlDeviceGetDriverModel_v2"}
+    came_after_535 = {"nvmlDeviceGetDriverModel_v2", "nvmlDeviceGetAddressingMode"}
     assert simulated - exports(installed(NVML)) == came_after_535

@@ -9,13 +9,14 @@ int drain_target_parse(struct drain_target *ret, const char *text, struct error 
     if (text_starts(text, "node/") || text_starts(text, "nodes/"))
         name = strchr(text, '/') + 1;
     const char *colon = strchr(name, ':');
-    AUTO(drain_target) target = {.node = xstrndup(name, strcspn(name, ":"))};
+    struct drain_target target = {.node = xstrndup(name, strcspn(name, ":"))};
     if (colon)
         strings_split(&target.cards, colon + 1);
-    if (!text_is_name(target.node) || (colon && !target.cards.count))
+    if (!text_is_name(target.node) || (colon && !target.cards.count)) {
+        drain_target_done(&target);
         return error_set(err, "\"%.64s\" is not NODE or NODE:INDEX", text);
+    }
     *ret = target;
-    target = (struct drain_target){0};
     return 0;
 }
 
