@@ -1,6 +1,5 @@
 /* Claims in `kerf status` and `kerf doctor`. */
 #include "features/dra/inspect/inspect.h"
-#include "sched/node_faults.h"
 
 #include "features/dra/inspect/why.h"
 #include "features/dra/model/claims.h"
@@ -103,11 +102,11 @@ static bool lacks_cdi(UNUSED const struct cluster *cluster, const struct node *n
     return node_lacks_cdi(node);
 }
 
-/* An agent that is away is for the check of the agents to name. */
-static bool lacks_driver(UNUSED const struct cluster *cluster, const struct node *node)
+/* A node that has lost its agent is for the check of the agents to name. */
+static bool lacks_driver(const struct cluster *cluster, const struct node *node)
 {
     return node->resources.managed && resources_have_devices(&node->resources) &&
-           !node_facts(node) && !node_agent_is_away(node, now_ms());
+           !node_facts(node) && json_object_get(cluster->agents, node->name);
 }
 
 static void check_classes(const struct check *check)
