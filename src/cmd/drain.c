@@ -39,7 +39,12 @@ static int read_target(struct usage usage, int argc, char **argv, struct error *
     flags_add(&flags, usage.flags);
     flags_add(&flags, (const struct flag[]){{"dry-run", NULL, DRY_RUN_HELP, &dry_run, NULL}, {0}});
     usage.flags = flags;
-    int result = read_arguments(&run.options, usage, take_dry_run(argc, argv), argv, &operand, err);
+    argc = take_dry_run(argc, argv);
+    for (int i = 0; i < argc; i++)
+        if (text_starts(argv[i], "--dry-run=") && !streq(argv[i], "--dry-run=true") &&
+            !streq(argv[i], "--dry-run=false"))
+            return error_set(err, "%.64s: write none, client or server", argv[i]);
+    int result = read_arguments(&run.options, usage, argc, argv, &operand, err);
     if (result)
         return result;
     if (text_is_true(dry_run) && run.dry_run == DRY_RUN_NONE)

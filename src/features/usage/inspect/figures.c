@@ -55,6 +55,8 @@ json_t *figures_of_group(const char *key, const char *name, const struct group_s
     return figures;
 }
 
+enum { SUGGEST_AFTER_MS = 8000 };
+
 static const char *const summed_keys[] = {"usedMiB", "meanMiB", "peakMiB", "suggestedMiB"};
 
 json_t *figures_of_pod(const struct measured_pod *pod, const char *node, const char *team,
@@ -98,6 +100,8 @@ static int64_t idle_seconds(const struct measured_share *share, int64_t now)
 
 static json_t *figures_of_share(const struct measured_share *share, int64_t now)
 {
+    /* The first report comes before a container has had time to use anything. */
+    bool is_new = share->measured_ms < SUGGEST_AFTER_MS;
     const struct {
         const char *key;
         int64_t value;
@@ -108,11 +112,11 @@ static json_t *figures_of_share(const struct measured_share *share, int64_t now)
         {"usedMiB", share->used_mib},
         {"meanMiB", mean(share->mib_ms, share->measured_ms, share->used_mib)},
         {"peakMiB", share->peak_mib},
-        {"suggestedMiB", suggested_mib(share)},
+        {"suggestedMiB", is_new ? share->booked_mib : suggested_mib(share)},
         {"bookedCores", share->booked_cores},
         {"meanCores", mean(share->load_ms, share->measured_ms, 0)},
         {"peakCores", (share->peak_load + 500) / 1000},
-        {"suggestedCores", suggested_cores(share)},
+        {"suggestedCores", is_new ? share->booked_cores : suggested_cores(share)},
         {"idleSeconds", idle_seconds(share, now)},
     };
     json_t *figures = json_pack("{ss sb}", "name", share->name, "idle", share_is_idle(share));

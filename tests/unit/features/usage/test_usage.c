@@ -270,6 +270,20 @@ TEST(peak_mean_idle_time_and_the_suggestion_follow_from_the_samples)
     assert_int_equal(json_int_at(container, "suggestedCores"), 25);
 }
 
+TEST(a_share_that_has_just_started_is_suggested_its_booking)
+{
+    AUTO(ledger) ledger = {0};
+    test_node(&ledger, "a", CARD);
+    put_pod(&ledger, "p", ALLOCATED("GPU-a,NVIDIA,8000,50:;"),
+            "'containers':[" SHARE("c", 1, 8000, 50) "]");
+    AUTO(metered) m = metered_at(NOON - 2000);
+    run_for(&m, 2);
+    struct usage_summary *summary = summarize(&ledger, (struct usage_query){0});
+    summary_add_report(summary, &(struct stored_report){.node = "a", .report = &m.report});
+    AUTO_JSON *report = finish(summary);
+    assert_int_equal(json_int_at(named(report, "pods", "p"), "suggestedMiB"), 8000);
+}
+
 TEST(a_share_stays_idle_over_a_restart_unless_it_worked_meanwhile)
 {
     AUTO(metered) m = metered_at(NOON);
@@ -348,6 +362,7 @@ RUN_TESTS(T(shares_slices_and_loans_each_count_for_their_part_of_a_card),
           T(a_flood_of_labels_or_namespaces_keeps_the_size_and_the_sum),
           T(names_stay_text_in_a_spreadsheet),
           T(peak_mean_idle_time_and_the_suggestion_follow_from_the_samples),
+          T(a_share_that_has_just_started_is_suggested_its_booking),
           T(a_share_stays_idle_over_a_restart_unless_it_worked_meanwhile),
           T(midnight_begins_new_sums_and_keeps_yesterdays),
           T(an_agents_writes_are_bounded_and_a_waking_share_does_not_wait),
