@@ -16,6 +16,7 @@ from e2e.pods import container, name_of, pod
 
 thorough = pytest.mark.skipif(not os.environ.get("KERF_THOROUGH"), reason="it takes minutes")
 MAPS = "/api/v1/namespaces/kerf/configmaps?labelSelector=kerf.io/usage-day"
+REPORT = "/apis/coordination.k8s.io/v1/namespaces/kerf/leases/kerf-usage-node1"
 IDLE_METRIC = "hami_container_last_kernel_elapsed_seconds"
 
 
@@ -97,7 +98,13 @@ def test_an_idle_pod_and_the_hours_outlast_kills(cluster, ns, kerf):
 
     script.end(idle)
     script.end(busy)
-    script.wait_pod("busy", lambda p: p["ended"], "to have ended")
+
+    # A pod that is gone counts up to the last report, until its agent has reported its end.
+    def ends_are_reported():
+        text = cluster.api.get(REPORT)["metadata"]["annotations"]["kerf.io/usage"]
+        return all(p["ended"] for p in json.loads(text)["pods"] if p["namespace"] == ns.name)
+
+    wait_for(ends_are_reported, "the agent to report the ends")
     by_app = kerf("usage", "-n", ns.name, "--by", "label:app", "-o", "csv")
     rows = {row["name"]: row for row in csv.DictReader(by_app.splitlines())}
     assert set(rows) == {"'007", "never", "busy"} and float(rows["busy"]["usedCardHours"]) > 0
