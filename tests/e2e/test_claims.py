@@ -23,6 +23,7 @@ from e2e.gangs import Gang
 from e2e.pods import booking, container, name_of, node_of, pod
 
 PRIORITY_CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
+OS = "kubernetes.io/os"
 TIME_SLICING = {
     "apiVersion": "resource.nvidia.com/v1beta1",
     "kind": "GpuConfig",
@@ -83,11 +84,37 @@ def test_claims_and_shares_fill_one_card(cluster, ns, claims, far, kerf):
     assert re.search(r"/first-six-\w+ +in-use +far +gpu-0:6000Mi,0% +first\n", status)
     assert re.search(r"/second-six-\w+ +pending ", status)
     assert 'kerf_claims{state="in-use"} 1\n' in cluster.metrics(cluster.leader())
-    assert "far: the agent is not a DRA driver" in kerf("doctor", status=1)
 
     ns.delete(late, force=True)
     ns.delete(first, force=True)
     ns.wait_bound([second])
+
+
+def test_doctor_names_an_agent_that_is_no_driver_and_an_absent_one_once(cluster, far, kerf):
+    def label(system):
+        cluster.api.patch("/api/v1/nodes/far", {"metadata": {"labels": {OS: system}}})
+
+    def agents():
+        return [one for one in cluster.kerf_pods("agent") if node_of(one) not in cluster.nodes]
+
+    def none_left():
+        for one in (left := agents()):
+            path = f"/api/v1/namespaces/kerf/pods/{name_of(one)}"
+            cluster.api.accepts("DELETE", f"{path}?gracePeriodSeconds=0")
+        daemons = cluster.api.get("/apis/apps/v1/namespaces/kerf/daemonsets/kerf-agent")
+        return not left and daemons["status"]["desiredNumberScheduled"] == len(cluster.nodes)
+
+    far("NVIDIA-Tesla T4")
+    printed = kerf("doctor", status=1)
+    assert "far: kerf served it, and has no agent there now" in printed
+    assert "DRA driver" not in printed
+    label("linux")  # The DaemonSet now binds a pod there, which never runs.
+    try:
+        wait_for(lambda: any(map(node_of, agents())), "an agent's pod on far")
+        assert "far: the agent is not a DRA driver" in kerf("doctor", status=1)
+    finally:
+        label(None)
+        wait_for(none_left, "that pod to go")
 
 
 def test_a_claim_gets_what_it_selects(cluster, ns, make_namespace, claims, far):
