@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from e2e.examples.tally import note_example, print_tally
+
 ROOT = Path(__file__).resolve().parent.parent
 TOOLS = Path(os.environ.setdefault("KERF_TOOLS", str(ROOT / ".tools")))
 os.environ["PATH"] = f"{TOOLS / 'bin'}:{os.environ['PATH']}"
@@ -31,6 +33,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name == "limiter":
             item.add_marker("quiet")
+        note_example(item)
         batches[batch_of(item)].append(item)
 
     def longest_first(key):
@@ -42,6 +45,10 @@ def pytest_collection_modifyitems(items):
         for item in batches[key]:
             item.add_marker(pytest.mark.xdist_group(str(number)))
             items.append(item)
+
+
+def pytest_terminal_summary(terminalreporter):
+    print_tally(terminalreporter)
 
 
 @pytest.hookimpl(trylast=True)

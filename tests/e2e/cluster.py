@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from e2e.api import Api, wait_for
+from e2e.checkouts import upstream_crd_folders
 from e2e.pods import has_condition, held, name_of, node_of, phase, statuses_of, was_cut_short
 from e2e.watch import PodWatch
 
@@ -68,6 +69,8 @@ class Cluster:
                 self.api = Api(self.dir)
                 self.watch = PodWatch(self.api, self.observe)
                 self.watch.thread.start()
+                for folder in upstream_crd_folders():
+                    self.script("exec", "kubectl", "apply", "--server-side", "--filename", folder)
                 self.configure()
         except BaseException:
             self.stop()

@@ -24,10 +24,12 @@ SECONDS_PER_POD = 3
 class Namespace:
     """Methods take any earlier copy of a pod, and return its latest state."""
 
-    def __init__(self, cluster, name, labels=()):
+    def __init__(self, cluster, name, labels=(), exist_ok=False):
         self.cluster, self.api, self.name = cluster, cluster.api, name
         self.path = f"/api/v1/namespaces/{name}"
-        self.api.create("/api/v1/namespaces", {"metadata": {"name": name, "labels": dict(labels)}})
+        if not (exist_ok and self.api.accepts("GET", self.path)):
+            metadata = {"name": name, "labels": dict(labels)}
+            self.api.create("/api/v1/namespaces", {"metadata": metadata})
         account = f"{self.path}/serviceaccounts/default"
         wait_for(lambda: self.api.accepts("GET", account), "a service account", period=0.02)
 
