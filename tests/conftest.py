@@ -6,7 +6,6 @@ from collections import defaultdict
 from pathlib import Path
 
 import pytest
-
 from e2e.examples.tally import note_example, print_tally
 
 ROOT = Path(__file__).resolve().parent.parent

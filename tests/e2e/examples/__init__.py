@@ -1,4 +1,4 @@
-"""The example manifests of the systems that kerf replaces, read from checkouts that the caller names.
+"""The example manifests of the systems that kerf replaces, read from the caller's checkouts.
 
 Each system has a file, in which:
 

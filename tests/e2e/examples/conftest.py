@@ -1,4 +1,4 @@
-"""A file of examples has the module's fixture `example_cluster`, with the devices that they want."""
+"""A file of examples has the fixture `example_cluster`, with the devices that they want."""
 
 import pytest
 
