@@ -14,15 +14,6 @@ enum {
     EVICT_AGAIN_MS = 60000,
 };
 
-static int64_t tighter(int64_t a, int64_t b)
-{
-    if (a == CGROUP_UNLIMITED)
-        return b;
-    if (b == CGROUP_UNLIMITED)
-        return a;
-    return min64(a, b);
-}
-
 static bool has_limits(const struct qos_pod *pod)
 {
     return pod->has_pod_limits || pod->n_containers;
@@ -42,6 +33,15 @@ static bool is_suppressed(const struct qos_pod *pod)
            (pod->has_pod_limits || pod->qos.labelled == QOS_BE);
 }
 
+/* Whether the pod's own cgroup has each kind of limit that the container is to have. */
+static bool pod_limits_cover(const struct qos_pod *pod, struct cgroup_limits container)
+{
+    struct cgroup_limits limits = limits_of(pod);
+    return pod->has_pod_limits &&
+           (limits.quota != CGROUP_UNLIMITED || container.quota == CGROUP_UNLIMITED) &&
+           (limits.memory != CGROUP_UNLIMITED || container.memory == CGROUP_UNLIMITED);
+}
+
 /* `found` turns false if a container that should be running has no cgroup. */
 static int limit_containers(const struct cgroups *cgroups, const struct qos_pod *pod,
                             const char *cgroup, int64_t ceiling, bool lift, bool *found,
@@ -56,11 +56,10 @@ static int limit_containers(const struct cgroups *cgroups, const struct qos_pod 
             limits = NO_LIMITS;
         /* cgroup v1 refuses a quota above the parent's. */
         if (!cgroups->unified && limits.quota != CGROUP_UNLIMITED)
-            limits.quota = tighter(limits.quota, ceiling);
+            limits.quota = cgroup_tighter(limits.quota, ceiling);
         if (own)
             result |= cgroup_set_limits(cgroups, own, limits, err);
-        else if (container->is_long_running &&
-                 !pod->has_pod_limits) /* else the pod's limits cover it */
+        else if (container->is_long_running && !pod_limits_cover(pod, container->limits))
             *found = false;
     }
     return result;
@@ -82,7 +81,7 @@ static int limit_pod(const struct qos_manager *manager, const struct qos_pod *po
     if (lift)
         limits = NO_LIMITS;
     if (pod->history.suppressed_quota > 0)
-        limits.quota = tighter(limits.quota, pod->history.suppressed_quota);
+        limits.quota = cgroup_tighter(limits.quota, pod->history.suppressed_quota);
     int result = -1;
     for (int pass = 0; pass < LEVELS && result < 0; pass++) {
         struct error of_container;
@@ -248,7 +247,7 @@ void qos_enforce_limits(struct qos_manager *manager, const struct machine_usage 
     if (!file_exists(marker))
         file_replace(marker, "", 0, 0600, &ignored);
     bool all_set = check_besteffort_cgroup(manager, enabled, &manager->trouble) == 0;
-    if (enabled)
+    if (qos_policy_protects(&manager->config.qos_policy))
         suppress_cpu(manager, machine);
     else
         end_suppression(manager);
@@ -277,7 +276,7 @@ void qos_enforce_memory(struct qos_manager *manager, const struct machine_usage 
     int64_t used = machine->memory[MEMORY_WITHOUT_CACHE];
     int64_t to_free = qos_memory_to_free(&config->qos_policy, used, machine->memory_total);
     manager->memory_percent = used * 100 / machine->memory_total;
-    manager->short_of_memory = config->qos_policy.enable && to_free;
+    manager->short_of_memory = qos_policy_protects(&config->qos_policy) && to_free;
     if (!manager->short_of_memory || config->now < manager->evict_at)
         return;
     manager->evict_at = config->now + EVICT_PAUSE_MS;

@@ -41,6 +41,8 @@ static void read_limits(struct qos_pod *pod, const json_t *object)
 {
     const json_t *spec = json_at(object, "spec");
     pod->has_pod_limits = cgroup_limits_of_pod(spec, &pod->limits);
+    if (pod->has_pod_limits)
+        cgroup_limits_lower(&pod->limits, json_at(object, "metadata", "annotations"));
     for (struct container_walk walk = {.spec = spec}; container_next(&walk);) {
         struct cgroup_limits limits;
         if (cgroup_limits_of_container(walk.container, &limits) && container_id(object, &walk))

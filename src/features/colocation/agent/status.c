@@ -74,12 +74,12 @@ json_t *qos_manager_status(const struct qos_manager *manager,
     json_object_set_new(totals, "aggregatedNodeUsages", aggregates(&manager->node, config));
     json_object_set_new(totals, "aggregatedSystemUsages", aggregates(&manager->system, config));
 
-    json_t *status = json_pack("{ss ss}", "updateTime", timestamp_now().text, "reporter", "kerf");
+    json_t *status = json_pack("{ss}", "updateTime", timestamp_now().text);
     json_object_set_new(status, "nodeMetric", totals);
     json_object_set_new(status, "podsMetric", pods);
     json_object_set_new(status, "prodReclaimableMetric",
                         forecast_json(qos_forecast_reclaimable(manager)));
     json_object_set_new(status, "prodPeakMetric",
                         forecast_json(peak_histogram_estimate(&manager->prod_peak)));
-    return status;
+    return node_metric_sign(status);
 }

@@ -138,7 +138,7 @@ static void report(struct colocation_node_agent *colocation)
         return;
     json_t *status;
     if (empty)
-        status = json_pack("{ss ss}", "updateTime", timestamp_now().text, "reporter", "kerf");
+        status = node_metric_sign(json_pack("{ss}", "updateTime", timestamp_now().text));
     else
         status = qos_manager_status(&colocation->manager, colocation_gpu_usage, colocation);
     if (!status)

@@ -344,8 +344,6 @@ int colocation_layers_read(struct colocation_layers *layers, enum colocation_con
     struct colocation_strategy top = defaults;
     if (!root || read_top_layer(layers, key, root, &top, notes, err) < 0)
         return -1;
-    if (!top.qos_policy.enable)
-        add_note(notes, "enable false, on nodes that lend");
     json_t *list = find_any_case(root, keys[key].list), *value;
     const char *name;
     json_object_foreach (root, name, value)
@@ -439,7 +437,8 @@ int colocation_strategy_of_node(const struct colocation_layers config[N_CONFIG_K
     apply_ratio_label(labels, "node.koordinator.sh/mid-static-memory-reserved-ratio",
                       &ret->mid_reserved[NATIVE_MEMORY]);
     ret->enable &= colocation_layers_enable(&config[CONFIG_COLOCATION]);
-    /* Wherever a node lends, its owners are protected. */
+    /* Wherever a node lends, its borrowers are limited, and by default its owners protected. */
+    ret->qos_policy.limits_only = ret->enable && ret->qos_policy.enable == false;
     ret->qos_policy.enable = ret->enable || ret->qos_policy.enable == true;
     if (!ret->enable)
         ret->collect = defaults.collect;
@@ -471,6 +470,8 @@ char *qos_policy_encode(const struct qos_policy *policy)
     AUTO_JSON *object = json_pack("{si si si}", "cpuSuppressThresholdPercent", policy->suppress,
                                   "cpuSuppressMinPercent", policy->suppress_min,
                                   "memoryEvictThresholdPercent", policy->evict);
+    if (policy->limits_only)
+        json_object_set_new(object, "enable", json_false());
     if (policy->evict_down_to != UNSET)
         json_object_set_new(object, "memoryEvictLowerPercent", json_integer(policy->evict_down_to));
     return json_write(object);
@@ -482,6 +483,7 @@ struct qos_policy qos_policy_decode(const char *text)
     struct error ignored;
     AUTO_JSON *object = read_object(text_or(text, ""), &ignored);
     overlay(threshold_fields, object, &strategy, NULL, &ignored);
+    strategy.qos_policy.limits_only = strategy.qos_policy.enable == false;
     strategy.qos_policy.enable = text != NULL;
     return strategy.qos_policy;
 }

@@ -33,11 +33,18 @@ struct collect_policy {
 /* How the agent protects owners. Amounts are percent of the node. */
 struct qos_policy {
     int32_t enable;        /* may be UNSET, until the layers are merged */
+    int32_t limits_only;   /* the ConfigMap has switched suppression and eviction off */
     int32_t suppress;      /* borrowers get the CPU that others leave below this */
     int32_t suppress_min;  /* but at least this much */
     int32_t evict;         /* the memory usage at which eviction starts */
     int32_t evict_down_to; /* may be UNSET */
 };
+
+/* Whether borrowers may be suppressed and evicted. Their own limits need only `enable`. */
+static inline bool qos_policy_protects(const struct qos_policy *policy)
+{
+    return policy->enable && !policy->limits_only;
+}
 
 /* The settings of one node. Amounts are percent, and arrays are indexed by enum native_resource. */
 struct colocation_strategy {

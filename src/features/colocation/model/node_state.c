@@ -5,6 +5,7 @@
 
 #define NODE_RESERVATION "node.koordinator.sh/reservation"
 #define NODE_THIRD_PARTY "node.koordinator.sh/thirdPartyAllocations"
+#define REPORTED_BY_KERF "kerf.io/reporter"
 
 /* More items than any node has, and few enough that no sum of them overflows. */
 enum { MAX_LIST_ITEMS = 10000, MAX_CPUS = 1 << 16 };
@@ -24,6 +25,17 @@ const char *const koord_resource_names[N_KOORD_RESOURCES] = {
     [NPU_CPU] = "huawei.com/npu-cpu",
     [NPU_DVPP] = "huawei.com/npu-dvpp",
     [KOORD_RDMA] = "koordinator.sh/rdma",
+};
+
+const char *const koord_older_names[N_KOORD_RESOURCES] = {
+    [BATCH_CPU] = "koordinator.sh/batch-cpu",
+    [BATCH_MEMORY] = "koordinator.sh/batch-memory",
+    [KOORD_GPU] = "kubernetes.io/gpu",
+    [KOORD_GPU_SHARED] = "koordinator.sh/gpu-shared", /* only its manual has this one */
+    [KOORD_GPU_CORE] = "kubernetes.io/gpu-core",
+    [KOORD_GPU_MEMORY] = "kubernetes.io/gpu-memory",
+    [KOORD_GPU_RATIO] = "kubernetes.io/gpu-memory-ratio",
+    [KOORD_RDMA] = "kubernetes.io/rdma",
 };
 
 const char *const koord_gpu_labels[N_GPU_LABELS] = {"node.koordinator.sh/gpu-vendor",
@@ -223,6 +235,21 @@ static void read_pods_and_apps(struct node_metric *metric, const json_t *status)
     }
 }
 
+json_t *node_metric_sign(json_t *status)
+{
+    /* Control of an earlier version knows only the field `reporter`. */
+    AUTO_JSON *marks = json_pack("{ss s{s{s{ss}}}}", "reporter", "kerf", "prodReclaimableMetric",
+                                 "resource", "resources", REPORTED_BY_KERF, "1");
+    json_object_update_recursive(status, marks);
+    return status;
+}
+
+static bool is_signed(const json_t *status)
+{
+    return json_at(status, "prodReclaimableMetric", "resource", "resources", REPORTED_BY_KERF) ||
+           streq(json_text_at(status, "reporter"), "kerf");
+}
+
 struct node_metric *node_metric_read(const json_t *object)
 {
     const json_t *status = json_at(object, "status"), *totals = json_at(status, "nodeMetric");
@@ -232,7 +259,7 @@ struct node_metric *node_metric_read(const json_t *object)
     metric->qos_policy =
         qos_policy_decode(json_text_at(object, "metadata", "annotations", METRIC_QOS_POLICY));
     metric->updated_at = timestamp_parse(json_text_at(status, "updateTime"));
-    metric->from_kerf = streq(json_text_at(status, "reporter"), "kerf");
+    metric->from_kerf = is_signed(status);
     read_pods_and_apps(metric, status);
     metric->node = read_usage(metric, totals, "nodeUsage");
     metric->system = read_usage(metric, totals, "systemUsage");
@@ -264,6 +291,14 @@ const struct pod_metric *node_metric_find(const struct node_metric *metric, cons
     return bsearch(&wanted, metric->pods, metric->n_pods, sizeof wanted, compare_keys);
 }
 
+static int64_t amount_by_either_name(const json_t *resources, enum koord_resource resource)
+{
+    int64_t amount = koord_amount_at(resources, koord_resource_names[resource]);
+    if (amount == ABSENT && koord_older_names[resource])
+        return koord_amount_at(resources, koord_older_names[resource]);
+    return amount;
+}
+
 struct koord_device_totals *koord_device_totals_read(const json_t *object)
 {
     struct koord_device_totals *totals = NEW(koord_device_totals);
@@ -279,8 +314,7 @@ struct koord_device_totals *koord_device_totals_read(const json_t *object)
             continue;
         totals->gpus++;
         for (size_t i = KOORD_GPU_CORE; i <= NPU_DVPP; i++)
-            add_amount(&totals->sums[i],
-                       koord_amount_at(json_at(device, "resources"), koord_resource_names[i]));
+            add_amount(&totals->sums[i], amount_by_either_name(json_at(device, "resources"), i));
     }
     for (size_t i = 0; i < N_GPU_LABELS; i++)
         set_string(&totals->labels[i],

@@ -32,6 +32,9 @@ enum koord_resource {
 };
 extern const char *const koord_resource_names[N_KOORD_RESOURCES];
 
+/* The names that Koordinator used before, and still reads. NULL where there is none. */
+extern const char *const koord_older_names[N_KOORD_RESOURCES];
+
 /* These stand in place of an amount. UNEVEN says that capacity and allocatable differ. */
 enum { ABSENT = -1, UNEVEN = -2 };
 
@@ -72,6 +75,13 @@ struct koord_device_totals {
 };
 
 extern const struct field_mask node_metric_mask[], koord_device_mask[];
+
+/*
+ * Marks a NodeMetric's status as written by kerf's agent, and returns it. The mark is an amount
+ * among the reclaimable resources, where Koordinator's CRD does not prune it and koordlet's next
+ * report replaces it.
+ */
+json_t *node_metric_sign(json_t *status);
 
 /* Always fills `ret`. Fails for a malformed annotation, which then counts as absent. */
 int koord_node_facts_read(const json_t *node, struct koord_node_facts *ret, struct error *err);

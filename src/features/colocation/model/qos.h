@@ -10,6 +10,10 @@
 #define LABEL_QOS "koordinator.sh/qosClass"
 #define LABEL_TIER "koordinator.sh/priority-class"
 
+/* On a borrower that had pod-level limits: those, in the form of batch resources. */
+#define POD_CPU_LIMIT "kerf.io/batch-cpu-limit"
+#define POD_MEMORY_LIMIT "kerf.io/batch-memory-limit"
+
 enum koord_qos { QOS_NONE, QOS_LSE, QOS_LSR, QOS_LS, QOS_BE, QOS_SYSTEM };
 enum koord_tier { TIER_NONE, TIER_PROD, TIER_MID, TIER_BATCH, TIER_FREE };
 

@@ -22,7 +22,7 @@ static int64_t bounded_limit(int64_t amount, int64_t max)
     return min64(amount, max);
 }
 
-/* Returns false if the container has no batch resources. */
+/* Always fills `ret`. Returns false if the container has no batch resources. */
 static bool read_batch(const json_t *container, struct batch_resources *ret)
 {
     const json_t *requests = json_at(container, "resources", "requests");
@@ -90,7 +90,10 @@ static struct batch_resources combine(struct batch_resources a, struct batch_res
     return both;
 }
 
-/* A pod needs the most that its containers need at any one time. */
+/*
+ * A pod needs the most that its containers need at any one time. As with kubelet, a container that
+ * has no limit leaves the pod without one, because it would otherwise live off the others' limits.
+ */
 bool cgroup_limits_of_pod(const json_t *spec, struct cgroup_limits *ret)
 {
     struct batch_resources running = {0}, peak = {0}, own;
@@ -98,9 +101,7 @@ bool cgroup_limits_of_pod(const json_t *spec, struct cgroup_limits *ret)
     for (struct container_walk walk = {.spec = spec};
          container_next(&walk) && walk.position < 1024;) {
         has_native |= has_native_resources(walk.container);
-        if (!read_batch(walk.container, &own))
-            continue;
-        has_batch = true;
+        has_batch |= read_batch(walk.container, &own);
         struct batch_resources together = combine(running, own, add);
         if (walk.kind != CONTAINER_INIT)
             running = together;
@@ -110,6 +111,16 @@ bool cgroup_limits_of_pod(const json_t *spec, struct cgroup_limits *ret)
         return false;
     *ret = to_limits(peak);
     return true;
+}
+
+void cgroup_limits_lower(struct cgroup_limits *limits, const json_t *annotations)
+{
+    struct cgroup_limits stated = to_limits((struct batch_resources){
+        .cpu_limit = bounded_limit(koord_amount_at(annotations, POD_CPU_LIMIT), MAX_MILLICORES),
+        .memory_limit =
+            bounded_limit(koord_amount_at(annotations, POD_MEMORY_LIMIT), MAX_MEMORY_LIMIT)});
+    limits->quota = cgroup_tighter(limits->quota, stated.quota);
+    limits->memory = cgroup_tighter(limits->memory, stated.memory);
 }
 
 int64_t qos_cpu_budget(const struct qos_policy *policy, struct node_cpu_usage cpu)

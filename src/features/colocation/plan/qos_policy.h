@@ -20,9 +20,22 @@ struct cgroup_limits {
 /* What a BestEffort pod's cgroup has when kerf leaves it alone. */
 #define NO_LIMITS ((struct cgroup_limits){2, CGROUP_UNLIMITED, CGROUP_UNLIMITED})
 
+/* The lower of two limits, of which either may be CGROUP_UNLIMITED. */
+static inline int64_t cgroup_tighter(int64_t a, int64_t b)
+{
+    if (a == CGROUP_UNLIMITED)
+        return b;
+    if (b == CGROUP_UNLIMITED)
+        return a;
+    return min64(a, b);
+}
+
 /* These return false if there are no batch resources, or if kubelet sets limits of its own. */
 bool cgroup_limits_of_container(const json_t *container, struct cgroup_limits *ret);
 bool cgroup_limits_of_pod(const json_t *spec, struct cgroup_limits *ret);
+
+/* Lowers a pod's limits to those that it stated as a whole, which admission has put in these. */
+void cgroup_limits_lower(struct cgroup_limits *limits, const json_t *annotations);
 
 /* Converts cgroup v1's cpu.shares to v2's cpu.weight. */
 static inline int64_t cgroup_weight_of_shares(int64_t shares)

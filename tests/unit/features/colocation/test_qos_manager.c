@@ -214,8 +214,10 @@ TEST(what_is_measured_is_what_control_reads)
         }
         AUTO_JSON *object =
             json_pack("{so}", "status", qos_manager_status(&tree.manager, no_device_usage, NULL));
+        json_object_del(json_at(object, "status"), "reporter"); /* as Koordinator's CRD does */
         struct node_metric *metric = node_metric_read(object);
         assert_null(metric->fault);
+        assert_true(metric->from_kerf);
         assert_cpu_memory(metric->node, 17500, 36 * GI);
         assert_cpu_memory(metric->system, 2000, 3 * GI);
         assert_cpu_memory(node_metric_find(metric, "ns", "web")->usage, 12500, 20 * GI);
@@ -407,7 +409,7 @@ TEST(a_pods_limits_cover_its_init_containers_and_never_replace_kubelets)
     AUTO_JSON *spec = test_json(
         "{'initContainers':[{'restartPolicy':'Always'," BATCH("1", "1", "1Gi") "},{" BATCH(
             "9", "9", "8Gi") "}],"
-                             "'containers':[{" BATCH("1000", "1000", "1Gi") "},{'name':'plain'}]}");
+                             "'containers':[{" BATCH("1000", "1000", "1Gi") "}]}");
     assert_true(cgroup_limits_of_pod(spec, &limits));
     assert_true(limits.shares == 1025 && limits.quota == 100100 && limits.memory == 9 * GI);
     json_array_append_new(json_at(spec, "containers"), test_json("{" BATCH("5", "0", "0") "}"));
@@ -416,6 +418,63 @@ TEST(a_pods_limits_cover_its_init_containers_and_never_replace_kubelets)
     json_array_append_new(json_at(spec, "containers"),
                           test_json("{'resources':{'limits':{'cpu':'1'}}}"));
     assert_false(cgroup_limits_of_pod(spec, &limits));
+}
+
+TEST(a_container_with_no_limit_lifts_the_pods)
+{
+    static const char *const lists[] = {"containers", "initContainers"};
+    for (size_t i = 0; i < LENGTH(lists); i++) {
+        struct cgroup_limits limits = {0};
+        AUTO_JSON *spec =
+            test_json("{'initContainers':[],'containers':[{" BATCH("500", "500", "32Mi") "}]}");
+        json_array_append_new(json_at(spec, lists[i]), test_json("{'name':'proxy'}"));
+        assert_true(cgroup_limits_of_pod(spec, &limits));
+        assert_true(limits.shares == 512 && limits.quota == CGROUP_UNLIMITED &&
+                    limits.memory == CGROUP_UNLIMITED);
+    }
+
+    /* Only its own cgroup now limits the batch container, so that cgroup must be found. */
+    AUTO(host_tree) tree = {0};
+    host_tree_init(&tree, 1);
+    add_pod(&tree, "a", 5000, BATCH("1500", "2500", "3Gi") "},{'name':'proxy'");
+    pass(&tree, 1);
+    assert_int_equal(number_in(&tree, A, MEMORY), CGROUP_UNLIMITED);
+    assert_int_equal(number_in(&tree, A_MAIN, MEMORY), 3 * GI);
+    struct qos_pod *pod = qos_manager_find(&tree.manager, "u-a");
+    pod->ready = true;
+    set_string(&pod->containers[0].id, "2e");
+    pass(&tree, 1);
+    run_sync(&tree, 60);
+    assert_contains(pod->history.fault, "its cgroups are not under");
+}
+
+TEST(limits_of_the_whole_pod_hold_where_they_are_the_lower)
+{
+    AUTO_JSON *object = test_json(
+        "{'metadata':{'uid':'u','name':'p','namespace':'ns','annotations':{'" POD_CPU_LIMIT
+        "':'9000','" POD_MEMORY_LIMIT "':'3Gi'}},'spec':{'containers':[{" BATCH(
+            "1", "1000", "3Gi") "},{" BATCH("1", "1000", "3Gi") "}]}}");
+    struct qos_pod *pod = qos_pod_read(object);
+    assert_int_equal(pod->limits.quota, 200000);
+    assert_int_equal(pod->limits.memory, 3 * GI);
+    qos_pod_free(pod);
+}
+
+TEST(with_thresholds_switched_off_borrowers_keep_only_their_own_limits)
+{
+    AUTO(host_tree) tree = {0};
+    host_tree_init(&tree, 1);
+    tree.node_cpu += 30000;
+    pass(&tree, 1);
+    pass(&tree, 1);
+    assert_int_equal(number_in(&tree, A, QUOTA), 1000);
+    tree.manager.config.qos_policy = qos_policy_decode("{\"enable\":false}");
+    tree.node_memory = 190 * GI;
+    pass(&tree, 10);
+    assert_int_equal(tree.manager.victims.count, 0);
+    assert_int_equal(number_in(&tree, A, QUOTA), 250000);
+    assert_int_equal(number_in(&tree, A, MEMORY), 3 * GI);
+    assert_int_equal(number_in(&tree, B, QUOTA), CGROUP_UNLIMITED);
 }
 
 TEST(unused_requests_are_offered_after_a_cold_start_and_across_a_restart)
@@ -458,5 +517,8 @@ RUN_TESTS(T(what_is_measured_is_what_control_reads), T(example_8_limits_suppress
           T(a_limit_that_cannot_be_set_is_its_pods_fault_until_it_can),
           T(example_8_eviction_takes_batch_pods_in_turn),
           T(a_pods_limits_cover_its_init_containers_and_never_replace_kubelets),
+          T(a_container_with_no_limit_lifts_the_pods),
+          T(limits_of_the_whole_pod_hold_where_they_are_the_lower),
+          T(with_thresholds_switched_off_borrowers_keep_only_their_own_limits),
           T(unused_requests_are_offered_after_a_cold_start_and_across_a_restart),
           T(an_old_peak_fades))

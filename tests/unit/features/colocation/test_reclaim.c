@@ -393,13 +393,19 @@ TEST(the_qos_policy_is_on_wherever_lending_is_and_what_has_no_effect_is_noted)
                                "{'nodeSelector':{},'memoryEvictThresholdPercent':101}]}",
                                &notes, &err),
                      0);
-    assert_int_equal(notes.count, 3);
+    assert_int_equal(notes.count, 2);
     assert_string_equal(notes.items[0], "cpuSuppressPolicy \"cpuset\"");
-    assert_contains(notes.items[2], "nodeStrategies[1] (memoryEvictThresholdPercent: must be");
+    assert_contains(notes.items[1], "nodeStrategies[1] (memoryEvictThresholdPercent: must be");
     base(&world, "", "", "");
     assert_null(qos_policy_encode(&world.strategy.qos_policy));
     base(&world, ON, "", "");
     assert_true(world.strategy.qos_policy.enable && world.strategy.qos_policy.evict == 70);
+    assert_false(qos_policy_protects(&world.strategy.qos_policy));
+    AUTO_FREE char *off = qos_policy_encode(&world.strategy.qos_policy);
+    struct qos_policy limits_only = qos_policy_decode(off);
+    assert_memory_equal(&limits_only, &world.strategy.qos_policy, sizeof limits_only);
+    base(&world, ON, "'a':'b'", "");
+    assert_true(qos_policy_protects(&world.strategy.qos_policy));
     base(&world, "", "'a':'b'", "");
     assert_true(world.strategy.qos_policy.enable && world.strategy.qos_policy.suppress == 50);
 
