@@ -49,13 +49,17 @@ class Refusal(Exception):
 class Card:
     key: str
     uuid: str = field(default_factory=lambda: f"GPU-{uuid.uuid4()}")
-    zone: int = 1  # every node is in zone 1
+    zone: int = 1  # a node's processors are in zone 1, and its disk in zones 1 and 2
     health: str = "OK"
+    state: str = "Enabled"  # of its block
+    gpu_state: str = "Enabled"
+    gpus: int = 1  # in its block; only the first reaches a machine
     node: str | None = None
     plugged: bool = False
     composing: bool = False
     reserved: bool = False
     client: str = ""
+    version: int = 0  # an ETag never comes back
 
 
 @dataclass
@@ -103,6 +107,10 @@ class Fabric:
         self.delay = 0.0  # a change takes this long; with Redfish, as a task
         self.failing = 0  # the HTTP status of every write
         self.dark = False  # cards that are attached do not reach their machines
+        self.stale = 0  # so many actions meet a system that has changed since it was read
+        self.failing_tasks = 0  # so many tasks end in an error, and change nothing
+        self.system_version = 0
+        self.faults: list[str] = []  # what a client did that is allowed, and harms others
         self.bare = False  # no sessions, actions, Client or card UUIDs
         self.loses: Callable[[str, str, str], bool] = lambda method, path, body: False
         self.before_unplug: Callable[[Card], None] = lambda card: None
@@ -137,6 +145,7 @@ class Fabric:
             self.history.append((str(card.node), card.uuid, how))
             card.node, card.plugged = None, False
         card.composing = False
+        card.version += 1
         return Reply(204)
 
     def set_count(self, request: Json) -> Reply:
@@ -158,9 +167,10 @@ class Fabric:
         card, path = self.cards[number], f"{BLOCKS}/Card{number}"
         state = "Composing" if card.composing else "Composed" if card.node else "Unused"
         return {
-            "Status": {"State": "Enabled", "Health": card.health},
+            "Oem": {"Version": card.version},
+            "Status": {"State": card.state, "Health": card.health},
             "CompositionStatus": {"Reserved": card.reserved, "CompositionState": state},
-            "Processors": [link(f"{path}/Processors/GPU")],
+            "Processors": [link(f"{path}/Processors/GPU{n}") for n in range(card.gpus)],
             "Links": {
                 "ComputerSystems": [link(self.system_path(card.node))] if card.node else [],
                 "Zones": [link(f"{ROOT}CompositionService/ResourceZones/{card.zone}")],
@@ -171,14 +181,18 @@ class Fabric:
         return f"{ROOT}Systems/Host{list(self.nodes).index(node)}"
 
     def system(self, node: str) -> Json:
-        own = [f"{BLOCKS}/Host{list(self.nodes).index(node)}"]
+        own = [f"{BLOCKS}/{kind}{list(self.nodes).index(node)}" for kind in ("Host", "Disk")]
         own += [f"{BLOCKS}/Card{n}" for n, card in enumerate(self.cards) if card.node == node]
         actions = {
             f"#ComputerSystem.{name}": {"target": f"{self.system_path(node)}/Actions/{name}"}
             for name in ([] if self.bare else ["AddResourceBlock", "RemoveResourceBlock"])
         }
         links = {"ResourceBlocks": [link(path) for path in own]}
-        return {"HostName": node, "Links": links, "Actions": actions}
+        names = {"HostName": node.partition(".")[0], "Oem": {"Version": self.system_version}}
+        return names | {"Links": links, "Actions": actions}
+
+    def node_at(self, path: str) -> str:
+        return next(node for node in self.nodes if self.system_path(node) == path)
 
     def resources(self) -> dict[str, Json]:
         service = f"{ROOT}CompositionService"
@@ -189,17 +203,20 @@ class Fabric:
         }
         for n, node in enumerate(self.nodes):
             tree[self.system_path(node)] = self.system(node)
-            tree[f"{BLOCKS}/Host{n}"] = {
-                "CompositionStatus": {"CompositionState": "Composed"},
-                "Links": {"Zones": [link(f"{service}/ResourceZones/1")]},
-            }
+            for kind, zones in ("Host", [1]), ("Disk", [1, 2]):
+                tree[f"{BLOCKS}/{kind}{n}"] = {
+                    "CompositionStatus": {"CompositionState": "Composed"},
+                    "Links": {"Zones": [link(f"{service}/ResourceZones/{z}") for z in zones]},
+                }
         for n, card in enumerate(self.cards):
             tree[f"{BLOCKS}/Card{n}"] = self.block(n)
-            tree[f"{BLOCKS}/Card{n}/Processors/GPU"] = {
-                "ProcessorType": "GPU",
-                "Model": MODELS[card.key],
-                "UUID": None if self.bare else card.uuid.removeprefix("GPU-"),
-            }
+            for gpu in range(card.gpus):
+                tree[f"{BLOCKS}/Card{n}/Processors/GPU{gpu}"] = {
+                    "ProcessorType": "GPU",
+                    "Model": MODELS[card.key],
+                    "Status": {"State": card.gpu_state, "Health": "OK"},
+                    "UUID": None if self.bare or gpu else card.uuid.removeprefix("GPU-"),
+                }
         for collection in f"{ROOT}Systems", BLOCKS:
             members = [link(path) for path in tree if path.rpartition("/")[0] == collection]
             for skip in range(0, len(members) or 1, PAGE):
@@ -220,6 +237,8 @@ class Fabric:
             raise Refusal(409, f"{block} is not {'free' if add else 'in this system'}")
         if add and (card.zone != 1 or not card.reserved):
             raise Refusal(400, f"{block} is in another zone, or is not reserved")
+        if add and ({card.state, card.gpu_state} != {"Enabled"} or card.gpus > 1):
+            self.faults.append(f"{block} was added, and is not one working card")
         if not self.delay:
             return self.move(card, node if add else None)
         card.composing, number = True, len(self.tasks)
@@ -227,22 +246,38 @@ class Fabric:
 
         def finish() -> None:
             with self.lock:
-                self.tasks[number] = self.move(card, node if add else None)
+                self.tasks[number] = attempt(lambda: self.end_task(card, node if add else None))
 
         threading.Timer(self.delay, finish).start()
         return Reply(202, {"TaskState": "Running"}, {"Location": f"{ROOT}TaskMonitors/{number}"})
 
+    def end_task(self, card: Card, node: str | None) -> Reply:
+        if self.failing_tasks:
+            self.failing_tasks -= 1
+            card.composing = False
+            card.version += 1
+            raise Refusal(500, "the task has failed")
+        return self.move(card, node)
+
     def patch(self, path: str, resource: Json, body: Json) -> Reply:
         if "HostName" not in resource:
             card = self.card_at(path)
-            card.client = body["Client"] if "Client" in resource else ""
-            card.reserved = body["CompositionStatus"]["Reserved"]
+            if set(body) - set(resource):
+                raise Refusal(400, f"{path} has no such property")
+            client = body.get("Client", card.client)
+            if card.client and not card.client.startswith("kerf/"):
+                if card.client != self.credentials[0] or client != card.client:
+                    self.faults.append(f"{path} was taken from the client {card.client}")
+            if card.zone != 1 and body["CompositionStatus"]["Reserved"]:
+                self.faults.append(f"{path} was reserved, and no node can have it")
+            card.client, card.reserved = client, body["CompositionStatus"]["Reserved"]
+            card.version += 1
             return Reply(204)
         had, wanted = resource["Links"]["ResourceBlocks"], body["Links"]["ResourceBlocks"]
         [(at, change)] = [(at, item) for at, item in enumerate(wanted) if item != {}]
         if len(wanted) != len(had) + bool(change):
             raise Refusal(400, "that would drop other blocks")
-        return self.compose(resource["HostName"], (change or had[at])["@odata.id"], bool(change))
+        return self.compose(self.node_at(path), (change or had[at])["@odata.id"], bool(change))
 
     def log_in(self, body: Json) -> Reply:
         if (body["UserName"], body["Password"]) != self.credentials:
@@ -279,10 +314,14 @@ class Fabric:
         if method != "POST" or f"#ComputerSystem.{action}" not in resource["Actions"]:
             raise Refusal(405, f"{method} is not allowed on {path}")
         block = body["ResourceBlock"]["@odata.id"]
+        if self.stale:
+            self.stale -= 1
+            self.system_version += 1
+            resource = self.system(self.node_at(owner))
         for key, its in ("ResourceBlockETag", tree[block]), ("ComputerSystemETag", resource):
             if body.get(key, etag(its)) != etag(its):
-                raise Refusal(412, f"{key} does not match")
-        return self.compose(resource["HostName"], block, action.startswith("Add"))
+                raise Refusal(428, f"{key} does not match")
+        return self.compose(self.node_at(owner), block, action.startswith("Add"))
 
     def serve(self, host: str, port: int, secret_dir: Path) -> ThreadingHTTPServer:
         """Starts serving. For Redfish it first writes the files of kerf's Secret."""

@@ -50,6 +50,7 @@ def serving(cluster, folder, cards, sunfish=False, address=("127.0.0.1", 0), oth
         yield fabric
         server.shutdown()
     assert [card for card in fabric.cards if card.node or card.reserved] == []
+    assert fabric.faults == []
 
 
 def install_crds(cluster, generation):

@@ -208,6 +208,7 @@ static void proceed(void *arg)
     struct fabric_client *fabric = run->fabric;
     const struct fabric_call *next = &run->exchange.next;
     struct error err;
+    run->exchange.account = fabric->user;
     if (!next->method)
         fabric->next(&run->exchange);
     if (!next->method)

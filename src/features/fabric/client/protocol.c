@@ -25,7 +25,7 @@ static const struct field_mask resource_mask[] = {
     LINK("CompositionService"),
     LINK("ResourceBlocks"),
     LINK("Processors"),
-    KEEP_IN("Status", KEEP("State"), KEEP("Health")),
+    KEEP_IN("Status", KEEP("State"), KEEP("Health"), KEEP("HealthRollup")),
     KEEP_IN("Actions", KEEP_IN("*", KEEP("target"))),
     KEEP_IN("Links", LINK("ResourceBlocks"), LINK("ComputerSystems"), LINK("Zones")),
     {0},
@@ -91,7 +91,9 @@ json_t *fabric_exchange_write(struct fabric_exchange *exchange, const char *meth
     set_string(&exchange->next.etag, etag);
     if (++exchange->writes > 2 * exchange->operation->blocks.count + SPARE_WRITES)
         return fabric_exchange_end(exchange, FABRIC_FAILED,
-                                   "the fabric does not keep what is written to it");
+                                   exchange->stale
+                                       ? "the fabric keeps refusing the ETags that it gave"
+                                       : "the fabric does not keep what is written to it");
     return ask(exchange, method, path);
 }
 
@@ -150,14 +152,14 @@ bool fabric_exchange_take_reply(struct fabric_exchange *exchange, int status, co
     if (reading && (ok || status == 404))
         ok = store_resource(exchange, status, body, etag, &err) == 0;
     error_prepend(&err, "%s %s", exchange->next.method, exchange->next.path);
-    exchange->stale = status == 412;
+    /* These say only that the resource has changed since it was read: 428 is an action's 412. */
+    exchange->stale = status == 412 || status == 428;
     bool transient = status == 401 || status == 408 || status == 429;
     if (!ok && (reading || status / 100 != 4 || transient))
         return fabric_exchange_end(exchange, FABRIC_FAILED, "%s", err.text);
     if (!reading)
         json_object_clear(exchange->read);
-    /* 412 says only that the resource has changed since it was read. */
-    if (!ok && status != 412) {
+    if (!ok && !exchange->stale) {
         if (*exchange->rejection.text)
             return fabric_exchange_end(exchange, FABRIC_FAILED, "%s", err.text);
         exchange->rejection = err;

@@ -15,8 +15,9 @@
 /* Starts zeroed but for the first three members. */
 struct fabric_exchange {
     struct fabric_operation *operation;
-    json_t *read;    /* the resources by path; JSON null for one that does not exist */
-    json_t *systems; /* the names of each system, by path; shared between exchanges */
+    json_t *read;        /* the resources by path; JSON null for one that does not exist */
+    json_t *systems;     /* the names of each system, by path; shared between exchanges */
+    const char *account; /* the user name that calls are made with, or NULL */
 
     struct fabric_call {
         const char *method;

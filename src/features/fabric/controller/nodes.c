@@ -100,6 +100,17 @@ struct attach_input fabric_attach_input(struct fabric_node_state *state)
                                  .check_period = controller->check_period};
 }
 
+static bool has_namesake(const struct fabric_node_state *state)
+{
+    size_t length = strcspn(state->name, ".");
+    for (const struct fabric_node_state *other = state->controller->nodes; other;
+         other = other->hh.next)
+        if (other != state && other->fabric_node.uid &&
+            strncmp(other->name, state->name, length) == 0 && strchr(".", other->name[length]))
+            return true;
+    return false;
+}
+
 static void plan(struct fabric_node_state *state)
 {
     struct fabric_controller *controller = state->controller;
@@ -130,6 +141,8 @@ static void plan(struct fabric_node_state *state)
     input.taken = &taken;
     attach_action_done(&state->action);
     attach_plan(&input, &state->action);
+    if (state->action.operation.kind)
+        state->action.operation.has_namesake = has_namesake(state);
     for (size_t i = 0; i < count; i++)
         attach_request_done(&requests[i]);
 }

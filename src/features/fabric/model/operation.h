@@ -29,6 +29,7 @@ enum fabric_outcome {
 struct fabric_operation {
     enum fabric_operation_kind kind;
     char *node, *system_uuid, *requester, *model;
+    bool has_namesake; /* another node has this one's name but for the domain */
     struct strings blocks;
     int64_t count; /* for a fabric that names no cards: the node's total of the model afterwards */
     int64_t since; /* the start of the step that it belongs to */
@@ -38,7 +39,7 @@ struct fabric_operation {
     bool in_doubt; /* an earlier try may yet take effect, so a rejection settles nothing */
 
     enum fabric_outcome outcome;
-    struct error why;
+    struct error why; /* after FABRIC_OP_CHOOSE that is done: why other blocks will not do */
 
     /* By block: after FABRIC_OP_CHOOSE its card's UUID or "", after FABRIC_OP_CHECK its trouble. */
     json_t *findings;

@@ -102,9 +102,11 @@ static bool use_free_blocks(const struct attach_input *input, struct attach_acti
         expect(action, request, block, json_text_at(answer.findings, block));
         return true;
     }
-    if (answer.outcome == FABRIC_DONE)
-        error_write(&answer.why, "the fabric has no free %s for node %s", request->model,
-                    input->fabric_node->name);
+    if (answer.outcome == FABRIC_DONE) {
+        struct error others = answer.why;
+        error_write(&answer.why, "the fabric has no free %s for node %s%s%.330s", request->model,
+                    input->fabric_node->name, *others.text ? ": " : "", others.text);
+    }
     fabric_backoff_add(input->retry, ATTACHING, request->requester, answer.why.text, input->now, 0);
     attach_announce(action, true, "AttachFailed", "for %s: %s", request->requester,
                     answer.why.text);

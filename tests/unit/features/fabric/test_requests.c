@@ -213,54 +213,6 @@ TEST(sunfish_is_sent_what_the_operator_sends)
                         "\"ProcessorType\":\"GPU\",\"Model\":\"Tesla-V100-PCIE-16GB\"}]}}");
 }
 
-/* A write's body, or the outcome, for attaching a block in this state to an empty system. */
-static void check_attach(const char *block, bool untried, const char *target, const char *expected)
-{
-    AUTO(fabric_operation) operation = {FABRIC_OP_ATTACH, xstrdup("n"), .untried = untried};
-    strings_add(&operation.blocks, "/b");
-    AUTO(fabric_exchange)
-    exchange = {
-        &operation,
-        test_json(
-            "{'/b':{%s},'/s':{'Actions':{'#ComputerSystem.AddResourceBlock':{'target':'%s'}}}}",
-            block, target),
-        .systems = test_json("{'/s':{'HostName':'N'}}")};
-    redfish_next(&exchange);
-    AUTO_FREE char *text = exchange.next.method
-                               ? json_write(exchange.next.body)
-                               : xprintf("%d %s", operation.outcome, operation.why.text);
-    assert_contains(text, expected);
-}
-
-#define UNUSED_BLOCK(reserved) \
-    "'CompositionStatus':{'CompositionState':'Unused','Reserved':" #reserved "}"
-
-TEST(redfish_leaves_another_clients_block_alone_and_calls_no_other_host)
-{
-    check_attach(UNUSED_BLOCK(false) ",'Client':''", true, "/add", "true},\"Client\":\"kerf/n\"");
-    check_attach(UNUSED_BLOCK(true) ",'Client':'kerf/n'", true, "/add", "ResourceBlock");
-    check_attach(UNUSED_BLOCK(true) ",'Client':'other'", false, "/add", "2 /b is no longer free");
-    check_attach(UNUSED_BLOCK(true), true, "/add", "2 /b is no longer free");
-    check_attach(UNUSED_BLOCK(true), false, "/add", "ResourceBlock");
-    check_attach("'CompositionStatus':{'CompositionState':'Failed','Reserved':true}", false, "/add",
-                 "\"Reserved\":false");
-    check_attach("'CompositionStatus':{'CompositionState':'Composing'}", false, "/add",
-                 "1 the fabric is");
-    check_attach(UNUSED_BLOCK(true), false, "@other.invalid/add", "leaves the service");
-}
-
-TEST(a_detach_is_not_over_while_the_block_names_the_system)
-{
-    AUTO(fabric_operation) operation = {FABRIC_OP_DETACH, .node = xstrdup("n")};
-    strings_add(&operation.blocks, "/b");
-    AUTO(fabric_exchange)
-    exchange = {&operation,
-                test_json("{'/b':{'Links':{'ComputerSystems':[{'@odata.id':'/s'}]}},'/s':{}}"),
-                .systems = test_json("{'/s':{'Id':'n'}}")};
-    redfish_next(&exchange);
-    assert_int_equal(operation.outcome, FABRIC_FAILED);
-}
-
 TEST(a_rejection_after_a_lost_reply_settles_nothing)
 {
     for (int doubt = 0; doubt < 2; doubt++) {
@@ -274,11 +226,9 @@ TEST(a_rejection_after_a_lost_reply_settles_nothing)
     }
 }
 
-RUN_TESTS(T(a_detach_is_not_over_while_the_block_names_the_system),
-          T(a_rejection_after_a_lost_reply_settles_nothing), T(models_match_by_their_words),
+RUN_TESTS(T(a_rejection_after_a_lost_reply_settles_nothing), T(models_match_by_their_words),
           T(the_webhook_refuses_conflicting_requests), T(nodes_are_chosen_by_policy_and_size),
           T(a_node_is_taken_before_the_watch_shows_that), T(children_go_in_the_operators_order),
           T(a_request_that_makes_no_sense_is_frozen_and_says_why),
           T(a_new_node_object_inherits_the_cards_in_the_status),
-          T(providers_and_endpoints_are_checked), T(sunfish_is_sent_what_the_operator_sends),
-          T(redfish_leaves_another_clients_block_alone_and_calls_no_other_host))
+          T(providers_and_endpoints_are_checked), T(sunfish_is_sent_what_the_operator_sends))
