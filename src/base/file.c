@@ -62,6 +62,16 @@ int file_replace(const char *path, const void *bytes, size_t length, mode_t mode
     return fail(err, path, cause);
 }
 
+int file_write_attribute(const char *path, const char *text, struct error *err)
+{
+    int fd = open(path, O_WRONLY | O_APPEND | O_CLOEXEC), result = 0;
+    if (fd < 0 || write(fd, text, strlen(text)) < 0)
+        result = fail(err, path, errno);
+    if (fd >= 0)
+        close(fd);
+    return result;
+}
+
 int file_make_folder(const char *path, mode_t mode, struct error *err)
 {
     if (file_exists(path))

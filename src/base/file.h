@@ -13,6 +13,9 @@ int file_read(const char *path, size_t most, struct buf *out, struct error *err)
 int file_replace(const char *path, const void *bytes, size_t length, mode_t mode,
                  struct error *err);
 
+/* Writes to a file that the kernel serves, as in sysfs: in one call, and never creating it. */
+int file_write_attribute(const char *path, const char *text, struct error *err);
+
 /* Makes a folder and its parents. */
 int file_make_folder(const char *path, mode_t mode, struct error *err);
 
