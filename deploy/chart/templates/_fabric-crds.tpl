@@ -55,6 +55,16 @@ attached: {type: integer, description: Cards that pods can use.}
               required: [targetNode, resources]
               properties:
                 targetNode: {type: string}
+                {{- /* The API server prints the enum. It would not run a CEL rule while a required field is missing. */}}
+                resource:
+                  description: The second generation's field, which this CRD refuses.
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  required: [type]
+                  properties:
+                    type:
+                      type: string
+                      enum: ["none in this first-generation CRD: for spec.resource, delete the CRD and set kerf's chart value fabric.generation=2"]
                 resources:
                   type: object
                   properties:
