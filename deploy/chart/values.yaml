@@ -80,6 +80,7 @@ defrag:
 fabric:
   enabled: true
   # The CRDs to install where there are none: 1 (namespaced) or 2 (with ComposableResource).
+  # Requests with spec.resource, as the operator's samples are today, need 2.
   generation: 1
   # redfish or sunfish.
   provider: ""
@@ -87,6 +88,8 @@ fabric:
   endpoint: ""
   # A Secret with username, password and, for a private authority, ca.crt.
   secret: ""
+  # What serves the cards of nodes without kerf's agent: DEVICE_PLUGIN (the default) or DRA.
+  resourceType: ""
   # The deadline of each wait.
   timeoutSeconds: 300
   pool:

@@ -14,10 +14,18 @@
 - {apiGroups: [cro.hpsys.ibm.ie.com], resources: [composabilityrequests], verbs: [patch, delete]}
 - {apiGroups: [cro.hpsys.ibm.ie.com], resources: [composableresources], verbs: [create, patch, delete]}
 - {apiGroups: [""], resources: [nodes], verbs: [patch]}
+{{- $variables := dict }}
+{{- range (first .).Values.control.extraEnv }}
+{{- $_ := set $variables .name (dig "value" "DRA" .) }}
+{{- end }}
+{{- if eq (or $fabric.resourceType $variables.DEVICE_RESOURCE_TYPE "") "DRA" }}
+- {apiGroups: [resource.k8s.io], resources: [resourceslices, resourceclaims], verbs: [list, watch]}
+- {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [list, watch, create, delete]}
+{{- end }}
 {{- end }}
 
 {{- else if eq $slot "control.args" }}
-{{- range $flag, $value := dict "provider" $fabric.provider "endpoint" $fabric.endpoint "pool-nodes" $fabric.pool.nodeLabel }}
+{{- range $flag, $value := dict "provider" $fabric.provider "endpoint" $fabric.endpoint "resource-type" $fabric.resourceType "pool-nodes" $fabric.pool.nodeLabel }}
 {{- if $value }}
 - {{ printf "--fabric-%s=%s" $flag $value | quote }}
 {{- end }}

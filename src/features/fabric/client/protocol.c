@@ -153,7 +153,8 @@ bool fabric_exchange_take_reply(struct fabric_exchange *exchange, int status, co
         ok = store_resource(exchange, status, body, etag, &err) == 0;
     error_prepend(&err, "%s %s", exchange->next.method, exchange->next.path);
     /* These say only that the resource has changed since it was read: 428 is an action's 412. */
-    exchange->stale = status == 412 || status == 428;
+    if (!reading)
+        exchange->stale = status == 412 || status == 428;
     bool transient = status == 401 || status == 408 || status == 429;
     if (!ok && (reading || status / 100 != 4 || transient))
         return fabric_exchange_end(exchange, FABRIC_FAILED, "%s", err.text);

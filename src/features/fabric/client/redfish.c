@@ -9,8 +9,7 @@ static bool reserved_by_us(const struct fabric_exchange *exchange, const json_t 
         return false;
     if (!client || !*client || block_is_assigned_to_us(exchange, block))
         return !exchange->operation->untried;
-    return text_starts(client, CLIENT_PREFIX) &&
-           streq(client + strlen(CLIENT_PREFIX), exchange->operation->node);
+    return block_names_node(exchange, block);
 }
 
 static void reserve(struct fabric_exchange *exchange, const char *path, const json_t *block,

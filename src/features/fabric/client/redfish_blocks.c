@@ -40,6 +40,13 @@ bool block_is_assigned_to_us(const struct fabric_exchange *exchange, const json_
     return client && *client && streq(client, exchange->account);
 }
 
+bool block_names_node(const struct fabric_exchange *exchange, const json_t *block)
+{
+    const char *client = text_or(json_text_at(block, "Client"), "");
+    return text_starts(client, CLIENT_PREFIX) &&
+           streq(client + strlen(CLIENT_PREFIX), exchange->operation->node);
+}
+
 bool block_is_barred(const struct fabric_exchange *exchange, const json_t *block, struct error *why)
 {
     const char *state = json_text_at(block, "CompositionStatus", "CompositionState");
@@ -49,7 +56,7 @@ bool block_is_barred(const struct fabric_exchange *exchange, const json_t *block
         error_write(why, "is another client's");
     else if (block_is_composed(block))
         error_write(why, "is in another system");
-    else if (block_is_reserved(block))
+    else if (block_is_reserved(block) && !block_names_node(exchange, block))
         error_write(why, "is reserved");
     else if (!streq(state, "Unused"))
         error_write(why, "is %.40s", text_or(state, "in no known state"));

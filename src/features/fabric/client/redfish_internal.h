@@ -42,6 +42,9 @@ bool redfish_is_unfit(const json_t *resource, struct error *why);
 bool block_is_barred(const struct fabric_exchange *exchange, const json_t *block,
                      struct error *why);
 
+/* Whether the block's `Client` is kerf, for the operation's node. */
+bool block_names_node(const struct fabric_exchange *exchange, const json_t *block);
+
 /* Whether the fabric's administrator has assigned the block to the account that kerf logs in as. */
 bool block_is_assigned_to_us(const struct fabric_exchange *exchange, const json_t *block);
 

@@ -10,6 +10,8 @@
  *   requests.c   finalizers and statuses of first-generation requests and of ComposableResources
  *   parents.c    second-generation requests, which become ComposableResources
  *   inventory.c  attach requests for pods that wait
+ *   published.c  follows the ResourceSlices and the claims of NVIDIA's DRA driver
+ *   taints.c     keeps new claims of that driver off a node that is losing cards
  *   objects.c    writes to requests and ComposableResources
  */
 #pragma once
@@ -25,6 +27,7 @@
 #define CRO_REQUESTS_PATH "/apis/" CRO_VERSION "/composabilityrequests"
 #define CRO_RESOURCES_PATH "/apis/" CRO_VERSION "/composableresources"
 
+enum { N_TAINT_VERSIONS = 3 };
 enum { STATUS_MS = 300 }; /* steps that pass more quickly are not worth a write and an event */
 
 /*
@@ -42,12 +45,20 @@ struct fabric_node_state {
 
     /* The Node's resourceVersion before our last write, until the watch shows a newer version. */
     char *written_over;
-    json_t *evicted; /* by pod UID, when its eviction may be tried again */
+    json_t *evicted;        /* by pod UID, when its eviction may be tried again */
+    int64_t taint_again_at; /* when its DeviceTaintRule may be written again */
 
     /* The inventory's last plan for the node (struct inventory_node), and when that expires. */
     int64_t inventory_sizes[MAX_INVENTORY_MODELS], inventory_until;
     struct strings inventory_pods;
     UT_hash_handle hh;
+};
+
+struct published_feed {
+    struct fabric_controller *controller;
+    const struct published_source *source;
+    struct informer *informer;
+    json_t *homes; /* by key, the node that each object is about */
 };
 
 struct fabric_controller {
@@ -63,10 +74,18 @@ struct fabric_controller {
     json_t *statuses;
     struct fabric_node_state *nodes;
     struct queue *node_queue, *request_queue, *parent_queue;
+
+    /* Nodes without kerf's agent may have NVIDIA's DRA driver. Else the rest is unused. */
+    bool uses_dra;
+    struct published_feed published_feeds[N_PUBLISHED_SOURCES];
+    struct published_node *published_nodes;
+    struct informer *taint_informers[N_TAINT_VERSIONS]; /* stores */
 };
 
 /* Whether all that a decision reads is current, and this replica may write. */
 bool fabric_controller_may_act(const struct fabric_controller *controller);
+
+void fabric_queue_all(struct fabric_controller *controller);
 
 struct fabric_node_state *fabric_find_node(const struct fabric_controller *controller,
                                            const char *name);
@@ -74,6 +93,17 @@ struct fabric_node_state *fabric_find_node(const struct fabric_controller *contr
 /* Takes a Node from the watch. `node` is NULL if it is gone. */
 void fabric_put_node(struct fabric_controller *controller, const char *name, const json_t *node);
 work_fn fabric_sync_node;
+struct object_ref fabric_node_ref(const struct fabric_node_state *state);
+
+/* These start the informers that `uses_dra` needs. */
+void fabric_follow_published(struct fabric_controller *controller);
+void fabric_follow_taints(struct fabric_controller *controller);
+
+bool fabric_knows_published(const struct fabric_controller *controller);
+const struct published_cards *fabric_published(const struct fabric_node_state *state);
+
+/* Creates or deletes the node's DeviceTaintRule. Returns true once it is as the record needs it. */
+bool fabric_tend_taint(struct fabric_node_state *state);
 
 /* The node's record, or the next record if that is being written. */
 const struct fabric_record *fabric_latest_record(const struct fabric_node_state *state);

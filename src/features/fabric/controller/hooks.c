@@ -1,20 +1,25 @@
 /* Starts the controller, and connects it to control's hooks and to the informers. */
 #include "base/log.h"
 #include "base/metrics.h"
+#include "control/warnings.h"
 #include "features/fabric/controller/controller.h"
 
 enum { NODES_AT_ONCE = 32, OBJECTS_AT_ONCE = 8 };
 
 static struct {
     const char *provider, *endpoint, *secret_dir, *inventory_label, *timeout, *idle, *check;
+    const char *resource_type;
     struct strings inventory;
-} options = {"", "", "", "", "300", "600", "30", {0}};
+} options = {"", "", "", "", "300", "600", "30", "", {0}};
 
 const struct flag fabric_control_flags[] = {
     {"fabric-provider", "NAME", "redfish or sunfish [$CDI_PROVIDER_TYPE]", &options.provider, NULL},
     {"fabric-endpoint", "URL", "of the fabric manager [$SUNFISH_ENDPOINT]", &options.endpoint,
      NULL},
     {"fabric-secret-dir", "DIR", "Redfish's username, password and ca.crt", &options.secret_dir,
+     NULL},
+    {"fabric-resource-type", "TYPE",
+     "DEVICE_PLUGIN or DRA, on nodes with no agent [$DEVICE_RESOURCE_TYPE]", &options.resource_type,
      NULL},
     {"fabric-timeout", "SECONDS", "the deadline of each step", &options.timeout, NULL},
     {"fabric-check", "SECONDS", "between checks of attached cards", &options.check, NULL},
@@ -29,7 +34,7 @@ bool fabric_controller_may_act(const struct fabric_controller *controller)
 {
     return control_may_act(controller->control) &&
            informer_is_synced(controller->request_informer) &&
-           informer_is_synced(controller->resource_informer);
+           informer_is_synced(controller->resource_informer) && fabric_knows_published(controller);
 }
 
 static uint64_t acting_term(const void *control)
@@ -48,9 +53,8 @@ static void queue_object(struct fabric_controller *controller, const char *key,
         queue_add_after(controller->request_queue, key, 0);
 }
 
-static void resume(void *arg)
+void fabric_queue_all(struct fabric_controller *controller)
 {
-    struct fabric_controller *controller = arg;
     json_t *stores[] = {informer_store(controller->request_informer),
                         informer_store(controller->resource_informer)};
     const char *key;
@@ -60,6 +64,11 @@ static void resume(void *arg)
             queue_object(controller, key, object);
     for (const struct fabric_node_state *state = controller->nodes; state; state = state->hh.next)
         queue_add(controller->node_queue, state->name);
+}
+
+static void resume(void *controller)
+{
+    fabric_queue_all(controller);
 }
 
 /*
@@ -119,8 +128,15 @@ static int validate(void *arg, struct admission_request *admission, struct error
 {
     const struct fabric_controller *controller = arg;
     if (!streq(admission->kind, "ComposabilityRequest") || !cro_is_parent(admission->object) ||
-        cro_is_deleted(admission->object) || streq(getenv("ENABLE_WEBHOOKS"), "false") ||
+        cro_is_deleted(admission->object) ||
         json_equal(json_at(admission->object, "spec"), json_at(admission->old, "spec")))
+        return 0;
+    struct parent_request parent;
+    parent_request_read(&parent, admission->object);
+    if (controller->fabric.next && *parent.problem.text)
+        warning_add(&admission->warnings, "kerf will not serve this request: %s",
+                    parent.problem.text);
+    if (streq(getenv("ENABLE_WEBHOOKS"), "false"))
         return 0;
     return parent_request_check(admission->object, informer_store(controller->request_informer),
                                 err);
@@ -169,10 +185,23 @@ static int read_seconds(const char *flag, const char *text, int64_t *ret, struct
     return 0;
 }
 
+static int read_resource_type(struct fabric_controller *controller, struct error *err)
+{
+    const char *type = options.resource_type;
+    if (!*type && controller->fabric.next)
+        type = text_or(getenv("DEVICE_RESOURCE_TYPE"), "");
+    if (*type && !streq(type, "DEVICE_PLUGIN") && !streq(type, "DRA"))
+        return error_set(err, "the fabric's resource type \"%.40s\": expected DEVICE_PLUGIN or DRA",
+                         type);
+    controller->uses_dra = controller->fabric.next && streq(type, "DRA");
+    return 0;
+}
+
 static int read_options(struct fabric_controller *controller, struct error *err)
 {
     if (fabric_client_open(&controller->fabric, options.provider, options.endpoint,
                            options.secret_dir, err) ||
+        read_resource_type(controller, err) ||
         read_seconds("fabric-timeout", options.timeout, &controller->step_timeout, err) ||
         read_seconds("fabric-check", options.check, &controller->check_period, err) ||
         read_seconds("fabric-pool-idle", options.idle, &controller->idle_time, err))
@@ -215,6 +244,10 @@ static void *start(struct control *control, struct error *err)
     spec.query = (struct kube_query){CRO_RESOURCES_PATH, NULL, cro_mask};
     spec.changed = resource_changed;
     self.resource_informer = informer_start(&control->kube, &spec);
+    if (self.uses_dra) {
+        fabric_follow_published(&self);
+        fabric_follow_taints(&self);
+    }
     return &self;
 }
 

@@ -3,7 +3,7 @@
 
 #include "features/fabric/controller/controller.h"
 
-enum { EVICT_AGAIN_MS = 2000 };
+enum { EVICT_AGAIN_MS = 2000, TAINT_POLL_MS = 1000 };
 
 struct fabric_node_state *fabric_find_node(const struct fabric_controller *controller,
                                            const char *name)
@@ -13,7 +13,7 @@ struct fabric_node_state *fabric_find_node(const struct fabric_controller *contr
     return state;
 }
 
-static struct object_ref ref_of(const struct fabric_node_state *state)
+struct object_ref fabric_node_ref(const struct fabric_node_state *state)
 {
     return (struct object_ref){"Node", NULL, state->name, state->fabric_node.uid};
 }
@@ -23,7 +23,7 @@ static void warn_of_inventory_cards(const struct fabric_node_state *state)
     struct control *control = state->controller->control;
     for_each_attached_card (card, &state->fabric_node.record.cards)
         if (text_starts(card->requester, INVENTORY_REQUESTER) && control_may_act(control))
-            event_raise(&control->kube, ref_of(state), true, "NodeGone",
+            event_raise(&control->kube, fabric_node_ref(state), true, "NodeGone",
                         "the Node is gone, so the pool's card %s was not detached",
                         text_or(card->block, card->model));
 }
@@ -92,6 +92,7 @@ struct attach_input fabric_attach_input(struct fabric_node_state *state)
     const struct fabric_controller *controller = state->controller;
     return (struct attach_input){.fabric_node = &state->fabric_node,
                                  .node = ledger_node(&controller->control->ledger, state->name),
+                                 .published = fabric_published(state),
                                  .retry = &state->retry,
                                  .names_cards = controller->fabric.names_cards,
                                  .now = wall_ms(),
@@ -139,8 +140,11 @@ static void plan(struct fabric_node_state *state)
     input.requests = requests;
     input.n_requests = count;
     input.taken = &taken;
+    input.lacks_taint = !fabric_tend_taint(state);
     attach_action_done(&state->action);
     attach_plan(&input, &state->action);
+    if (input.lacks_taint && (!state->action.again_ms || state->action.again_ms > TAINT_POLL_MS))
+        state->action.again_ms = TAINT_POLL_MS;
     if (state->action.operation.kind)
         state->action.operation.has_namesake = has_namesake(state);
     for (size_t i = 0; i < count; i++)
@@ -151,7 +155,7 @@ static void raise_event(struct fabric_node_state *state)
 {
     const struct attach_action *action = &state->action;
     if (action->reason)
-        event_raise(&state->controller->control->kube, ref_of(state), action->warning,
+        event_raise(&state->controller->control->kube, fabric_node_ref(state), action->warning,
                     action->reason, "%s", action->event_text.text);
 }
 
@@ -269,8 +273,8 @@ void fabric_sync_node(void *arg, struct work *work)
         return;
     }
     if (state->fabric_node.fault)
-        event_raise(&controller->control->kube, ref_of(state), true, "MalformedAnnotation", "%s",
-                    state->fabric_node.fault);
+        event_raise(&controller->control->kube, fabric_node_ref(state), true, "MalformedAnnotation",
+                    "%s", state->fabric_node.fault);
     if (!state->fabric_node.record.change.step)
         json_object_clear(state->evicted);
     plan(state);

@@ -89,6 +89,18 @@ static void warn_of_lost_node(struct fabric_controller *controller, const json_t
     }
 }
 
+static void warn_of_ignored_fields(struct fabric_controller *controller, const json_t *object)
+{
+    AUTO(buf) fields = {0};
+    cro_list_ignored(object, &fields);
+    if (!fields.length)
+        return;
+    AUTO_FREE char *text = xprintf("kerf attaches only gpu, and does not read these of "
+                                   "spec.resources: %s",
+                                   fields.data);
+    cro_event(controller, object, true, "FieldIgnored", text);
+}
+
 /*
  * Annotates the object with its Node's UID. From then on, that Node's record alone says which cards
  * the request has. Returns true if it has taken over the work.
@@ -128,8 +140,10 @@ static void serve(struct fabric_controller *controller, const json_t *object,
     for (size_t i = 0; !state && i < LENGTH(card_keys); i++)
         if (json_at(object, "status", card_keys[i]))
             json_object_set(status, card_keys[i], json_at(object, "status", card_keys[i]));
-    if (cro_set_status(controller, object, status, progress.troubled, work))
+    if (cro_set_status(controller, object, status, progress.troubled, work)) {
+        warn_of_ignored_fields(controller, object);
         return;
+    }
     if (leaving && !progress.busy && !state)
         warn_of_lost_node(controller, object, request);
     if (leaving && !progress.busy && cro_set_finalizer(controller, object, false, work))

@@ -155,6 +155,21 @@ void attach_request_done(struct attach_request *request)
     attached_cards_done(&request->inherited);
 }
 
+void cro_list_ignored(const json_t *object, struct buf *out)
+{
+    json_t *resources = json_at(object, "spec", "resources"), *value;
+    json_t *kinds = json_at(resources, "scalar_resources");
+    const char *key;
+    json_object_foreach (resources, key, value)
+        if (value != kinds)
+            buf_join(out, ", ", key);
+    json_object_foreach (kinds, key, value) {
+        AUTO_FREE char *name = xprintf("scalar_resources.%s", key);
+        if (!streq(key, "gpu") && json_at(kinds, "gpu")) /* with no gpu, the status says so */
+            buf_join(out, ", ", name);
+    }
+}
+
 void attach_progress_done(struct attach_progress *progress)
 {
     attached_cards_done(&progress->cards);

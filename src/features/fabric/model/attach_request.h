@@ -64,6 +64,9 @@ void attach_request_read(struct attach_request *request, const char *requester,
                          const json_t *object, const struct fabric_node *fabric_node);
 void attach_request_done(struct attach_request *request);
 
+/* Adds the fields of a first-generation request that nothing reads, as a comma list. */
+void cro_list_ignored(const json_t *object, struct buf *out);
+
 /* How far an attach request has come. */
 struct attach_progress {
     int64_t attached;            /* cards that pods can use */

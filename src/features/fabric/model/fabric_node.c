@@ -4,6 +4,7 @@
 #include "core/cpu_memory.h"
 #include "core/names.h"
 #include "kube/condition.h"
+#include "vendor/nvidia/public/names.h"
 #include "vendor/nvidia/public/settings.h"
 
 static int64_t amount(const json_t *list, const char *name)
@@ -14,6 +15,13 @@ static int64_t amount(const json_t *list, const char *name)
     if (text)
         quantity_parse_whole(text, 0, INT64_MAX / 1000, &value, &ignored);
     return value;
+}
+
+/* NVIDIA's plugin can give a card's replicas another name. */
+static int64_t count_ids(const json_t *list, const char *resource)
+{
+    AUTO_FREE char *renamed = xprintf("%s.shared", resource);
+    return amount(list, resource) + amount(list, renamed);
 }
 
 /* `pair` is KEY=VALUE. Every node matches an empty pair. */
@@ -34,7 +42,7 @@ void fabric_node_read(struct fabric_node *fabric_node, const json_t *node,
     set_string(&fabric_node->uid, json_text_at(node, "metadata", "uid"));
     set_string(&fabric_node->version, json_text_at(node, "metadata", "resourceVersion"));
     set_string(&fabric_node->system_uuid, json_text_at(node, "status", "nodeInfo", "systemUUID"));
-    set_string(&fabric_node->product, json_text_at(labels, "nvidia.com/gpu.product"));
+    set_string(&fabric_node->product, json_text_at(labels, NODE_PRODUCT));
     set_string(&fabric_node->reservation, json_text_at(labels, NODE_RESERVATION));
     set_string(&fabric_node->releases, json_text_at(annotations, NODE_RELEASE));
     for (size_t i = 0; i < N_DAEMONS; i++)
@@ -48,9 +56,11 @@ void fabric_node_read(struct fabric_node *fabric_node, const json_t *node,
     fabric_node->capacity[CAPACITY_MEMORY] = total.memory;
     fabric_node->capacity[CAPACITY_STORAGE] = amount(capacity, "ephemeral-storage");
     fabric_node->capacity[CAPACITY_PODS] = amount(capacity, "pods");
-    fabric_node->count = amount(capacity, nvidia_settings(settings)->resources[RESOURCE_COUNT]);
-    fabric_node->usable = amount(json_at(node, "status", "allocatable"),
-                                 nvidia_settings(settings)->resources[RESOURCE_COUNT]);
+    const char *resource = nvidia_settings(settings)->resources[RESOURCE_COUNT];
+    fabric_node->count = count_ids(capacity, resource);
+    fabric_node->usable = count_ids(json_at(node, "status", "allocatable"), resource);
+    text_to_int(text_or(json_text_at(labels, NODE_REPLICAS), ""), 1, INT32_MAX,
+                &fabric_node->replicas);
 
     struct error err;
     /* A malformed report counts as none, because the agent writes it again. */

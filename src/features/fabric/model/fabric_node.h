@@ -14,7 +14,8 @@ struct fabric_node {
     bool cordoned, ready;
     bool may_use_inventory;         /* its labels let it get cards from the inventory */
     int64_t capacity[N_CAPACITIES]; /* thousandths of a core, bytes, bytes, pods */
-    int64_t count, usable;          /* kubelet's capacity and allocatable of cards */
+    int64_t count, usable;          /* kubelet's capacity and allocatable of the cards' IDs */
+    int64_t replicas;               /* IDs for each card, by NVIDIA's label; 0 if it is absent */
     char *product;                  /* the model, by NVIDIA's label */
     char *reservation;              /* the label NODE_RESERVATION */
     char *releases;          /* the annotation NODE_RELEASE: the cards that take no new pods */

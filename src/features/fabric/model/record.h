@@ -78,9 +78,9 @@ struct fabric_change {
     char *requester;   /* the key of the attach request for which the change is made */
     char *reservation; /* the value of the label NODE_RESERVATION */
     bool by_agent;     /* else another device plugin runs on the node, and cards are only counted */
-    int64_t count;     /* that plugin's count of cards */
+    int64_t count;     /* that plugin's count of IDs, or the cards that its ResourceSlices keep */
 
-    /* From before the attach: the UUIDs of the node's cards, or the UIDs of that plugin's pods. */
+    /* From before the change: the UUIDs of the node's cards, and the UIDs of that plugin's pods. */
     struct strings before;
 
     bool unsure;     /* the node has a card whose UUID is not in `before` */

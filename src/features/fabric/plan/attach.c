@@ -151,6 +151,15 @@ struct attached_card *attached_cards_first_expected(const struct attached_cards 
     return NULL;
 }
 
+size_t attached_cards_count_expected(const struct attached_cards *cards)
+{
+    size_t count = 0;
+    for_each_attached_card (card, cards)
+        if (!card->shown)
+            count++;
+    return count;
+}
+
 static bool is_unwanted(const struct attach_input *input, const struct attached_cards *cards,
                         const struct attached_card *card)
 {
@@ -230,7 +239,7 @@ void attach_step_settle(const struct attach_input *input, struct attach_action *
         }
     }
     if (!change->by_agent)
-        change->count = max64(input->fabric_node->count, input->fabric_node->usable);
+        other_plugin_note_cards(input, change);
     else if (report)
         note_cards(input, report, change);
     if (change->by_agent && (!report || (change->unsure && !expected->hint))) {
@@ -248,18 +257,11 @@ void attach_step_settle(const struct attach_input *input, struct attach_action *
     input->retry->untried_since = change->since;
 }
 
-/* NVIDIA's plugin looks for cards only when it starts, so its present pods are to be replaced. */
 static void enter_find(const struct attach_input *input, struct attach_action *action)
 {
-    struct fabric_change *change = &action->next.change;
     attach_enter_step(input, action, FABRIC_STEP_FIND);
-    if (change->by_agent)
-        return;
-    strings_done(&change->before);
-    for (const struct allocation *allocation = input->node->allocations; allocation;
-         allocation = allocation->next)
-        if (gpu_operator_daemon_of(allocation->info->pod) == DAEMON_PLUGIN)
-            strings_add(&change->before, allocation->info->pod->uid);
+    if (!action->next.change.by_agent)
+        other_plugin_note_pods(input, &action->next.change);
 }
 
 void attach_step_attach(const struct attach_input *input, struct attach_action *action)
@@ -286,12 +288,31 @@ void attach_step_attach(const struct attach_input *input, struct attach_action *
                                expected->model);
 }
 
-static void mark_shown(struct attach_action *action, struct attached_card *card, const char *uuid,
+void attach_mark_shown(struct attach_action *action, struct attached_card *card, const char *uuid,
                        const char *address)
 {
     card->shown = action->write = true;
     set_string(&card->uuid, uuid);
     set_string(&card->address, address);
+}
+
+void attach_identify_cards(const struct attach_input *input, struct attach_action *action,
+                           const struct fabric_report *fresh, bool any_model)
+{
+    size_t n_expected = attached_cards_count_expected(&action->next.cards);
+    for (size_t i = 0; i < fresh->n_cards; i++) {
+        const struct reported_card *reported = &fresh->cards[i];
+        struct attached_card *card = attached_cards_first_expected(&action->next.cards);
+        if (!card || attached_cards_find(&action->next.cards, reported->uuid))
+            continue;
+        if (!attached_card_has_hint(card, reported->uuid) && fresh->n_cards > n_expected)
+            attach_wait(input, action, true, "cannot tell the fabric's card from the node's own");
+        else if (!any_model && !card_model_matches(card->model, reported->name))
+            attach_wait(input, action, true, "the card that came is a %.96s", reported->name);
+        else
+            attach_mark_shown(action, card, reported->uuid,
+                              *reported->address ? reported->address : NULL);
+    }
 }
 
 void attach_find_by_report(const struct attach_input *input, struct attach_action *action,
@@ -306,46 +327,11 @@ void attach_find_by_report(const struct attach_input *input, struct attach_actio
         attach_wait(input, action, true, "%s", report->error);
     else
         attach_wait(input, action, false, "waiting for the node's driver to show the card");
-    size_t n_new = 0, n_expected = 0;
-    for_each_attached_card (card, &action->next.cards)
-        if (!card->shown)
-            n_expected++;
+    AUTO(fabric_report) fresh = {0};
     for (size_t i = 0; i < report->n_cards; i++)
         if (fabric_record_awaits(&action->next, report->cards[i].uuid))
-            n_new++;
-    for (size_t i = 0; n_new && i < report->n_cards; i++) {
-        const struct reported_card *reported = &report->cards[i];
-        struct attached_card *card = attached_cards_first_expected(&action->next.cards);
-        if (!card || !fabric_record_awaits(&action->next, reported->uuid))
-            continue;
-        if (!attached_card_has_hint(card, reported->uuid) && n_new > n_expected)
-            attach_wait(input, action, true, "cannot tell the fabric's card from the node's own");
-        else if (!any_model && !card_model_matches(card->model, reported->name))
-            attach_wait(input, action, true, "the card that came is a %.96s", reported->name);
-        else
-            mark_shown(action, card, reported->uuid, reported->address);
-    }
-}
-
-/* Without kerf's agent, a card has come when kubelet's count of cards has risen. */
-static void find_by_count(const struct attach_input *input, struct attach_action *action)
-{
-    struct fabric_change *change = &action->next.change;
-    const char *product = input->fabric_node->product;
-    attach_wait(input, action, false, "waiting for kubelet to offer more than %lld cards",
-                (long long)change->count);
-    for (struct attached_card *card; input->fabric_node->usable > change->count &&
-                                     (card = attached_cards_first_expected(&action->next.cards));
-         change->count++) {
-        /* The label describes one card only, so it can be judged only on a node that had none. */
-        if (!change->count && product && !card_model_matches(card->model, product)) {
-            attach_wait(input, action, true, "the card that came is a %.96s", product);
-            return;
-        }
-        mark_shown(action, card, NULL, NULL);
-    }
-    for (size_t i = 0; !action->write && i < change->before.count; i++)
-        strings_add(&action->evictions, change->before.items[i]);
+            fabric_report_add(&fresh, report->cards[i]);
+    attach_identify_cards(input, action, &fresh, any_model);
 }
 
 /* Sending a card back to a fabric that names none takes every card of the model along. */
@@ -379,7 +365,8 @@ static void give_up(const struct attach_input *input, struct attach_action *acti
     strings_done(&action->evictions);
     change->given_up = true;
     attach_enter_drain(input, action);
-    change->count += uncounted;
+    if (other_plugin_counts_ids(input))
+        change->count += uncounted;
 }
 
 void attach_step_find(const struct attach_input *input, struct attach_action *action)
@@ -390,7 +377,7 @@ void attach_step_find(const struct attach_input *input, struct attach_action *ac
     if (change->by_agent)
         attach_find_by_report(input, action, false);
     else
-        find_by_count(input, action);
+        other_plugin_find(input, action);
     if (!change->accepted && last->kind == FABRIC_OP_ATTACH && last->outcome != FABRIC_DONE)
         attach_wait(input, action, true, "%s", last->why.text);
     if (!attached_cards_first_expected(cards)) {

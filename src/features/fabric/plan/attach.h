@@ -6,12 +6,13 @@
  * attach_plan() returns one action, which the controller carries out before it calls again. Every
  * step is in the record before it is acted on, so a new process can go on where another stopped.
  *
- *   changes.c      chooses the next change, and calls the present step
- *   attach.c       the steps that bring cards
- *   detach.c       the steps that give cards back
- *   steps.c        what all steps do alike
- *   attached.c     questions about attached cards, and the progress of a request
- *   retry_state.c  backoffs and timers, which are not stored
+ *   changes.c       chooses the next change, and calls the present step
+ *   attach.c        the steps that bring cards
+ *   detach.c        the steps that give cards back
+ *   other_plugin.c  the steps' halves for nodes without kerf's agent
+ *   steps.c         what all steps do alike
+ *   attached.c      questions about attached cards, and the progress of a request
+ *   retry_state.c   backoffs and timers, which are not stored
  *
  * Beside it, inventory.h and children.h decide which attach requests there should be.
  */
@@ -20,12 +21,15 @@
 #include "core/ledger.h"
 #include "features/fabric/model/attach_request.h"
 #include "features/fabric/model/operation.h"
+#include "features/fabric/model/published.h"
 #include "features/fabric/plan/retry_state.h"
 
 /* All that the state machine reads. All is borrowed, and only `retry` is changed. */
 struct attach_input {
     const struct fabric_node *fabric_node;
     const struct node *node;
+    const struct published_cards *published; /* NULL unless NVIDIA's DRA driver is expected */
+    bool lacks_taint; /* the DeviceTaintRule for a detach has yet to be written */
     struct fabric_retry_state *retry;
     const struct attach_request *requests; /* those that name the node, or that its record names */
     size_t n_requests;

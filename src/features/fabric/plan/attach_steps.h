@@ -24,6 +24,30 @@ bool attach_begin_detach(const struct attach_input *input, struct attach_action 
 void attach_find_by_report(const struct attach_input *input, struct attach_action *action,
                            bool any_model);
 
+/* The same for a list of only the cards that are new on the node. */
+void attach_identify_cards(const struct attach_input *input, struct attach_action *action,
+                           const struct fabric_report *fresh, bool any_model);
+
+/* `uuid` and `address` may be NULL. */
+void attach_mark_shown(struct attach_action *action, struct attached_card *card, const char *uuid,
+                       const char *address);
+
+/* On a node without kerf's agent, these note what it has before an attach and before a detach. */
+void other_plugin_note_cards(const struct attach_input *input, struct fabric_change *change);
+void other_plugin_note_leaving(const struct attach_input *input, struct fabric_record *next);
+
+/* Notes the plugin's present pods, which the next two evict until the node shows the change. */
+void other_plugin_note_pods(const struct attach_input *input, struct fabric_change *change);
+void other_plugin_find(const struct attach_input *input, struct attach_action *action);
+bool other_plugin_recount(const struct attach_input *input, struct attach_action *action);
+
+/* Whether such a node's cards are known by kubelet's count, and not from ResourceSlices. */
+bool other_plugin_counts_ids(const struct attach_input *input);
+
+/* attached_card_trouble() for a card that kerf's agent does not know by its UUID. */
+const char *other_plugin_trouble(const struct attach_input *input,
+                                 const struct attached_card *card);
+
 /* Whether no one else has the node's reservation. */
 bool attach_may_reserve(const struct attach_input *input, const char *requester);
 
@@ -87,6 +111,7 @@ int64_t attach_count_cards(const struct attach_input *input, const struct attach
 
 /* The first card that the node has yet to show, or NULL. */
 struct attached_card *attached_cards_first_expected(const struct attached_cards *cards);
+size_t attached_cards_count_expected(const struct attached_cards *cards);
 
 /* Whether the card's request has too many cards, counting this card even if it is leaving. */
 bool attached_card_is_surplus(const struct attach_input *input, const struct attached_cards *cards,

@@ -68,15 +68,8 @@ const char *attached_card_trouble(const struct attach_input *input,
                                   const struct attached_card *card)
 {
     const struct node_resources *resources = &input->node->resources;
-    if (!card->uuid || !resources->managed) {
-        int64_t shown = 0;
-        for_each_attached_card (other, &input->fabric_node->record.cards)
-            if (other->shown)
-                shown++;
-        if (input->fabric_node->usable < shown)
-            return "kubelet offers too few cards";
-        return NULL;
-    }
+    if (!card->uuid || !resources->managed)
+        return other_plugin_trouble(input, card);
     const struct device *device = devices_find(resources_cards(resources), card->uuid);
     if (!device)
         device = devices_find(&resources->parent_cards, card->uuid);
@@ -107,6 +100,9 @@ bool attached_card_is_used_by(const struct attach_input *input, const struct att
 {
     const struct pod *pod = allocation->info->pod;
     const struct device_allocations *devices = allocation_devices(allocation);
+    if (card->shown && input->published && !input->node->resources.managed &&
+        published_find(&input->published->users, pod->uid))
+        return true;
     if (!card->shown || (!pod_has_shares(pod) && !pod->scalars.count && !devices->count))
         return false;
     if (!card->uuid || !input->node->resources.managed)

@@ -37,8 +37,11 @@ static void adopt(const struct attach_input *input, struct attach_action *action
             attached_cards_add(cards, copy);
             /* The operator leaves its reservation label behind. An empty change takes it off. */
             if (!action->next.change.step && input->fabric_node->reservation &&
-                attach_may_reserve(input, request->requester))
+                attach_may_reserve(input, request->requester)) {
                 attach_begin_change(input, action, request->requester, FABRIC_STEP_RECOUNT);
+                if (!other_plugin_counts_ids(input))
+                    other_plugin_note_leaving(input, &action->next);
+            }
             action->write = true;
         }
     }

@@ -153,7 +153,7 @@ void attach_enter_drain(const struct attach_input *input, struct attach_action *
     for_each_attached_card (card, &action->next.cards)
         card->leaving |= is_sibling(input, first, card);
     fabric_messages_done(&input->retry->eviction_errors);
-    action->next.change.count = input->fabric_node->count;
+    other_plugin_note_leaving(input, &action->next);
     action->next.change.cordoned =
         any_shown_leaves(&action->next.cards) && !input->fabric_node->cordoned;
     attach_enter_step(input, action, FABRIC_STEP_DRAIN);
@@ -284,6 +284,10 @@ static void drain(const struct attach_input *input, struct attach_action *action
         attach_wait(input, action, false, "waiting for the agent");
         return;
     }
+    if (input->lacks_taint) {
+        attach_wait(input, action, false, "waiting for its DeviceTaintRule");
+        return;
+    }
     /* The agent may have found a card just as the attach was given up. It no longer searches. */
     if (change->by_agent)
         attach_find_by_report(input, action, true);
@@ -360,6 +364,8 @@ static void finish(const struct attach_input *input, struct attach_action *actio
                     before, change->requester);
     restore_node(change);
     bool needs_recount = change->by_agent ? change->unreleased : any_shown;
+    if (needs_recount && !change->by_agent)
+        other_plugin_note_pods(input, change);
     if (needs_recount)
         attach_enter_step(input, action, FABRIC_STEP_RECOUNT);
     else
@@ -420,7 +426,7 @@ void attach_step_recount(const struct attach_input *input, struct attach_action 
     if (change->by_agent)
         counted = attach_report(input) != NULL;
     else
-        counted = input->fabric_node->count < change->count || !change->count;
+        counted = other_plugin_recount(input, action);
     if (counted || is_overdue(input) || !input->fabric_node->ready)
         attach_end_change(action);
 }

@@ -20,7 +20,8 @@ static void run_against(const json_t *service, enum fabric_operation_kind kind)
 }
 
 /* The input is a Node and a request, each with what it embeds. */
-static void serve(const json_t *node, const json_t *object, bool names_cards)
+static void serve(const json_t *node, const json_t *object, bool names_cards,
+                  const struct published_cards *published)
 {
     AUTO(fabric_node) fabric_node = {0};
     fabric_node_read(&fabric_node, node, fuzz_settings(), "a=b");
@@ -34,6 +35,7 @@ static void serve(const json_t *node, const json_t *object, bool names_cards)
 
     const struct attach_input input = {.fabric_node = &fabric_node,
                                        .node = &(struct node){0},
+                                       .published = published,
                                        .retry = &retry,
                                        .requests = &request,
                                        .n_requests = 1,
@@ -67,7 +69,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (int kind = FABRIC_OP_CHOOSE; input && kind <= FABRIC_OP_CHECK; kind++)
         run_against(input, kind);
     const json_t *request = json_at(input, "request");
-    serve(json_at(input, "node"), request, size % 2);
+    AUTO(published_cards) published = {0};
+    for_each_json (object, json_at(input, "published"))
+        for (size_t i = 0; i < N_PUBLISHED_SOURCES; i++)
+            if (published_sources[i].node_of(object))
+                published_sources[i].put(&published, text_or(json_text_at(object, "key"), ""),
+                                         object);
+    serve(json_at(input, "node"), request, size % 2, published.pool_name ? &published : NULL);
     const struct children_node node = {.fabric_node = &(struct fabric_node){.name = (char *)"n"}};
     json_decref(children_plan_status(&(struct children_input){
         request, NULL, json_at(input, "children"), &node, 1, make_name, NULL}));

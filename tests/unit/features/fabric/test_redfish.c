@@ -112,6 +112,8 @@ TEST(a_block_is_chosen_only_if_it_will_do_and_else_the_reason_is_given)
         {"'Client':'me'", "", NULL},
         {"'Client':'kerf/m'", "", NULL},
         {UNUSED_BLOCK(true), "", "b is reserved"},
+        {UNUSED_BLOCK(true) ",'Client':'kerf/m'", "", "b is reserved"},
+        {UNUSED_BLOCK(true) ",'Client':'kerf/n'", "", NULL},
         {IN_ZONES(LINK("/z2")), "", "b is in no zone that has all of the node's blocks"},
         {IN_ZONES(LINK("/z3") "," LINK("/z1")), "", NULL},
         {STATUS("Disabled"), "", "b is Disabled"},
