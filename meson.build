@@ -33,6 +33,8 @@ if import('fs').is_dir('src/features/defrag')
 endif
 
 if sanitized
+  # Each of about 150 programs links the whole library, which takes GNU ld most of the build's time.
+  quick_linker = declare_dependency(link_args: cc.get_supported_link_arguments('-fuse-ld=lld'))
   subdir('tests/unit')
   subdir('tests/fuzz')
 endif

@@ -1,4 +1,4 @@
-test_support = declare_dependency(dependencies: [kerf_core, dependency('cmocka')],
+test_support = declare_dependency(dependencies: [kerf_core, quick_linker, dependency('cmocka')],
   include_directories: include_directories('.'),
   link_with: static_library('support', 'support.c', dependencies: kerf_headers))
 
