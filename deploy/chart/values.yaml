@@ -39,6 +39,10 @@ lending:
   configName: slo-controller-config
   # Who measures nodes and limits batch pods: kerf, koordlet, or auto (koordlet where one runs).
   nodeAgent: auto
+  # Which pods that name koord-scheduler kerf places: gpu, all, none, or auto (all unless it is installed).
+  koordSchedulerPods: auto
+  # Create koord-prod, koord-mid, koord-batch and koord-free where they are absent.
+  priorityClasses: true
 
 # Teams' guarantees and ceilings, from ElasticQuota objects.
 budgets:

@@ -73,6 +73,9 @@ void reapply_restore(json_t *pod, const json_t *old, const json_t *admitted, con
     for (size_t i = 0; i < LENGTH(fields); i++)
         if (json_equal(json_at(admitted_spec, fields[i]), json_at(old_spec, fields[i])))
             restore(spec, old_spec, fields[i]);
+    /* The pod's own resources, which admission has moved to its containers. */
+    if (!json_at(admitted_spec, "resources") && !json_at(old_spec, "resources"))
+        json_object_del(spec, "resources");
     if (admission_is_ours(admitted_spec, settings) &&
         streq(json_text_at(old_spec, "schedulerName"), settings->scheduler_name))
         restore(spec, old_spec, "schedulerName");

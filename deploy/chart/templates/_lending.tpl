@@ -1,3 +1,8 @@
+{{/* Not empty if control is to create Koordinator's PriorityClasses. */}}
+{{- define "kerf.createsPriorityClasses" -}}
+{{- if and (include "kerf.isOn" (list . "lending")) (dig "priorityClasses" true (.Values.lending | default dict)) }}true{{ end }}
+{{- end }}
+
 {{- define "kerf.lending" }}
 {{- $ := first . }}
 {{- $slot := last . }}
@@ -8,13 +13,20 @@
 {{- if eq $slot "control.args" }}
 - --config-namespace={{ $values.configNamespace }}
 - --slo-config-name={{ $configName }}
+- --koord-scheduler-pods={{ $values.koordSchedulerPods | default "auto" }}
+{{- if include "kerf.createsPriorityClasses" $ }}
+- --create-priority-classes
+{{- end }}
 
 {{- else if eq $slot "control.ClusterRole" }}
 # The ConfigMap's namespace need not exist yet, so a Role cannot give this.
 - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ quote $configName }}], verbs: [list, watch]}
-- {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+- {apiGroups: [""], resources: [namespaces, limitranges], verbs: [list, watch]}
 - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
-- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch{{ if include "kerf.createsPriorityClasses" $ }}, create{{ end }}]}
+# These show whether Koordinator's scheduler is installed.
+- {apiGroups: [apps], resources: [deployments], resourceNames: [koord-scheduler], verbs: [list, watch]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [koord-scheduler], verbs: [list, watch]}
 - {apiGroups: [config.koordinator.sh], resources: [clustercolocationprofiles], verbs: [list, watch]}
 - {apiGroups: [scheduling.koordinator.sh], resources: [devices], verbs: [list, watch]}
 - {apiGroups: [slo.koordinator.sh], resources: [nodemetrics], verbs: [list, watch, create, patch, delete]}
@@ -38,7 +50,7 @@
 - {name: cgroup, mountPath: /host-cgroup}
 
 {{- else if eq $slot "pods" }}
-- {{ include "kerf.limitsMatch" "^koordinator[.]sh/gpu" | quote }}
+- {{ include "kerf.limitsMatch" "^(koordinator[.]sh/gpu|kubernetes[.]io/gpu(-core|-memory|-memory-ratio)?$)" | quote }}
 
 {{- else if eq $slot "mutating" }}
 {{- /* With overwriteEnv, other-pods.kerf.io brings these pods already. */}}
@@ -48,12 +60,15 @@
   matchConditions:
     - name: asks-for-no-gpu
       expression: {{ print "!" (include "kerf.asksForGPU" $) | quote }}
-    # A pod with batch resources, or a copy of a booked pod, whose booking must be removed. While
-    # lending is in use, control adds a copy of this webhook for the pods that this condition
-    # leaves out. It finds the condition by its name.
+    # A pod that was written for Koordinator, or a copy of a booked pod, whose booking must be
+    # removed. While lending is in use, control adds a copy of this webhook for the pods that this
+    # condition leaves out. It finds the condition by its name.
     - name: uses-lending
       expression: >-
-        {{ include "kerf.limitsMatch" "^kubernetes[.]io/batch-" }} ||
+        {{ include "kerf.limitsMatch" "^(kubernetes[.]io/(batch-|rdma$|fpga$)|koordinator[.]sh/)" }} ||
+        object.spec.?schedulerName.orValue("") == "koord-scheduler" ||
+        [object.metadata.?labels, object.metadata.?annotations].exists(keys,
+          keys.orValue({}).exists(key, key.contains('koordinator.sh/'))) ||
         {{ include "kerf.bookingKeys" $ }}.exists(key, key in object.metadata.?annotations.orValue({}))
   {{- include "kerf.webhook" (list $ $exempt) | nindent 2 }}
 {{- end }}
@@ -74,5 +89,7 @@
         (object.spec.containers + object.spec.?initContainers.orValue([])).exists(c,
         c.?resources.?requests.orValue({}).exists(name, name.startsWith('kubernetes.io/batch-')))
         : {{ $keys }}.exists(key, object.metadata.?labels[?key] != oldObject.metadata.?labels[?key])
+- name: colocation-profiles.kerf.io
+  {{- include "kerf.specWebhook" (list $ "apiGroups: [config.koordinator.sh], resources: [clustercolocationprofiles]") | nindent 2 }}
 {{- end }}
 {{- end }}

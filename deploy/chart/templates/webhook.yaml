@@ -89,7 +89,7 @@ webhooks:
     matchConditions:
       - name: changes-what-admission-rewrites
         expression: >-
-          ['schedulerName', 'priorityClassName', 'priority', 'preemptionPolicy'].exists(field,
+          ['schedulerName', 'priorityClassName', 'priority', 'preemptionPolicy', 'resources'].exists(field,
             dyn(object.spec)[?field] != dyn(oldObject.spec)[?field]) ||
           ['containers', 'initContainers'].exists(list, ['resources', 'env'].exists(field,
             dyn(object.spec)[?list].orValue([]).map(c, c[?field]) !=

@@ -10,6 +10,7 @@
  *   nodes.c      follows Nodes, NodeMetrics and Devices
  *   publish.c    writes the lent resources to each Node, and the agent's config to its NodeMetric
  *   admission.c  edits and validates pods
+ *   priority_classes.c  follows the PriorityClasses, and creates Koordinator's
  */
 #pragma once
 
@@ -42,7 +43,7 @@ struct colocation_controller {
     struct control *control;
     unsigned calculations; /* from reclaim_select() */
     bool publish_gpu_shared, keep_resources;
-    enum koord_pods { KOORD_PODS_GPU, KOORD_PODS_ALL, KOORD_PODS_NONE } koord_pods;
+    enum koord_pods { KOORD_PODS_AUTO, KOORD_PODS_GPU, KOORD_PODS_ALL, KOORD_PODS_NONE } koord_pods;
 
     const char *config_namespace, *config_name;
     struct informer *config_map;
@@ -60,6 +61,9 @@ struct colocation_controller {
 
     /* These are set only where the webhook runs. */
     struct informer *profiles, *priority_classes;
+    struct informer *quotas, *limit_ranges;            /* NULL until there is a profile */
+    struct informer *koord_deployments, *koord_leases; /* those named koord-scheduler */
+    struct queue *new_classes;                         /* NULL if none are to be created */
     json_t *namespace_labels; /* labels_join() of each namespace, by name */
     struct timer *scope_check;
 };
@@ -93,8 +97,13 @@ void colocation_queue_writes(struct colocation_controller *controller,
 /* admission.c */
 
 void colocation_admission_start(struct colocation_controller *controller);
+bool colocation_awaits_objects(const void *state, const struct admission_request *admission);
 int colocation_mutate(void *state, struct admission_request *admission, struct error *err);
 int colocation_validate(void *state, struct admission_request *admission, struct error *err);
+
+/* priority_classes.c */
+
+void colocation_priority_classes_start(struct colocation_controller *controller, bool creates);
 
 /* hooks.c */
 

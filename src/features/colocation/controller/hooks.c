@@ -1,9 +1,10 @@
 #include "base/metrics.h"
 #include "features/colocation/controller/controller.h"
+#include "features/colocation/plan/unhonoured.h"
 
 static struct {
-    const char *config_namespace, *config_name, *plugins, *gates, *koord_pods;
-} options = {"koordinator-system", "slo-controller-config", "*", "", "gpu"};
+    const char *config_namespace, *config_name, *plugins, *gates, *koord_pods, *creates_classes;
+} options = {"koordinator-system", "slo-controller-config", "*", "", "gpu", "false"};
 
 const struct flag colocation_control_flags[] = {
     {"config-namespace", "NAME", "where lending's ConfigMap is", &options.config_namespace, NULL},
@@ -12,8 +13,10 @@ const struct flag colocation_control_flags[] = {
      &options.plugins, NULL},
     {"feature-gates", "LIST", "Koordinator's, such as EnableSyncGPUSharedResource=true",
      &options.gates, NULL},
-    {"koord-scheduler-pods", "WHICH", "take pods that name koord-scheduler: gpu, all or none",
+    {"koord-scheduler-pods", "WHICH", "take pods that name koord-scheduler: auto, gpu, all or none",
      &options.koord_pods, NULL},
+    {"create-priority-classes", NULL, "create Koordinator's PriorityClasses where they are absent",
+     &options.creates_classes, NULL},
     {0},
 };
 
@@ -54,8 +57,10 @@ static int read_options(struct colocation_controller *controller, struct error *
         controller->koord_pods = KOORD_PODS_ALL;
     else if (streq(options.koord_pods, "none"))
         controller->koord_pods = KOORD_PODS_NONE;
-    else if (!streq(options.koord_pods, "gpu"))
-        return error_set(err, "--koord-scheduler-pods must be gpu, all or none");
+    else if (streq(options.koord_pods, "gpu"))
+        controller->koord_pods = KOORD_PODS_GPU;
+    else if (!streq(options.koord_pods, "auto"))
+        return error_set(err, "--koord-scheduler-pods must be auto, gpu, all or none");
     return 0;
 }
 
@@ -70,6 +75,9 @@ static void *start(struct control *control, struct error *err)
     colocation_publish_start(&controller);
     if (control->webhook)
         colocation_admission_start(&controller);
+    bool creates_classes = streq(options.creates_classes, "true");
+    if (control->webhook || creates_classes)
+        colocation_priority_classes_start(&controller, creates_classes);
     return &controller;
 }
 
@@ -99,6 +107,8 @@ static void write_metrics(void *state, struct buf *out)
 
 const struct control_hooks colocation_control = {.start = start,
                                                  .node_changed = node_changed,
+                                                 .awaits_objects = colocation_awaits_objects,
+                                                 .find_warnings = colocation_find_warnings,
                                                  .mutate = colocation_mutate,
                                                  .validate = colocation_validate,
                                                  .metrics = write_metrics};

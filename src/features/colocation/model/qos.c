@@ -40,23 +40,39 @@ const char *koord_tier_name(enum koord_tier tier)
     return tier_names[tier];
 }
 
-/* Works out Kubernetes' QoS class from the containers' resources. */
-static enum koord_qos qos_from_resources(const json_t *spec)
+int32_t koord_tier_priority(enum koord_tier tier)
 {
-    bool has_resources = false, is_guaranteed = true;
-    for (struct container_walk walk = {.spec = spec}; container_next(&walk);) {
-        struct cpu_memory request =
-            cpu_memory_read(json_at(walk.container, "resources", "requests"));
-        struct cpu_memory limit = cpu_memory_read(json_at(walk.container, "resources", "limits"));
-        has_resources |= request.cpu || request.memory || limit.cpu || limit.memory;
-        is_guaranteed &= limit.cpu && limit.memory && (!request.cpu || request.cpu == limit.cpu) &&
-                         (!request.memory || request.memory == limit.memory);
-    }
-    if (!has_resources)
+    static const int32_t priorities[] = {0, 9000, 7000, 5000, 3000};
+    assert(tier < LENGTH(priorities));
+    return priorities[tier];
+}
+
+/* The class that a container's resources, or a pod's own, would give by themselves. */
+static enum koord_qos qos_of_amounts(const json_t *resources)
+{
+    struct cpu_memory request = cpu_memory_read(json_at(resources, "requests"));
+    struct cpu_memory limit = cpu_memory_read(json_at(resources, "limits"));
+    if (!request.cpu && !request.memory && !limit.cpu && !limit.memory)
         return QOS_BE;
-    if (is_guaranteed)
+    if (limit.cpu && limit.memory && (!request.cpu || request.cpu == limit.cpu) &&
+        (!request.memory || request.memory == limit.memory))
         return QOS_LSR;
     return QOS_LS;
+}
+
+/* Works out Kubernetes' QoS class from the pod's own resources, or else from its containers'. */
+static enum koord_qos qos_from_resources(const json_t *spec)
+{
+    enum koord_qos qos = qos_of_amounts(json_at(spec, "resources"));
+    if (qos != QOS_BE)
+        return qos;
+    for (struct container_walk walk = {.spec = spec}; container_next(&walk);) {
+        enum koord_qos own = qos_of_amounts(json_at(walk.container, "resources"));
+        if (walk.position && own != qos)
+            return QOS_LS;
+        qos = own;
+    }
+    return qos;
 }
 
 enum koord_qos koord_qos_from_kubernetes(const json_t *pod)
@@ -73,15 +89,14 @@ enum koord_qos koord_qos_from_kubernetes(const json_t *pod)
 
 static enum koord_tier read_stated_tier(const json_t *pod)
 {
-    static const enum koord_tier by_thousand[10] = {
-        [9] = TIER_PROD, [7] = TIER_MID, [5] = TIER_BATCH, [3] = TIER_FREE};
     const char *label = json_text_at(pod, "metadata", "labels", LABEL_TIER);
     if (label)
         return koord_tier_parse(label);
     int64_t priority = json_int_at(pod, "spec", "priority");
-    if (priority < 0 || priority >= 10000)
-        return TIER_NONE;
-    return by_thousand[priority / 1000];
+    for (enum koord_tier tier = TIER_PROD; tier <= TIER_FREE; tier++)
+        if (priority >= koord_tier_priority(tier) && priority < koord_tier_priority(tier) + 1000)
+            return tier;
+    return TIER_NONE;
 }
 
 struct pod_qos pod_qos_read(const json_t *pod)

@@ -40,4 +40,7 @@ enum koord_tier koord_tier_parse(const char *name);
 const char *koord_qos_name(enum koord_qos qos);
 const char *koord_tier_name(enum koord_tier tier);
 
+/* The lowest `spec.priority` of a tier, which is also the value of its PriorityClass. */
+int32_t koord_tier_priority(enum koord_tier tier);
+
 extern const struct ledger_hooks colocation_ledger_hooks;

@@ -144,6 +144,21 @@ static int apply_profile(const struct colocation_profile_input *input, const jso
     return 0;
 }
 
+static void translate(const struct colocation_profile_input *input, json_t *pod, bool states_zero)
+{
+    enum koord_tier tier = pod_qos_read(pod).tier;
+    if (tier != TIER_BATCH && tier != TIER_MID)
+        return;
+    struct namespace_rules rules =
+        namespace_rules_read(input->quotas, input->limit_ranges, input->namespace);
+    rules.needs_stated |= states_zero;
+    translate_cpu_memory(pod, tier, &rules);
+    if (namespace_rules_refuse_zero(&rules) && input->warnings)
+        strings_add(input->warnings,
+                    "a LimitRange of the namespace has a min or a maxLimitRequestRatio for cpu or "
+                    "memory, so this borrower keeps a request, and its CPU is not suppressed");
+}
+
 int colocation_profiles_apply(const struct colocation_profile_input *input, json_t *pod,
                               struct error *err)
 {
@@ -151,6 +166,7 @@ int colocation_profiles_apply(const struct colocation_profile_input *input, json
     AUTO(buf) matched = {0};
     strings_split(&names, json_text_at(pod, "metadata", "annotations", POD_PROFILES));
     bool is_first_pass = !names.count, keep_resources = input->keep_resources;
+    bool states_zero = false;
     if (is_first_pass)
         find_matches(input, pod, &names);
     for (size_t i = 0; i < names.count; i++) {
@@ -160,6 +176,8 @@ int colocation_profiles_apply(const struct colocation_profile_input *input, json
         buf_join(&matched, ",", names.items[i]);
         keep_resources |=
             json_at(profile, "metadata", "annotations", PROFILE_KEEPS_RESOURCES) != NULL;
+        states_zero |=
+            streq(json_text_at(profile, "metadata", "annotations", PROFILE_STATES_ZERO), "true");
         if (is_first_pass && input->roll(input->arg) < probability_of(profile) &&
             apply_profile(input, json_at(profile, "spec"), pod, err) < 0)
             return error_wrap(err, "ClusterColocationProfile %.100s", names.items[i]);
@@ -167,7 +185,7 @@ int colocation_profiles_apply(const struct colocation_profile_input *input, json
     if (matched.length)
         set_metadata(pod, "annotations", POD_PROFILES, json_string(matched.data));
     if (matched.length && !keep_resources)
-        translate_cpu_memory(json_at(pod, "spec"), pod_qos_read(pod).tier);
+        translate(input, pod, states_zero);
     return 0;
 }
 

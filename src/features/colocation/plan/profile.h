@@ -9,6 +9,9 @@
 
 #define PROFILE_KEEPS_RESOURCES "config.koordinator.sh/skip-update-resources"
 
+/* On a profile, for a policy that kerf cannot see: its pods state cpu and memory as zero. */
+#define PROFILE_STATES_ZERO "kerf.io/state-zero-resources"
+
 /* On a pod: the profiles that matched it. A pod with this annotation is not matched again. */
 #define POD_PROFILES "kerf.io/colocation-profiles"
 
@@ -18,6 +21,9 @@ struct colocation_profile_input {
     bool keep_resources;                       /* leave cpu and memory untranslated */
     unsigned (*roll)(void *arg);               /* returns a random number from 0 to 99 */
     void *arg;
+    const char *namespace;               /* the pod's */
+    const json_t *quotas, *limit_ranges; /* for namespace_rules_read() */
+    struct strings *warnings;            /* may be NULL */
 };
 
 /* A profile that fails this check matches no pod. */

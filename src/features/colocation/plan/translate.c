@@ -1,3 +1,4 @@
+/* Turns Koordinator's GPU resources into a share's, and its older names into today's. */
 #include "features/colocation/plan/translate.h"
 
 #include <inttypes.h>
@@ -7,8 +8,6 @@
 #include "features/colocation/model/node_state.h"
 #include "features/colocation/plan/pod_merge.h"
 #include "vendor/nvidia/public/settings.h"
-
-#define POD_BATCH_SPEC "node.koordinator.sh/extended-resource-spec"
 
 static const char *const sections[] = {"requests", "limits"};
 
@@ -24,7 +23,8 @@ static json_t *amount_of(const json_t *container, const char *name)
 static bool names_gpus(const json_t *container)
 {
     for (size_t i = KOORD_GPU; i <= KOORD_GPU_RATIO; i++)
-        if (amount_of(container, koord_resource_names[i]))
+        if (amount_of(container, koord_resource_names[i]) ||
+            amount_of(container, koord_older_names[i]))
             return true;
     return false;
 }
@@ -35,6 +35,35 @@ bool translate_names_gpus(const json_t *spec)
         if (names_gpus(walk.container))
             return true;
     return false;
+}
+
+/* Gives the resources from `first` to `last` their present names. */
+static int rename_older(json_t *container, enum koord_resource first, enum koord_resource last,
+                        struct error *err)
+{
+    for (size_t s = 0; s < LENGTH(sections); s++) {
+        json_t *list = json_at(container, "resources", sections[s]);
+        for (enum koord_resource i = first; i <= last; i++) {
+            const char *older = koord_older_names[i], *name = koord_resource_names[i];
+            if (!json_at(list, older))
+                continue;
+            if (json_at(list, name) && koord_milli_at(list, name) != koord_milli_at(list, older))
+                return error_set(err,
+                                 "%s is an older name of %s, and their amounts differ; use one",
+                                 older, name);
+            json_object_set(list, name, json_at(list, older));
+            json_object_del(list, older);
+        }
+    }
+    return 0;
+}
+
+int translate_older_batch_names(json_t *spec, struct error *err)
+{
+    for (struct container_walk walk = {.spec = spec}; container_next(&walk);)
+        if (rename_older(walk.container, BATCH_CPU, BATCH_MEMORY, err) < 0)
+            return error_wrap(err, "container %.63s", walk.name);
+    return 0;
 }
 
 static int parse_amount(const json_t *value, enum koord_resource resource, int64_t *ret,
@@ -106,7 +135,8 @@ static int translate_container(json_t *container, const struct settings *setting
                                struct error *err)
 {
     int64_t asked[N_KOORD_RESOURCES] = {0}, share[N_RESOURCES] = {0};
-    if (take_amounts(container, asked, err) < 0 || to_share(asked, settings, share, err) < 0)
+    if (rename_older(container, KOORD_GPU, KOORD_GPU_RATIO, err) < 0 ||
+        take_amounts(container, asked, err) < 0 || to_share(asked, settings, share, err) < 0)
         return -1;
     for (size_t i = 0; share[RESOURCE_COUNT] && i <= RESOURCE_CORES; i++) {
         if (amount_of(container, nvidia_settings(settings)->resources[i]))
@@ -126,63 +156,4 @@ int translate_gpus(json_t *spec, const struct settings *settings, struct error *
         if (names_gpus(walk.container) && translate_container(walk.container, settings, err) < 0)
             return error_wrap(err, "container %.63s", walk.name);
     return 0;
-}
-
-/*
- * `names` are the tier's names for cpu and for memory. An amount that is already there under such a
- * name stays, because a LimitRange puts its defaults back before the webhook is called again.
- */
-static void rename_amounts(json_t *list, const char *const *names)
-{
-    int64_t cpu = koord_milli_at(list, "cpu");
-    if (cpu != ABSENT && !json_at(list, names[NATIVE_CPU]))
-        json_object_set_new(list, names[NATIVE_CPU], json_sprintf("%" PRId64, cpu));
-    if (json_at(list, "memory") && !json_at(list, names[NATIVE_MEMORY]))
-        json_object_set(list, names[NATIVE_MEMORY], json_at(list, "memory"));
-    json_object_del(list, "cpu");
-    json_object_del(list, "memory");
-}
-
-/* The overhead stays: the API server refuses a pod whose overhead is not its RuntimeClass's. */
-void translate_cpu_memory(json_t *spec, enum koord_tier tier)
-{
-    if (tier != TIER_BATCH && tier != TIER_MID)
-        return;
-    const char *const *names = &koord_resource_names[BATCH_CPU];
-    if (tier == TIER_MID)
-        names = &koord_resource_names[MID_CPU];
-    for (struct container_walk walk = {.spec = spec}; container_next(&walk);) {
-        json_t *resources = json_at(walk.container, "resources");
-        for (size_t s = 0; s < LENGTH(sections); s++)
-            rename_amounts(json_at(resources, sections[s]), names);
-        for (size_t i = 0; i < N_NATIVE_RESOURCES; i++)
-            if (json_at(resources, "limits", names[i]) && !json_at(resources, "requests", names[i]))
-                json_object_set(pod_need_object(resources, "requests"), names[i],
-                                json_at(resources, "limits", names[i]));
-    }
-}
-
-void translate_annotate_batch(json_t *pod)
-{
-    AUTO_JSON *batch_spec = json_object();
-    for_each_json (container, json_at(pod, "spec", "containers")) {
-        const char *name = json_text_at(container, "name");
-        for (size_t s = 0; name && s < LENGTH(sections); s++) {
-            for (size_t i = BATCH_CPU; i <= BATCH_MEMORY; i++) {
-                json_t *amount =
-                    json_at(container, "resources", sections[s], koord_resource_names[i]);
-                if (amount)
-                    json_object_set(
-                        pod_need_object(
-                            pod_need_object(pod_need_object(batch_spec, "containers"), name),
-                            sections[s]),
-                        koord_resource_names[i], amount);
-            }
-        }
-    }
-    if (!json_object_size(batch_spec))
-        return;
-    AUTO_FREE char *text = json_write(batch_spec);
-    json_object_set_new(pod_need_object(pod_need_object(pod, "metadata"), "annotations"),
-                        POD_BATCH_SPEC, json_string(text));
 }

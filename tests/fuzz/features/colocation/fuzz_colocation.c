@@ -1,8 +1,10 @@
 #include "base/duration.h"
 #include "features/colocation/agent/qos_manager.h"
+#include "features/colocation/plan/koord_scheduler.h"
 #include "features/colocation/plan/profile.h"
 #include "features/colocation/plan/reclaim.h"
 #include "features/colocation/plan/translate.h"
+#include "features/colocation/plan/unhonoured.h"
 #include "fuzz.h"
 
 static unsigned roll(UNUSED void *arg)
@@ -50,13 +52,24 @@ static void calculate_resources(const char *text, const json_t *object)
         colocation_layers_done(&config[key]);
 }
 
-/* The document also stands for a pod, and has the profiles for it under "profiles". */
+/* The document also stands for a pod, and has the profiles for it and the namespace's rules in it.
+ */
 static void admit(const json_t *object)
 {
     AUTO_JSON *pod = json_deep_copy(object);
     struct error err;
     struct colocation_profile_input input = {json_at(object, "profiles"),
-                                             json_at(object, "classes"), .roll = roll};
+                                             json_at(object, "classes"),
+                                             .roll = roll,
+                                             .namespace = "ns",
+                                             .quotas = json_at(object, "rules"),
+                                             .limit_ranges = json_at(object, "rules")};
+    AUTO(warnings) warnings = {0};
+    colocation_find_warnings(&warnings, "Pod", pod, fuzz_settings());
+    colocation_find_warnings(&warnings, "ClusterColocationProfile", pod, fuzz_settings());
+    koord_scheduler_is_installed(pod, pod, 1800000000);
+    koord_pod_other_device(json_at(pod, "spec"));
+    translate_older_batch_names(json_at(pod, "spec"), &err);
     if (colocation_profiles_apply(&input, pod, &err) == 0 &&
         translate_gpus(json_at(pod, "spec"), fuzz_settings(), &err) == 0)
         assert(!translate_names_gpus(json_at(pod, "spec")));

@@ -6,6 +6,7 @@
 
 #define LIMITS(amounts) "{'containers':[{'name':'c','resources':{'limits':{" amounts "}}}]}"
 #define K "'koordinator.sh/"
+#define OLD "'kubernetes.io/"
 #define N "'nvidia.com/"
 
 static void assert_json(const json_t *actual, const char *expected)
@@ -27,6 +28,11 @@ TEST(koordinators_gpu_resources_become_a_share)
         {K "gpu.shared':'3'," K "gpu-core':'30'," K "gpu-memory-ratio':'150'",
          N "gpu':'3'," N "gpumem-percentage':'50'," N "gpucores':'10'"},
         {K "gpu':'0'", ""},
+        {OLD "gpu':'30'", N "gpu':'1'," N "gpumem-percentage':'30'," N "gpucores':'30'"},
+        {OLD "gpu-core':'100'," OLD "gpu-memory':'16Mi'",
+         N "gpu':'1'," N "gpumem':'16'," N "gpucores':'100'"},
+        {K "gpu-shared':'2'," OLD "gpu-memory-ratio':'50'," K "gpu-memory-ratio':50",
+         N "gpu':'2'," N "gpumem-percentage':'25'"},
     };
     for (size_t i = 0; i < LENGTH(cases); i++) {
         AUTO_JSON *spec = test_json(LIMITS("%s"), cases[i][0]);
@@ -49,6 +55,8 @@ TEST(senseless_gpu_amounts_are_refused)
         {K "gpu':'50'," K "gpu.shared':'3'", "divide evenly over 3"},
         {K "gpu-core':'200'," K "gpu-memory-ratio':'50'", "at most 100"},
         {K "gpu':'10'," N "gpu':'1'", "asks for nvidia.com/gpu and"},
+        {K "gpu':'10'," OLD "gpu':'20'",
+         "kubernetes.io/gpu is an older name of koordinator.sh/gpu"},
         {K "gpu':'-1'", "koordinator.sh/gpu: must be an integer between 0 and 6400"},
     };
     for (size_t i = 0; i < LENGTH(cases); i++) {
@@ -57,6 +65,21 @@ TEST(senseless_gpu_amounts_are_refused)
         assert_int_equal(translate_gpus(spec, test_settings(), &err), -1);
         assert_contains(err.text, cases[i][1]);
     }
+}
+
+TEST(older_names_are_read_in_batch_pods_and_in_devices)
+{
+    struct error err;
+    AUTO_JSON *spec = test_json(LIMITS(K "batch-cpu':'500'," K "batch-memory':'1Gi'"));
+    assert_int_equal(translate_older_batch_names(spec, &err), 0);
+    assert_json(spec, LIMITS(OLD "batch-cpu':'500'," OLD "batch-memory':'1Gi'"));
+
+    AUTO_JSON *device = test_json(
+        "{'spec':{'devices':[{'type':'gpu','health':true,'resources':{" OLD "gpu-core':'100'}},"
+        "{'type':'gpu','health':true,'resources':{" OLD "gpu-core':'7'," K "gpu-core':'100'}}]}}");
+    struct koord_device_totals *totals = koord_device_totals_read(device);
+    assert_int_equal(totals->sums[KOORD_GPU_CORE], 200);
+    koord_device_totals_free(totals);
 }
 
 static json_t *limits_of(const json_t *pod)
@@ -74,10 +97,10 @@ static int admit(const char *profiles, json_t *pod, unsigned roll, struct error 
     AUTO_JSON *all = test_json("{%s}", profiles);
     AUTO_JSON *priority_classes =
         test_json("{'low':{'value':5500,'preemptionPolicy':'Never'},'mid':{'value':7500}}");
-    return colocation_profiles_apply(&(struct colocation_profile_input){all, priority_classes,
-                                                                        ",team=ml", false,
-                                                                        next_roll, &roll},
-                                     pod, err);
+    return colocation_profiles_apply(
+        &(struct colocation_profile_input){all, priority_classes, ",team=ml", false,
+                                           .roll = next_roll, .arg = &roll},
+        pod, err);
 }
 
 #define PLAIN                                                                              \
@@ -206,6 +229,7 @@ TEST(classes_that_contradict_each_other_are_refused)
 }
 
 RUN_TESTS(T(koordinators_gpu_resources_become_a_share), T(senseless_gpu_amounts_are_refused),
+          T(older_names_are_read_in_batch_pods_and_in_devices),
           T(profiles_apply_in_order_of_name_and_only_once),
           T(a_probability_is_exact_and_is_drawn_once),
           T(resources_stay_without_a_match_or_on_request_and_a_missing_class_refuses),
