@@ -5,13 +5,19 @@
 #include <limits.h>
 #include <stdio.h>
 
+static bool needs_value(const struct flag *flag)
+{
+    return flag->placeholder && !text_starts(flag->placeholder, "[=");
+}
+
 static void print_help(const struct usage *usage)
 {
     printf("Usage: kerf %s [flags]\n\n%s\n\nFlags:\n", usage->command, usage->about);
     for (const struct flag *flag = usage->flags; flag->name; flag++) {
         if (!flag->help)
             continue;
-        AUTO_FREE char *left = xprintf("--%s %s", flag->name, text_or(flag->placeholder, ""));
+        AUTO_FREE char *left = xprintf("--%s%s%s", flag->name, needs_value(flag) ? " " : "",
+                                       text_or(flag->placeholder, ""));
         printf("  %-31s %s", left, flag->help);
         if (flag->value && *flag->value && **flag->value)
             printf(" [%s]", *flag->value);
@@ -39,11 +45,11 @@ static struct option *options_for(const struct flag *flags, const char *word, st
     size_t count = 0;
     buf_printf(letters, "+:"); /* keep the words' order, and return ':' for a missing value */
     for (const struct flag *flag = flags; flag->name; flag++) {
-        int has_arg = flag->placeholder ? required_argument : optional_argument;
+        int has_arg = needs_value(flag) ? required_argument : optional_argument;
         if (strlen(flag->name) == name_length)
             *APPEND(options, count) =
                 (struct option){flag->name, has_arg, NULL, code_of(flags, flag)};
-        else if (!flag->name[1] && flag->placeholder && !strchr(word, '='))
+        else if (!flag->name[1] && needs_value(flag) && !strchr(word, '='))
             buf_printf(letters, "%s:", flag->name); /* as in -ojson */
     }
     *APPEND(options, count) = (struct option){0};
@@ -70,9 +76,14 @@ static int set_switch(const struct flag *flag, const char *text, struct error *e
 {
     AUTO(strings) falsehoods = {0};
     strings_split(&falsehoods, "0,f,F,false,FALSE,False");
-    if (!text_is_true(text) && !strings_has(&falsehoods, text))
+    if (text_is_true(text))
+        *flag->value = "true";
+    else if (strings_has(&falsehoods, text))
+        *flag->value = "false";
+    else if (flag->placeholder)
+        *flag->value = text;
+    else
         return error_set(err, "--%s: \"%.64s\" is not true or false", flag->name, text);
-    *flag->value = text_is_true(text) ? "true" : "false";
     return 0;
 }
 
@@ -80,7 +91,7 @@ static int set_flag(struct flag_match match, struct error *err)
 {
     const struct flag *flag = match.flag;
     assert(flag->value || (flag->list && flag->placeholder));
-    if (!flag->placeholder)
+    if (!needs_value(flag))
         return set_switch(flag, text_or(match.value, "true"), err);
     if (!match.value || (match.takes_next && text_starts(match.value, "--")))
         return error_set(err, "--%s needs a value: %s", flag->name, flag->placeholder);

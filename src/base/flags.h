@@ -6,6 +6,7 @@
  *     --name value, --name=value    one dash will do too
  *     -ojson                        a value may be joined to a flag of one letter
  *     --switch, --switch=false      a switch never takes the next word
+ *     --dry-run, --dry-run=server   a switch whose placeholder is like "[=WORD]" takes any word too
  *
  * Names cannot be abbreviated, since a flag that is added later would break the abbreviation.
  */

@@ -12,43 +12,32 @@ enum { LIST_PATIENCE_MS = 60000 };
 /* Static, since its watches last as long as the process. */
 static struct drain_run run;
 
-/* kubectl's --dry-run is a switch that may also be given a word, which no flag table can say. */
-static int take_dry_run(int argc, char **argv)
+static int read_dry_run(const char *word, struct error *err)
 {
-    static const char *const words[] = {[DRY_RUN_NONE] = "--dry-run=none",
-                                        [DRY_RUN_CLIENT] = "--dry-run=client",
-                                        [DRY_RUN_SERVER] = "--dry-run=server"};
-    int kept = 0;
-    for (int i = 0; i < argc; i++) {
-        argv[kept++] = argv[i];
-        for (unsigned mode = 0; mode < LENGTH(words); mode++) {
-            if (streq(argv[i], words[mode])) {
-                run.dry_run = mode;
-                kept--;
-            }
-        }
-    }
-    return kept;
+    if (streq(word, "true") || streq(word, "client"))
+        run.dry_run = DRY_RUN_CLIENT;
+    else if (streq(word, "server"))
+        run.dry_run = DRY_RUN_SERVER;
+    else if (!streq(word, "false") && !streq(word, "none"))
+        return error_set(err, "--dry-run=%.64s: write none, client or server", text_or(word, ""));
+    return 0;
 }
 
 /* Reads the command line, with --dry-run added to its flags. Returns 1 after printing the help. */
 static int read_target(struct usage usage, int argc, char **argv, struct error *err)
 {
-    const char *operand = NULL, *dry_run = NULL;
+    const char *operand = NULL, *dry_run = "none";
     AUTO_FREE struct flag *flags = NULL;
     flags_add(&flags, usage.flags);
-    flags_add(&flags, (const struct flag[]){{"dry-run", NULL, DRY_RUN_HELP, &dry_run, NULL}, {0}});
+    flags_add(&flags,
+              (const struct flag[]){{"dry-run", "[=WORD]", DRY_RUN_HELP, &dry_run, NULL}, {0}});
     usage.flags = flags;
-    argc = take_dry_run(argc, argv);
-    for (int i = 0; i < argc; i++)
-        if (text_starts(argv[i], "--dry-run=") && !streq(argv[i], "--dry-run=true") &&
-            !streq(argv[i], "--dry-run=false"))
-            return error_set(err, "%.64s: write none, client or server", argv[i]);
+    run.options.is_of_no_namespace = true;
     int result = read_arguments(&run.options, usage, argc, argv, &operand, err);
     if (result)
         return result;
-    if (text_is_true(dry_run) && run.dry_run == DRY_RUN_NONE)
-        run.dry_run = DRY_RUN_CLIENT;
+    if (read_dry_run(dry_run, err) < 0)
+        return -1;
     if (!operand)
         return error_set(err, "name a node, or a card as NODE:INDEX");
     /* Whoever gives it expects other namespaces' pods to stay. */

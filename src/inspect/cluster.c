@@ -50,6 +50,9 @@ struct flag *cluster_flags(struct cluster_options *options)
             {"insecure-skip-tls-verify", NULL, "do not check that certificate",
              &overrides->insecure, NULL},
             {0}});
+    for (struct flag *flag = table; options->is_of_no_namespace && flag->name; flag++)
+        if (flag->value == &options->namespace || flag->value == &options->all_namespaces)
+            flag->help = NULL;
     return table;
 }
 

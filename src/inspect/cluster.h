@@ -19,7 +19,8 @@
 struct cluster_options {
     struct kube_overrides overrides;
     const char *namespace, *output, *all_namespaces;
-    const char *kind; /* the word before the operand, as in `kerf why job train`; or NULL */
+    const char *kind;        /* the word before the operand, as in `kerf why job train`; or NULL */
+    bool is_of_no_namespace; /* the command is, so its help leaves those flags out */
 };
 
 struct cluster {

@@ -44,6 +44,9 @@ def test_a_drain_empties_one_card_as_disruption_budgets_allow(
         "drain", "far:0", "--force", "--dry-run"
     )
     assert "budget keep" in kerf("drain", "far:0", "--force", "--dry-run=server", status=1)
+    assert "(dry run)" in kerf("cordon", "--dry-run=1", "far:0")
+    assert "write none, client or server" in kerf("drain", "far:0", "--dry-run=", status=None)
+    assert "namespace" not in kerf("drain", "--help")
     assert cordons(cluster, "far") is None and not leaving(ns)
 
     report, _ = json.JSONDecoder().raw_decode(kerf("drain", "far:0", "-ojson", status=1))
