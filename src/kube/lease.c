@@ -24,7 +24,7 @@ char *lease_collection(const char *namespace)
 char *lease_collection_without_reports(const char *namespace)
 {
     AUTO_FREE char *all = lease_collection(namespace);
-    return xprintf("%s?labelSelector=%%21kerf.io/usage", all);
+    return xprintf("%s?labelSelector=%%21" LEASE_REPORT_LABEL, all);
 }
 
 static void on_written(void *arg, const struct kube_reply *reply)

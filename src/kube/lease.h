@@ -3,6 +3,9 @@
 
 #include "kube/client.h"
 
+/* Marks a Lease that carries an agent's report of usage, and is no sign of life. */
+#define LEASE_REPORT_LABEL "kerf.io/usage"
+
 enum { LEASE_SECONDS = 40, LEASE_RENEW_MS = 10000 };
 
 /* For a Lease that only one process writes at a time. Nothing is written before lease_set(). */
