@@ -57,11 +57,11 @@ class CutNode:
         rows = [line.replace("+", ".").split() for line in self.sim("instances")]
         return {(row[1], int(row[2])): " ".join(row[4:]) for row in rows if row[0] == slot}
 
-    def devices_of(self, ns, pod):
+    def devices_of(self, ns, pod, container="main"):
         """The UUIDs of the MIG devices whose capability nodes the pod's container has."""
         minors = dict(line.split() for line in self.sim("mig-minors"))
         cards = {line.split()[0]: re.search(r"minor=(\d+)", line)[1] for line in self.sim("list")}
-        nodes, found = ns.device_nodes(pod), []
+        nodes, found = ns.device_nodes(pod, container), []
         for slot, _, _, instance, *uuids in map(str.split, self.sim("instances")):
             key = f"gpu{cards[slot]}/gi{instance.removeprefix('id=')}/ci0/access"
             found += uuids if f"nvidia-cap{minors[key]}" in nodes else []
