@@ -22,6 +22,9 @@ static void print_row(const struct setting *row, const void *place)
         for (size_t i = 0; i < list->count; i++)
             printf("%s%s", i ? ", " : "", list->items[i]);
         printf("]\n");
+    } else if (row->type == SETTING_TREE && *(json_t *const *)place) {
+        AUTO_FREE char *text = json_dumps(*(json_t *const *)place, 0);
+        printf("  %s: %s\n", row->key, text);
     }
 }
 

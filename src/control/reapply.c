@@ -4,6 +4,8 @@
 #include "control/pod_admission.h"
 #include "core/request.h"
 
+#define MOUNTS "volumeMounts"
+
 static const char *const sides[] = {"requests", "limits"};
 
 /* The API server writes 3000 as 3k. */
@@ -61,6 +63,26 @@ static void restore(json_t *object, const json_t *old, const char *key)
         json_object_set_new(object, key, json_deep_copy(json_at(old, key)));
     else
         json_object_del(object, key);
+}
+
+bool reapply_adds_mounts(const json_t *pod, const json_t *old)
+{
+    for (struct container_walk walk = {.spec = json_at(pod, "spec")}; container_next(&walk);)
+        if (json_array_size(json_at(walk.container, MOUNTS)) >
+            json_array_size(json_at(same_container(old, &walk), MOUNTS)))
+            return true;
+    return false;
+}
+
+void reapply_restore_mounts(json_t *pod, const json_t *old, const json_t *admitted)
+{
+    for (struct container_walk walk = {.spec = json_at(pod, "spec")}; container_next(&walk);) {
+        const json_t *before = same_container(old, &walk);
+        const json_t *mounts = json_at(same_container(admitted, &walk), MOUNTS);
+        if (json_equal(mounts, json_at(before, MOUNTS)) ||
+            (!json_array_size(mounts) && !json_at(before, MOUNTS)))
+            restore(walk.container, before, MOUNTS);
+    }
 }
 
 void reapply_restore(json_t *pod, const json_t *old, const json_t *admitted, const char *namespace,

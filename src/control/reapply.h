@@ -18,3 +18,10 @@ json_t *reapply_changes(const json_t *pod, const json_t *old);
 /* Edits `pod`. `admitted` is the result of reapply_changes(), after the modules' `mutate` hooks. */
 void reapply_restore(json_t *pod, const json_t *old, const json_t *admitted, const char *namespace,
                      const struct settings *settings);
+
+/*
+ * Which mounts admission takes out depends on all of a container's amounts, so for these
+ * `admitted` is a copy of the whole updated pod, after the `mutate` hooks.
+ */
+bool reapply_adds_mounts(const json_t *pod, const json_t *old);
+void reapply_restore_mounts(json_t *pod, const json_t *old, const json_t *admitted);

@@ -50,17 +50,28 @@ static int mutate_by_modules(struct control *control, struct admission_request *
     return 0;
 }
 
+static bool mutate_as_new(struct control *control, const struct admission_request *update,
+                          json_t *pod)
+{
+    struct admission_request as_new = {update->kind, "CREATE", update->namespace, .object = pod};
+    struct error ignored;
+    int result = mutate_by_modules(control, &as_new, &ignored);
+    strings_done(&as_new.warnings);
+    return result == 0;
+}
+
 /* See control/reapply.h. Refusing a bad update is left to the API server. */
 static void keep_rewritten_fields(struct control *control, struct admission_request *admission)
 {
     AUTO_JSON *changes = reapply_changes(admission->object, admission->old);
-    struct admission_request as_new = {admission->kind, "CREATE", admission->namespace,
-                                       .object = changes};
-    struct error ignored;
-    if (mutate_by_modules(control, &as_new, &ignored) == 0)
+    if (mutate_as_new(control, admission, changes))
         reapply_restore(admission->object, admission->old, changes, admission->namespace,
                         &control->settings);
-    strings_done(&as_new.warnings);
+    if (!reapply_adds_mounts(admission->object, admission->old))
+        return;
+    AUTO_JSON *whole = json_deep_copy(admission->object);
+    if (mutate_as_new(control, admission, whole))
+        reapply_restore_mounts(admission->object, admission->old, whole);
 }
 
 static void add_warnings(struct control *control, struct admission_request *admission)

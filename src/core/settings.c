@@ -76,6 +76,12 @@ static int set_number(void *place, const struct setting *row, const char *text, 
     return 0;
 }
 
+static void set_tree(json_t **place, json_t *tree)
+{
+    json_decref(*place);
+    *place = tree;
+}
+
 static int set_row(struct settings *settings, const struct setting_walk *walk, const char *raw,
                    struct error *err)
 {
@@ -125,6 +131,8 @@ void settings_done(struct settings *settings)
             set_string(setting_place(settings, &walk), NULL);
         else if (walk.row->type == SETTING_LIST)
             strings_done(setting_place(settings, &walk));
+        else if (walk.row->type == SETTING_TREE)
+            set_tree(setting_place(settings, &walk), NULL);
     }
     states_done(&settings->states);
 }
@@ -172,6 +180,11 @@ static int read_value(const struct settings_reader *reader, const struct setting
     if (row->type == SETTING_GROUP) {
         AUTO_FREE char *prefix = xprintf("%s.", row->key);
         return read_map(reader, node, row->key, prefix);
+    }
+    if (row->type == SETTING_TREE) {
+        json_t *tree = row->read(reader->yaml, node, reader->err);
+        set_tree(setting_place(reader->settings, walk), tree);
+        return tree ? 0 : -1;
     }
     AUTO(buf) text = {0};
     const char *fault = NULL;
@@ -221,6 +234,14 @@ static void undo_choice_without_effect(const struct settings_reader *reader,
     set_string(choice, walk->row->usual);
 }
 
+/* NULL if the key has an effect where it stands. */
+static const char *why_ignored(const struct settings_reader *reader, const struct setting *row)
+{
+    if (row->type == SETTING_TREE && reader->per_node)
+        return "it is read only for the whole cluster";
+    return row->type == SETTING_IGNORED ? row->usual : NULL;
+}
+
 static int read_map(const struct settings_reader *reader, const yaml_node_t *map, const char *name,
                     const char *prefix)
 {
@@ -241,11 +262,11 @@ static int read_map(const struct settings_reader *reader, const yaml_node_t *map
         const struct setting *row = walk.row;
         if (reader->per_node && !row->per_node)
             return fail_at(reader, at, full, "cannot be set for one node");
-        if (row->type == SETTING_IGNORED && !reader->quiet)
+        const char *ignored = why_ignored(reader, row);
+        if (ignored && !reader->quiet)
             log_warn("%s:%zu: %s: no effect: %s", reader->yaml->name, at->start_mark.line + 1, key,
-                     row->usual);
-        if (row->type != SETTING_IGNORED && !yaml_is_null(value) &&
-            read_value(reader, &walk, value))
+                     ignored);
+        if (!ignored && !yaml_is_null(value) && read_value(reader, &walk, value))
             return -1;
         if (row->instead)
             undo_choice_without_effect(reader, &walk, at);
@@ -348,18 +369,37 @@ static int read_files(struct settings *settings, const struct strings *files, co
     return 0;
 }
 
+static int read_variable(struct settings *settings, const struct setting_walk *walk,
+                         struct error *err)
+{
+    const struct setting *row = walk->row;
+    const char *text = getenv(row->variable);
+    if (!text || !*text)
+        return 0;
+    if (!row->skips_bad_words)
+        return set_row(settings, walk, text, err);
+    AUTO(strings) words = {0};
+    AUTO(buf) good = {0};
+    strings_split(&words, text);
+    for (size_t i = 0; i < words.count; i++) {
+        AUTO_FREE char *word = check_text(row, words.items[i], err);
+        if (word)
+            buf_join(&good, ",", word);
+        else
+            log_warn("environment: %s: %s, and is skipped", row->variable, err->text);
+    }
+    return set_row(settings, walk, buf_text(&good), err);
+}
+
 int settings_load(struct settings *settings, const struct strings *files, const char *node,
                   struct error *err)
 {
     settings_init(settings);
     if (read_files(settings, files, NULL, err) < 0)
         return -1;
-    for (struct setting_walk walk = {0}; setting_next(&walk);) {
-        const struct setting *row = walk.row;
-        const char *text = row->variable ? getenv(row->variable) : NULL;
-        if (text && *text && set_row(settings, &walk, text, err) < 0)
-            return error_wrap(err, "environment: %s", row->variable);
-    }
+    for (struct setting_walk walk = {0}; setting_next(&walk);)
+        if (walk.row->variable && read_variable(settings, &walk, err) < 0)
+            return error_wrap(err, "environment: %s", walk.row->variable);
     if (!node)
         return 0;
     return read_files(settings, files, node, err);

@@ -1,6 +1,7 @@
 /* One row for each setting: its key, type, default and range. */
 #pragma once
 
+#include "base/json.h"
 #include "core/settings.h"
 
 struct setting {
@@ -11,6 +12,7 @@ struct setting {
         SETTING_REAL,
         SETTING_TEXT,
         SETTING_LIST,
+        SETTING_TREE,    /* any YAML, which `read` turns into a json_t *; only for the cluster */
         SETTING_GROUP,   /* a map, whose keys are the rows named "key.inner" */
         SETTING_IGNORED, /* accepted for compatibility, and not read; `usual` says why */
     } type;
@@ -20,6 +22,8 @@ struct setting {
     const char *choices;             /* a comma list, for text and the items of lists */
     bool (*valid)(const char *text); /* or a test, which `expected` describes */
     const char *expected;
+    json_t *(*read)(struct yaml *yaml, const yaml_node_t *node, struct error *err);
+    bool skips_bad_words; /* those of its variable draw a warning, and no error */
     const char *variable; /* of the environment, which overrides the files */
     bool per_node;        /* it may be set under `nodeconfig` */
 

@@ -33,5 +33,6 @@ def test_promtool_accepts_what_is_served(cluster, ns, make_node):
         )
         findings = [line for line in done.stderr.splitlines() if not line.startswith(HAMIS_OWN)]
         assert findings == [] and done.returncode in (0, 3)
+        assert "hami_build_info{version=" in text
         series = re.findall(r"(?m)^([^#].*) \S+$", text)
         assert len(series) == len(set(series)), "Prometheus drops a scrape with a series twice"

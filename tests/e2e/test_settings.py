@@ -1,14 +1,17 @@
 """Settings that change what the agent publishes and hands to the container runtime."""
 
 import re
+from contextlib import contextmanager
 
 import pytest
 
+from e2e.driver import ROOT as DRIVER_ROOT
 from e2e.driver import Driver
 from e2e.pods import STAY, booking, container, pod
 
 NODE = "node1"
 MOUNTS = "/var/run/nvidia-container-devices"
+IMEX = "/dev/nvidia-caps-imex-channels"
 CDI_KIND = "kerf.io/gpu"
 
 
@@ -28,20 +31,37 @@ def run_on_two_cards(cluster, ns, then=STAY, **options):
     return running, uuids, Driver(cluster, NODE).answer(running)
 
 
-@nvidia(passDeviceSpecs=False)
+@contextmanager
+def imex_channel(cluster):
+    """The node has channel 0, and no other."""
+    folder = DRIVER_ROOT + IMEX
+    cluster.on_node(NODE, "sh", "-c", f"mkdir {folder} && mknod {folder}/channel0 c 123 0")
+    try:
+        yield
+    finally:
+        cluster.on_node(NODE, "rm", "-r", folder)
+
+
+@nvidia(passDeviceSpecs=False, imexChannelIDs=[0], imexRequired=True)
 def test_envvar_lists_the_cards_in_the_environment(cluster, ns, nvidia_runtime):
-    running, uuids, answer = run_on_two_cards(cluster, ns, runtimeClassName=nvidia_runtime)
+    [failed] = ns.wait_failed([ns.create(pod("early", container(gpu=1), on=NODE))])
+    assert f"the node has no {IMEX}/channel0" in failed["status"]["message"]
+    with imex_channel(cluster):
+        running, uuids, answer = run_on_two_cards(cluster, ns, runtimeClassName=nvidia_runtime)
+    assert ns.report(running)[0]["NVIDIA_IMEX_CHANNELS"] == "0"
     assert ns.report(running)[0]["NVIDIA_VISIBLE_DEVICES"] == ",".join(uuids)
     assert CDI_KIND not in answer and MOUNTS not in answer and not ns.device_nodes(running)
 
 
-@nvidia(deviceListStrategy=["volume-mounts"], deviceIDStrategy="index")
+@nvidia(deviceListStrategy=["volume-mounts"], deviceIDStrategy="index", imexChannelIDs=[0, 1])
 def test_volume_mounts_lists_the_cards_as_files(cluster, ns, nvidia_runtime):
-    then = f"echo files: $(ls {MOUNTS}); {STAY}"
-    running, uuids, _ = run_on_two_cards(cluster, ns, then, runtimeClassName=nvidia_runtime)
+    then = f"echo files: $(ls {MOUNTS}) $(ls {MOUNTS}/imex {IMEX}/*); {STAY}"
+    with imex_channel(cluster):
+        running, uuids, _ = run_on_two_cards(cluster, ns, then, runtimeClassName=nvidia_runtime)
     assert ns.report(running)[0]["NVIDIA_VISIBLE_DEVICES"] == MOUNTS
     indexes = [str(card.get("index", 0)) for card in cluster.cards(NODE) if card["id"] in uuids]
-    assert f"files: {' '.join(indexes)}\n" in ns.wait_log(running, "main", "files:")
+    channels = f"imex {IMEX}/channel0 {MOUNTS}/imex: 0"
+    assert f"files: {' '.join(indexes)} {channels}\n" in ns.wait_log(running, "main", "files:")
 
 
 @nvidia(deviceListStrategy=["cdi-annotations"])

@@ -82,6 +82,11 @@ def test_a_card_is_recut_beside_a_busy_slice(cluster, ns, node):
     wait_for(lambda: node.annotations().get(status + "3g.20gb-free") == "1", "its slice to be free")
     assert node.annotations()[status + "1g.5gb-used"] == "1"
     assert 'profile="1g.5gb",state="used"} 1\n' in cluster.metrics(cluster.agent("node1"))
+    assert re.search(
+        rf'hami_mig_device_info{{namespace="{ns.name}",pod="busy",container="main",vdevice_index="0",'
+        rf'device_uuid="{node.right}",mig_uuid="{uuid}",profile="1g.5gb",gpu_instance_id="\d+",',
+        cluster.metrics(cluster.agent("node1")),
+    )
     health = f'kerf_card_healthy{{node="node1",device_uuid="{node.right}"}} 1\n'
     assert health in cluster.metrics(cluster.agent("node1"))
 
@@ -180,7 +185,13 @@ def test_mps_slices_add_up_and_outlast_the_agent(cluster, ns, node):
             slice_pod(f"p{n}", "gpu-20gb", fill, securityContext={"runAsUser": 1000 * n})
             for n in (0, 1)
         ]
+        # As for PyTorch. The volume would hide the server's shared memory.
+        pods[0]["spec"]["volumes"] = [{"name": "shm", "emptyDir": {"medium": "Memory"}}]
+        mounts = [{"name": "shm", "mountPath": "/dev/shm"}]
+        pods[0]["spec"]["containers"][0]["volumeMounts"] = mounts
         pods = ns.create_all(pods)
+        applied_again = [pods[0]["spec"]["containers"][0] | {"volumeMounts": mounts}]
+        cluster.api.patch(ns.pod_path(pods[0]), {"spec": {"containers": applied_again}})
         for client in pods:
             log = ns.wait_log(client, "main", "loop 1: ok")
             assert "20000 MiB: CUDA_ERROR_OUT_OF_MEMORY" in log and "19900 MiB: ok" in log

@@ -91,7 +91,7 @@ webhooks:
         expression: >-
           ['schedulerName', 'priorityClassName', 'priority', 'preemptionPolicy', 'resources'].exists(field,
             dyn(object.spec)[?field] != dyn(oldObject.spec)[?field]) ||
-          ['containers', 'initContainers'].exists(list, ['resources', 'env'].exists(field,
+          ['containers', 'initContainers'].exists(list, ['resources', 'env', 'volumeMounts'].exists(field,
             dyn(object.spec)[?list].orValue([]).map(c, c[?field]) !=
             dyn(oldObject.spec)[?list].orValue([]).map(c, c[?field])))
   {{- include "kerf.features" (list . "mutating") | nindent 2 }}

@@ -37,6 +37,11 @@ TEST(a_bad_setting_is_named_by_file_line_and_key)
         {"nodeconfig:\n- name: n\n  filterdevices:\n    index: [x]",
          "f:4: filterDevices.index: \"x\" is not an index"},
         {"nodeconfig:\n- name: a b", "f:2: nodeconfig: a node's name is up to 253 ASCII letters"},
+        {"nvidia:\n  migProfileAllowlist: A30", "f:2: migProfileAllowlist: expected a list"},
+        {"nvidia:\n  migProfileAllowlist:\n  - models: [A30]",
+         "f:3: migProfileAllowlist: an entry is two"},
+        {"nvidia:\n  migProfileAllowlist:\n  - models: [A30]\n    profiles: [6gb]",
+         "f:4: migProfileAllowlist: a model is like"},
         {"nvidia:\n\tdefaultCores: 1", "f:2: a tab; YAML is indented with spaces"},
         {"nvidia: {}\n---\nnvidia: {}", "f:3: a second document"},
         {"nvidia:\n  a: 'open", "f:2: "},
@@ -99,7 +104,8 @@ TEST(the_lists_decide_which_xids_are_fatal)
         bool result;
     } cases[] = {{"", "", 79, true},     {"", "", 13, false},      {"", "", 109, false},
                  {"79", "", 79, false},  {"79", "79", 79, true},   {"", "13", 13, true},
-                 {"all", "", 79, false}, {"all", "79", 79, false}, {"xids", "all", 31, true}};
+                 {"all", "", 79, false}, {"all", "79", 79, false}, {"xids", "all", 31, true},
+                 {"ALL", "", 79, false}, {"079", "", 79, false}};
     for (size_t i = 0; i < LENGTH(cases); i++) {
         AUTO(settings) settings = {0};
         struct error err;
@@ -118,7 +124,21 @@ TEST(hamis_mig_mode_is_taken_and_changes_nothing)
     assert_string_equal(nvidia_settings(&settings)->operating_mode, "hami-core");
 }
 
-RUN_TESTS(T(hamis_mig_mode_is_taken_and_changes_nothing),
+TEST(a_bad_word_in_a_variable_of_hamis_is_skipped)
+{
+    AUTO(settings) settings = {0};
+    struct error err;
+    setenv("DP_DISABLE_HEALTHCHECKS", "48, none,79,-1", true);
+    setenv("DP_ENABLE_HEALTHCHECKS", "true", true);
+    assert_int_equal(settings_load(&settings, &(struct strings){0}, "a", &err), 0);
+    unsetenv("DP_DISABLE_HEALTHCHECKS");
+    unsetenv("DP_ENABLE_HEALTHCHECKS");
+    assert_false(settings_xid_is_fatal(&settings, 48) || settings_xid_is_fatal(&settings, 79));
+    assert_true(settings_xid_is_fatal(&settings, 62));
+}
+
+RUN_TESTS(T(a_bad_word_in_a_variable_of_hamis_is_skipped),
+          T(hamis_mig_mode_is_taken_and_changes_nothing),
           T(a_bad_setting_is_named_by_file_line_and_key),
           T(files_read_alike_however_they_were_saved), T(a_node_gets_only_its_own_entry),
           T(the_lists_decide_which_xids_are_fatal))

@@ -196,7 +196,7 @@ static void add_mps_client(const struct partition_manager *manager,
     AUTO_FREE char *folder = path_join(manager->mps_dir, found->card->uuid);
     AUTO_FREE char *pipes = path_join(folder, MPS_PIPES);
     AUTO_FREE char *shared_memory = path_join(folder, MPS_MEMORY);
-    edits_add_env(edits, "CUDA_MPS_PIPE_DIRECTORY", MPS_CONTAINER_PIPES);
+    edits_add_env(edits, MPS_PIPES_VARIABLE, MPS_CONTAINER_PIPES);
     edits_add_env(edits, "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT", "0=%dM", (int)memory);
     edits_add_env(edits, "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "%d", percent);
     edits_add_mount(edits, MPS_CONTAINER_PIPES, pipes, false);
@@ -221,10 +221,10 @@ int prepare_partitions(void *arg, const struct prepare_request *container,
     AUTO(runtime_devices) devices = {.pod = pod, .cdi_kind = PARTITION_CDI_KIND};
     if (add_chosen_devices(manager, container, &devices, err) < 0 ||
         add_devices_of_other_profiles(manager, container, &devices, err) < 0 ||
-        update_cdi_specs(manager, err) < 0)
+        update_cdi_specs(manager, err) < 0 ||
+        runtime_add_devices(manager->agent, &devices, edits, err) < 0)
         return -1;
 
-    runtime_add_devices(manager->agent, &devices, edits);
     for (size_t i = 0; i < container->ids->count; i++) {
         struct found_partition found;
         if (!find_partition(manager, container->ids->items[i], &found))

@@ -5,6 +5,7 @@
 #include "agent/lease.h"
 #include "agent/node.h"
 #include "base/metrics.h"
+#include "features/partition/agent/mig_info.h"
 #include "features/partition/model/names.h"
 
 #define NODE_STATUS_COUNTS "nos.nebuly.com/status-gpu-" /* and INDEX-PROFILE-used or -free */
@@ -150,6 +151,7 @@ void report_metrics(void *state, struct buf *out)
     metric_family(out, "kerf_slices", "gauge", "MIG and MPS slices, by card, profile and state.");
     for_each_gpu_state (card, manager)
         add_card_samples(manager, card, out);
+    mig_info_metrics(manager, out);
     metric_single(out, "kerf_plans_applied_total", "Plans for slices that this agent applied.",
                   (double)manager->plan.n_applied);
     metric_single(out, "kerf_plans_refused_total", "Plans for slices that it refused or undid.",

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/metrics.h"
 #include "features/partition/controller/mig_mode.h"
+#include "features/partition/controller/mps_pods.h"
 #include "features/partition/controller/repartitioner.h"
 #include "features/partition/model/names.h"
 #include "features/partition/plan/plan.h"
@@ -281,9 +282,17 @@ static void *start(struct control *control, UNUSED struct error *err)
     return repartitioner;
 }
 
+static int mutate(void *state, struct admission_request *admission, struct error *err)
+{
+    mps_pod_mutate(admission);
+    return mig_mode_mutate(state, admission, err);
+}
+
 static void find_warnings(struct warnings *warnings, const char *kind, const json_t *object,
                           UNUSED const struct settings *settings)
 {
+    if (streq(kind, "Pod"))
+        mps_pod_find_warnings(warnings, object);
     const char *mode = json_text_at(object, "metadata", "labels", NODE_PARTITIONING);
     if (streq(kind, "Node") && mode && *mode && !streq(mode, "mig") && !streq(mode, "mps"))
         warning_add(&warnings->faults,
@@ -295,7 +304,7 @@ static void find_warnings(struct warnings *warnings, const char *kind, const jso
 const struct control_hooks partition_control = {.start = start,
                                                 .resume = resume,
                                                 .node_changed = node_changed,
-                                                .mutate = mig_mode_mutate,
+                                                .mutate = mutate,
                                                 .provision = serve_waiting,
                                                 .provision_placeholders = resume,
                                                 .metrics = metrics,

@@ -15,7 +15,8 @@ static const char *find_profile(const struct repartitioner *repartitioner, const
     for (const struct partitioned_node *each = repartitioner->nodes; each; each = each->hh.next)
         if (pod_selects_node(spec, each->name, each->labels))
             *APPEND(nodes, n_nodes) = ledger_node(&repartitioner->control->ledger, each->name);
-    return partition_profile_for(nodes, n_nodes, request, constraints);
+    const json_t *allowlist = nvidia_settings(&repartitioner->control->settings)->mig_allowlist;
+    return partition_profile_for(nodes, n_nodes, request, constraints, allowlist);
 }
 
 /* `resources` is a container's limits or its requests, and may be NULL. */
@@ -46,7 +47,7 @@ static int translate_container(const struct repartitioner *repartitioner,
         return error_set(err,
                          "container %.63s: " POD_MODE
                          " is mig, and no card on its nodes that are labelled " NODE_PARTITIONING
-                         "=mig has a profile with %d%s of memory and %d%% of compute",
+                         "=mig has an allowed profile with %d%s of memory and %d%% of compute",
                          walk->name, request.memory ? request.memory : request.percent,
                          request.memory ? " MiB" : "%", request.cores);
     json_t *resources = json_at(walk->container, "resources");

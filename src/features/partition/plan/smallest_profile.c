@@ -1,6 +1,7 @@
 #include "features/partition/plan/smallest_profile.h"
 
 #include "features/partition/model/state.h"
+#include "vendor/nvidia/public/mig_allowlist.h"
 
 /* One MIG card of each type. */
 struct mig_models {
@@ -66,7 +67,7 @@ static bool is_smaller(const struct mig_profile *a, const struct mig_profile *b)
 
 const char *partition_profile_for(const struct node *const *nodes, size_t n_nodes,
                                   const struct request *request,
-                                  const struct constraints *constraints)
+                                  const struct constraints *constraints, const json_t *allowlist)
 {
     struct mig_models models = {0};
     for (size_t i = 0; i < n_nodes; i++)
@@ -75,7 +76,8 @@ const char *partition_profile_for(const struct node *const *nodes, size_t n_node
     for (size_t i = 0; i < models.count; i++) {
         for (size_t p = 0; p < models.cards[i]->n_profiles; p++) {
             const struct mig_profile *next = &models.cards[i]->profiles[p];
-            if (gives_enough_on_all(&models, next->name, request) &&
+            if (mig_allowlist_allows(allowlist, models.cards[i], next) &&
+                gives_enough_on_all(&models, next->name, request) &&
                 (!best || is_smaller(next, best)))
                 best = next;
         }

@@ -237,9 +237,9 @@ TEST(a_share_gets_the_smallest_profile_that_holds_it)
     const struct node *nodes[] = {add_node(&fixture, "a", a100, ""),
                                   add_node(&fixture, "b", a30, "")};
     for (size_t i = 0; i < LENGTH(cases); i++)
-        assert_true(
-            streq(partition_profile_for(nodes, 2, &cases[i].request, &(struct constraints){0}),
-                  cases[i].profile));
+        assert_true(streq(
+            partition_profile_for(nodes, 2, &cases[i].request, &(struct constraints){0}, NULL),
+            cases[i].profile));
 }
 
 TEST(pods_that_cannot_be_served_hide_no_others)
