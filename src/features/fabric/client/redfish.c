@@ -71,12 +71,16 @@ static void attach(struct fabric_exchange *exchange, const char *system_path, co
     if (!block)
         return;
     bool ours = reserved_by_us(exchange, block);
+    const json_t *systems = json_at(block, "Links", "ComputerSystems");
+    /* The system was read first, so a task may have ended between the two reads. */
+    bool is_joining = redfish_links_to(systems, system_path) ||
+                      (ours && block_is_composed(block) && !json_array_size(systems));
     struct error barred = {0};
     bool is_free = !block_is_barred(exchange, block, &barred) ||
                    (ours && block_in_state(block, "Unused") && !block_is_composed(block));
     if (redfish_links_to(json_at(system, "Links", "ResourceBlocks"), path))
         fabric_exchange_end(exchange, FABRIC_DONE, "%s", "");
-    else if (redfish_links_to(json_at(block, "Links", "ComputerSystems"), system_path))
+    else if (is_joining)
         fabric_exchange_end(exchange, FABRIC_FAILED, "%s is not yet among the system's blocks",
                             path);
     else if (is_free && ours && *exchange->rejection.text && exchange->operation->in_doubt)

@@ -43,6 +43,8 @@ TEST(redfish_leaves_another_clients_block_alone_and_calls_no_other_host)
     check_attach(UNUSED_BLOCK(true), false, "/add", "ResourceBlock");
     check_attach("'CompositionStatus':{'CompositionState':'Failed','Reserved':true}", false, "/add",
                  "\"Reserved\":false");
+    check_attach("'CompositionStatus':{'CompositionState':'Composed','Reserved':true}", false,
+                 "/add", "1 /b is not yet among");
     check_attach("'CompositionStatus':{'CompositionState':'Composing'}", false, "/add",
                  "1 the fabric is");
     check_attach(UNUSED_BLOCK(true), false, "@other.invalid/add", "leaves the service");
