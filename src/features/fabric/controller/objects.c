@@ -1,11 +1,6 @@
 /* Writes to ComposabilityRequests and ComposableResources, and raises their events. */
 #include "features/fabric/controller/controller.h"
 
-static bool is_request(const json_t *object)
-{
-    return !json_at(object, "spec", "type");
-}
-
 char *cro_path(const json_t *object, const char *rest)
 {
     const char *namespace = json_text_at(object, "metadata", "namespace");
@@ -13,7 +8,7 @@ char *cro_path(const json_t *object, const char *rest)
     if (namespace)
         return xprintf("/apis/" CRO_VERSION "/namespaces/%s/composabilityrequests/%s%s", namespace,
                        name, rest);
-    if (is_request(object))
+    if (!cro_is_resource(object))
         return xprintf(CRO_REQUESTS_PATH "/%s%s", name, rest);
     return xprintf(CRO_RESOURCES_PATH "/%s%s", name, rest);
 }
@@ -23,7 +18,7 @@ void cro_event(struct fabric_controller *controller, const json_t *object, bool 
 {
     const json_t *metadata = json_at(object, "metadata");
     const char *kind = CRO_VERSION "/ComposableResource";
-    if (is_request(object))
+    if (!cro_is_resource(object))
         kind = CRO_VERSION "/ComposabilityRequest";
     struct object_ref ref = {kind, json_text_at(metadata, "namespace"),
                              json_text_at(metadata, "name"), json_text_at(metadata, "uid")};

@@ -166,11 +166,10 @@ void fabric_sync_request(void *arg, struct work *work)
     }
     AUTO(attach_request) request = {0};
     fabric_load_request(controller, &request, work_key(work), object);
-    const char *type = json_text_at(object, "spec", "type");
     bool has_node_uid = json_at(object, "metadata", "annotations", REQUEST_NODE_UID);
     if (!controller->fabric.next)
         cro_decline(controller, object, controller->fabric.why_none.text, work);
-    else if (type && *request.problem.text && !has_node_uid)
+    else if (cro_is_resource(object) && *request.problem.text && !has_node_uid)
         cro_decline(controller, object, request.problem.text, work);
     else
         serve(controller, object, &request, work);

@@ -32,11 +32,6 @@ static char *nonempty_text(const json_t *object, const char *key)
     return (char *)text;
 }
 
-static bool is_resource(const json_t *object)
-{
-    return json_at(object, "spec", "type");
-}
-
 bool cro_has_finalizer(const json_t *object)
 {
     for_each_json (name, json_at(object, "metadata", "finalizers"))
@@ -47,7 +42,7 @@ bool cro_has_finalizer(const json_t *object)
 
 const char *cro_target_node(const json_t *object)
 {
-    if (is_resource(object))
+    if (cro_is_resource(object))
         return text_or_empty(json_at(object, "spec"), "target_node");
     return text_or_empty(json_at(object, "spec"), "targetNode");
 }
@@ -55,6 +50,8 @@ const char *cro_target_node(const json_t *object)
 static int check_constraint(const char *type, const char *model, int64_t size, int64_t most,
                             struct error *err)
 {
+    if (!*type)
+        return error_set(err, "it asks for nothing: expected the type gpu, with a model");
     if (!streq(type, "gpu"))
         return error_set(err, "the type \"%.40s\" is not supported: kerf attaches only gpu", type);
     if (card_model_matches(model, "") || strlen(model) > MOST_MODEL)
@@ -137,7 +134,7 @@ void attach_request_read(struct attach_request *request, const char *requester,
                                        .node = cro_target_node(object),
                                        .named = json_text_at(annotations, REQUEST_CARDS),
                                        .force = force && text_is_true(force)};
-    if (is_resource(object))
+    if (cro_is_resource(object))
         read_resource(request, object, recorded);
     else
         read_request(request, object, recorded);
@@ -213,7 +210,7 @@ static const char *request_state(const struct attach_request *request, const jso
 json_t *attach_request_status(const struct attach_request *request, const json_t *object,
                               const struct attach_progress *progress)
 {
-    if (is_resource(object))
+    if (cro_is_resource(object))
         return resource_status(object, progress);
     json_t *list = json_array();
     for_each_attached_card (card, &progress->cards)
@@ -234,7 +231,7 @@ json_t *cro_declined_status(const json_t *object, const char *why)
 {
     json_t *status = json_pack("{ss}", "state", "");
     json_object_update(status, json_at(object, "status"));
-    if (is_resource(object) || cro_is_parent(object))
+    if (cro_is_resource(object) || cro_is_parent(object))
         json_object_set_new(status, "error", json_string(why));
     else
         json_object_set_new(status, "message", json_string(why));

@@ -44,9 +44,18 @@ struct parent_request {
 /* The fields that are read of requests of both generations, and of ComposableResources. */
 extern const struct field_mask cro_mask[];
 
+/* The CRDs let an object have no spec, as the operator's own samples have none. */
+static inline bool cro_is_resource(const json_t *object)
+{
+    return json_at(object, "spec", "type") ||
+           streq(json_text_at(object, "kind"), "ComposableResource");
+}
+
 static inline bool cro_is_parent(const json_t *object)
 {
-    return json_at(object, "spec", "resource");
+    return json_at(object, "spec", "resource") ||
+           (streq(json_text_at(object, "kind"), "ComposabilityRequest") &&
+            !json_at(object, "metadata", "namespace"));
 }
 
 static inline bool cro_is_deleted(const json_t *object)

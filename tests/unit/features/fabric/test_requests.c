@@ -162,6 +162,26 @@ TEST(a_request_that_makes_no_sense_is_frozen_and_says_why)
     }
 }
 
+TEST(an_object_with_no_spec_is_known_by_its_kind_and_says_what_it_lacks)
+{
+    AUTO_JSON *request = test_json("{'kind':'ComposabilityRequest','metadata':{'name':'r'}}");
+    AUTO_JSON *resource = test_json("{'kind':'ComposableResource','metadata':{'name':'r'}}");
+    assert_true(cro_is_parent(request) && !cro_is_resource(request));
+    assert_true(cro_is_resource(resource) && !cro_is_parent(resource));
+    struct parent_request parent;
+    parent_request_read(&parent, request);
+    assert_contains(parent.problem.text, "it asks for nothing");
+}
+
+TEST(fields_of_the_first_generation_that_nothing_reads_are_listed)
+{
+    AUTO_JSON *object = test_json("{'spec':{'resources':{'memory':1,'scalar_resources':"
+                                  "{'gpu':{'size':1},'cxlmemory':{'size':1}}}}}");
+    AUTO(buf) ignored = {0};
+    cro_list_ignored(object, &ignored);
+    assert_string_equal(buf_text(&ignored), "memory, scalar_resources.cxlmemory");
+}
+
 TEST(a_new_node_object_inherits_the_cards_in_the_status)
 {
     AUTO_JSON *object = test_json("{'metadata':{'annotations':{'" REQUEST_NODE_UID
@@ -230,5 +250,7 @@ RUN_TESTS(T(a_rejection_after_a_lost_reply_settles_nothing), T(models_match_by_t
           T(the_webhook_refuses_conflicting_requests), T(nodes_are_chosen_by_policy_and_size),
           T(a_node_is_taken_before_the_watch_shows_that), T(children_go_in_the_operators_order),
           T(a_request_that_makes_no_sense_is_frozen_and_says_why),
+          T(an_object_with_no_spec_is_known_by_its_kind_and_says_what_it_lacks),
+          T(fields_of_the_first_generation_that_nothing_reads_are_listed),
           T(a_new_node_object_inherits_the_cards_in_the_status),
           T(providers_and_endpoints_are_checked), T(sunfish_is_sent_what_the_operator_sends))
