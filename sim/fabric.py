@@ -35,6 +35,7 @@ MODELS = {
     "a10": "NVIDIA A10",
     "a30": "NVIDIA A30",
     "a100-40gb": "NVIDIA A100-SXM4-40GB",
+    "a100-pcie-40gb": "NVIDIA A100-PCIE-40GB",
     "a100-80gb": "NVIDIA A100-SXM4-80GB",
     "h100-80gb": "NVIDIA H100 80GB HBM3",
     "h200-141gb": "NVIDIA H200",
@@ -107,6 +108,7 @@ class Fabric:
         self.delay = 0.0  # a change takes this long; with Redfish, as a task
         self.failing = 0  # the HTTP status of every write
         self.dark = False  # cards that are attached do not reach their machines
+        self.fail_next: list[int] = []  # the HTTP statuses of the next writes
         self.stale = 0  # so many actions meet a system that has changed since it was read
         self.failing_tasks = 0  # so many tasks end in an error, and change nothing
         self.system_version = 0
@@ -295,6 +297,8 @@ class Fabric:
             raise Refusal(401, "log in first")
         if self.failing and method != "GET":
             raise Refusal(self.failing, "the fabric is out of order")
+        if self.fail_next and method != "GET":
+            raise Refusal(self.fail_next.pop(0), "not just now")
         if self.sunfish and (method, path) == ("PATCH", f"{ROOT}Systems/System"):
             return self.set_count(body)
         if self.sunfish or headers.get("odata-version") != "4.0":

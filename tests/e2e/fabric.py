@@ -9,9 +9,11 @@ import threading
 from contextlib import ExitStack, closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import yaml
 from test_chart import render
 
 from e2e.api import ApiError, wait_for
+from e2e.checkouts import upstream_crd_folders
 from e2e.cluster import ROOT
 from e2e.pods import ALLOCATED, has_ended, name_of
 
@@ -53,8 +55,22 @@ def serving(cluster, folder, cards, sunfish=False, address=("127.0.0.1", 0), oth
     assert fabric.faults == []
 
 
+def installed_generation(cluster):
+    scope = cluster.api.get(f"{CRDS}/composabilityrequests.{GROUP}")["spec"]["scope"]
+    return 1 if scope == "Namespaced" else 2
+
+
+def crds_of(generation):
+    """The chart's, or the operator's own if clusters get those. It has only the second today."""
+    own = [folder for folder in upstream_crd_folders() if any(folder.glob(f"{GROUP}_*"))]
+    if own and generation == 2:
+        return [yaml.safe_load(file.read_text()) for file in own[0].glob(f"{GROUP}_*")]
+    objects = render(f"fabric.generation={generation}").items()
+    return [crd for name, crd in objects if re.fullmatch(rf"CustomResourceDef.*{GROUP}", name)]
+
+
 def install_crds(cluster, generation):
-    """Puts the chart's CRDs of a generation in place of those that are there."""
+    """Puts the CRDs of a generation in place of those that are there."""
     for crd in cluster.api.items(CRDS):
         if crd["spec"]["group"] == GROUP:
             for left in cluster.api.items(f"{API}/{crd['spec']['names']['plural']}"):
@@ -63,9 +79,8 @@ def install_crds(cluster, generation):
                     cluster.api.patch(path, {"metadata": {"finalizers": None}})
             cluster.api.delete(f"{CRDS}/{name_of(crd)}")
     wait_for(lambda: all(c["spec"]["group"] != GROUP for c in cluster.api.items(CRDS)), "no CRDs")
-    for name, crd in render(f"fabric.generation={generation}").items():
-        if name.startswith("CustomResourceDefinition/") and name.endswith(GROUP):
-            cluster.api.create(f"{CRDS}?fieldManager=kerf", crd)
+    for crd in crds_of(generation):
+        cluster.api.create(f"{CRDS}?fieldManager=kerf", crd)
     for kind in ["composabilityrequests", "composableresources"][:generation]:
         wait_for(lambda kind=kind: cluster.api.accepts("GET", f"{API}/{kind}"), kind)
 
@@ -74,9 +89,7 @@ class Request:
     """A ComposabilityRequest: of the first generation if it has a namespace."""
 
     def __init__(self, cluster, namespace, name, model, size, node="node1", **more):
-        self.cluster, self.api, self.namespace = cluster, cluster.api, namespace
-        scope = f"/namespaces/{namespace}" if namespace else ""
-        self.path = f"{API}{scope}/composabilityrequests/{name}"
+        self.locate(cluster, namespace, name)
         spec = self.sized(size, model=model, **more)
         if namespace:
             spec["targetNode"] = node
@@ -86,6 +99,17 @@ class Request:
         self.object = self.api.create(
             self.path.rpartition("/")[0], body | {"metadata": {"name": name}}
         )
+
+    def locate(self, cluster, namespace, name):
+        self.cluster, self.api, self.namespace = cluster, cluster.api, namespace
+        scope = f"/namespaces/{namespace}" if namespace else ""
+        self.path = f"{API}{scope}/composabilityrequests/{name}"
+
+    @classmethod
+    def existing(cls, cluster, namespace, name):
+        request = cls.__new__(cls)
+        request.locate(cluster, namespace, name)
+        return request
 
     def sized(self, size, **more):
         gpu = {"size": size, **more}
@@ -119,6 +143,8 @@ class Request:
 
         def online(status):
             counts = status.get("wanted"), status.get("attached")
+            if "scalarResource" in status and "wanted" not in status:  # the operator's CRD
+                counts = status["scalarResource"]["size"], len(status.get("resources", {}))
             return status.get("state") in ("Online", "Running") and counts == (size, size)
 
         status = self.wait(online, f"{size} cards")
@@ -142,6 +168,14 @@ class Request:
     def delete(self):
         self.api.delete(self.path)
         self.wait_gone()
+
+
+def offer(cluster, node, count):
+    """Plays the kubelet of a node that has none, and whose plugin has so many IDs."""
+    room = {"nvidia.com/gpu": str(count)}
+    ready = [{"type": "Ready", "status": "True"}]
+    status = {"capacity": room, "allocatable": room, "conditions": ready}
+    cluster.api.patch(f"/api/v1/nodes/{node}/status", {"status": status})
 
 
 class Control:

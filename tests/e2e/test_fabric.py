@@ -15,11 +15,12 @@ from e2e.claims import OF_CARD, wants
 from e2e.claims import user as claim_user
 from e2e.cluster import ROOT
 from e2e.driver import HELD_BY_MONITOR, hold_open
-from e2e.fabric import API, Control, Request, install_crds, serving
+from e2e.fabric import API, Control, Request, install_crds, installed_generation, offer, serving
 from e2e.gangs import Gang
 from e2e.pods import booking, container, has_ended, name_of, pod
 from e2e.queries import ask_why
 
+THOROUGH = os.environ.get("KERF_THOROUGH")
 NODE = "/api/v1/nodes/node1"
 A100 = "NVIDIA-A100-SXM4-40GB"  # node1 has two of its own
 DEPLOY = "nvidia.com/gpu.deploy."
@@ -62,15 +63,27 @@ def node(cluster):
 @contextmanager
 def generation_of(cluster, ns, generation):
     """Gives the namespace for requests: none in the second generation."""
-    if generation == 1:
-        yield ns.name
-        return
-    install_crds(cluster, 2)
+    before = installed_generation(cluster)
+    if generation != before:
+        install_crds(cluster, generation)
     try:
-        yield None
-        assert cluster.api.items(f"{API}/composableresources") == []
+        yield ns.name if generation == 1 else None
+        assert generation == 1 or cluster.api.items(f"{API}/composableresources") == []
     finally:
-        install_crds(cluster, 1)
+        if generation != before:
+            install_crds(cluster, before)
+
+
+@pytest.fixture
+def scope(cluster, ns):
+    """The namespace for requests of whichever generation the cluster has."""
+    return ns.name if installed_generation(cluster) == 1 else None
+
+
+@pytest.fixture
+def first_generation(cluster, ns):
+    with generation_of(cluster, ns, 1):
+        yield
 
 
 def user(name, card, **options):
@@ -85,13 +98,14 @@ def is_there(ns, some_pod):
     return bool(now) and "deletionTimestamp" not in now["metadata"]
 
 
-LIVES = list(itertools.product([1, 2], ["redfish", "sunfish"], ["kills", "lost replies", "calm"]))
-SAMPLE = [LIVES[1], LIVES[3], LIVES[10]]  # each value, but for "calm"
+# The faults are errors, refusals, stale ETags and failed tasks. The unit tests have each of them at
+# each write, with a kill at each step, so the sample need not pay for kills.
+TROUBLES = ["kills", "faults, kills", "lost replies", "faults, lost replies", "calm"]
+LIVES = list(itertools.product([1, 2], ["redfish", "sunfish"], TROUBLES))
+SAMPLE = [(1, "redfish", "faults, lost replies"), (2, "sunfish", "lost replies")]
 
 
-@pytest.mark.parametrize(
-    "generation, provider, trouble", LIVES if os.environ.get("KERF_THOROUGH") else SAMPLE
-)
+@pytest.mark.parametrize("generation, provider, trouble", LIVES if THOROUGH else SAMPLE)
 def test_a_request_is_served_resized_and_deleted(
     cluster, ns, node, tmp_path, generation, provider, trouble
 ):
@@ -101,22 +115,29 @@ def test_a_request_is_served_resized_and_deleted(
         generation_of(cluster, ns, generation) as namespace,
         serving(cluster, tmp_path, "t4,a100-40gb:3", provider == "sunfish") as fabric,
         Control(
-            cluster, tmp_path, *fabric.flags, dies_after_each_write=trouble == "kills"
+            cluster, tmp_path, *fabric.flags, dies_after_each_write="kills" in trouble
         ) as control,
     ):
         lost = set()
 
         def loses(method, path, body):
-            if trouble == "kills":
+            if "kills" in trouble:
                 is_write = method != "GET" and "Sessions" not in path
                 return is_write and control.kill_once_for(path, body, len(fabric.history))
             # Each call once for each move of a card: a session's only at first.
             call = method, path, body, 0 if "Sessions" in path else len(fabric.history)
-            is_new = trouble == "lost replies" and call not in lost
+            is_new = "lost replies" in trouble and call not in lost
             lost.add(call)
             return is_new
 
+        def break_next_change(*statuses):
+            assert not (fabric.fail_next or fabric.stale or fabric.failing_tasks)
+            if "faults" in trouble:
+                fabric.fail_next = list(statuses)
+                fabric.stale = fabric.failing_tasks = int(provider == "redfish")
+
         fabric.loses, fabric.delay = loses, 0.2 if trouble != "calm" else 0
+        break_next_change(409)
         request = Request(cluster, namespace, "gpus", A100, 1)
         [first] = request.wait_online(1)
         [tenant] = ns.run(user("tenant", first))
@@ -130,10 +151,12 @@ def test_a_request_is_served_resized_and_deleted(
             ]
             marked = {"metadata": {"annotations": {"cohdi.io/delete-device": "true"}}}
             cluster.api.patch(f"{API}/composableresources/{name}", marked)
+        break_next_change(503)
         request.resize(1)
         [kept] = request.wait_online(1)
         if provider == "redfish":  # Sunfish cannot be told which card to take
             assert kept == first and is_there(ns, tenant)
+        break_next_change()
         request.delete()
         assert not is_there(ns, tenant) and is_there(ns, bystander)
 
@@ -142,41 +165,47 @@ def test_a_request_is_served_resized_and_deleted(
     assert moves == (
         [up, up, down, down] if provider == "redfish" else [up, up, down, down, up, down]
     )
-    assert len(control.kills) > 30 if trouble == "kills" else not control.kills
+    assert len(control.kills) > 30 if "kills" in trouble else not control.kills
     print(f"{len(control.kills)} kills, {len(lost)} calls")
 
 
 def test_a_short_fabric_gives_what_it_has_and_rivals_get_cards_of_their_own(
-    cluster, ns, node, tmp_path
+    cluster, scope, node, tmp_path
 ):
-    """The fabric has only the oldest parts of Redfish, and three cards that must not be chosen."""
-    with serving(cluster, tmp_path, "a30:8") as fabric, Control(cluster, tmp_path, *fabric.flags):
+    """The fabric has only the oldest parts of Redfish, and five cards that must not be chosen."""
+    with serving(cluster, tmp_path, "a30:7") as fabric, Control(cluster, tmp_path, *fabric.flags):
         fabric.bare = True
-        far, sick, reserved = fabric.cards[:3]
-        far.zone, sick.health, reserved.reserved = 2, "Critical", True
-        big = Request(cluster, ns.name, "big", "A30", 10)
-        status = big.wait_said("^5 of 10 attached: the fabric has no free A30")
-        assert (status["state"], status["wanted"], status["attached"]) == ("Pending", 10, 5)
-        assert cluster.events(big.object, "Pending")
-        rival = Request(cluster, ns.name, "rival", "A30", 1)
-        rival.wait_said("^0 of 1 attached: the fabric has no free A30")
-        fabric.stock("a30:6")
-        cards = big.wait_online(10) + rival.wait_online(1)
-        assert sorted(cards) == sorted(card.uuid for card in fabric.cards[3:])
+        double, far, absent, sick, reserved = fabric.cards[:5]
+        double.gpus, far.zone, absent.gpu_state = 2, 2, "Absent"
+        sick.health, reserved.reserved = "Critical", True
+        big = Request(cluster, scope, "big", "A30", 4)
+        status = big.wait_said(
+            "^2 of 4 attached: the fabric has no free A30 for node node1: Card0 has 2 processors.*"
+            "; Card1 is in no zone .*; Card2 has a GPU that is Absent; 2 more will not do"
+        )
+        if scope:
+            assert (status["state"], status["wanted"], status["attached"]) == ("Pending", 4, 2)
+        assert cluster.events(big.object, status["state"])
+        rival = Request(cluster, scope, "rival", "NVIDIA-A30", 1)
+        rival.wait_said("^0 of 1 attached: the fabric has no free NVIDIA-A30")
+        fabric.stock("a30:3")
+        cards = big.wait_online(4) + rival.wait_online(1)
+        assert sorted(cards) == sorted(card.uuid for card in fabric.cards[5:])
         big.delete()
-        assert rival.wait_online(1) == cards[10:]
+        assert rival.wait_online(1) == cards[4:]
         rival.delete()
         reserved.reserved = False
 
 
-def test_a_card_is_online_only_when_the_node_can_use_it(cluster, ns, node, tmp_path):
-    with serving(cluster, tmp_path, "a30:2") as fabric:
+def test_a_card_is_online_only_when_the_node_can_use_it(cluster, scope, node, tmp_path):
+    with serving(cluster, tmp_path, "a30:3") as fabric:
+        fabric.cards[0].client, fabric.cards[1].client = "another tenant", fabric.credentials[0]
         fabric.failing, fabric.dark = 503, True
         authority = fabric.secret_dir / "ca.crt"
         true_authority = authority.read_text()
         authority.write_text((cluster.dir / "server.crt").read_text())
         with Control(cluster, tmp_path, *fabric.flags):
-            request = Request(cluster, ns.name, "gpus", "A30", 1)
+            request = Request(cluster, scope, "gpus", "A30", 1)
             request.wait_said("logging in .*certificate")
             authority.write_text(true_authority)
             request.wait_said("HTTP 503: the fabric is out of order .deadline 20")
@@ -188,9 +217,8 @@ def test_a_card_is_online_only_when_the_node_can_use_it(cluster, ns, node, tmp_p
             with cluster.paused(cluster.agent("node1"), "agent"):
                 fabric.plug(card)
                 cluster.on_node("node1", "kerf-sim", "wear", card.uuid)
-            assert (
-                request.wait_said(f"^0 of 1 .*{card.uuid}: it is unhealthy")["state"] == "Pending"
-            )
+            status = request.wait_said(f"^0 of 1 .*{card.uuid}: it is unhealthy")
+            assert status["state"] == ("Pending" if scope else "Updating")
             cluster.on_node("node1", "kerf-sim", "heal", card.uuid)
             assert request.wait_online(1) == [card.uuid] and len(fabric.history) == 1
 
@@ -202,7 +230,7 @@ def test_a_card_is_online_only_when_the_node_can_use_it(cluster, ns, node, tmp_p
 
 
 def test_a_detach_waits_for_budgets_daemons_and_processes_unless_forced(
-    cluster, ns, node, tmp_path, create_object
+    cluster, ns, node, first_generation, tmp_path, create_object
 ):
     apps = f"/apis/apps/v1/namespaces/{ns.name}"
     template = pod("", container(), labels={"app": "dcgm"}, restartPolicy="Always")
@@ -260,9 +288,11 @@ def test_a_detach_waits_for_budgets_daemons_and_processes_unless_forced(
         cluster.api.patch(NODE, {"spec": {"unschedulable": None}})
 
 
-def test_a_detach_gets_past_persistenced_and_names_a_monitor(cluster, ns, node, driver, tmp_path):
+def test_a_detach_gets_past_persistenced_and_names_a_monitor(
+    cluster, ns, scope, node, driver, tmp_path
+):
     with serving(cluster, tmp_path, "a30") as fabric, Control(cluster, tmp_path, *fabric.flags):
-        request = Request(cluster, ns.name, "gpu", "NVIDIA-A30", 1)
+        request = Request(cluster, scope, "gpu", "NVIDIA-A30", 1)
         [card] = request.wait_online(1)
         assert all("persistent=1" in line for line in driver.sim("list").splitlines())
         holder = hold_open(ns, "node1", card)
@@ -274,7 +304,7 @@ def test_a_detach_gets_past_persistenced_and_names_a_monitor(cluster, ns, node, 
 
 
 def test_it_takes_over_from_the_operator_on_a_node_of_nvidias_plugin(
-    cluster, ns, make_namespace, tmp_path, create_object
+    cluster, ns, first_generation, make_namespace, tmp_path, create_object
 ):
     """The node has no kubelet, so the test plays kubelet's part, and the GPU Operator's."""
     path, other = "/api/v1/nodes/plain", make_namespace()
@@ -283,13 +313,7 @@ def test_it_takes_over_from_the_operator_on_a_node_of_nvidias_plugin(
     reserved = labels | {"node.kubernetes.io/composability": "old"}
     create_object("/api/v1/nodes", {"metadata": {"name": "plain", "labels": reserved}})
 
-    def offer(count):
-        room = {"nvidia.com/gpu": str(count)}
-        ready = [{"type": "Ready", "status": "True"}]
-        status = {"capacity": room, "allocatable": room, "conditions": ready}
-        cluster.api.patch(f"{path}/status", {"status": status})
-
-    offer(1)
+    offer(cluster, "plain", 1)
     tenant = other.bind(pod("tenant", container(gpu=1)), "plain")
     request = Request(cluster, ns.name, "old", "Tesla-T4", 1, "plain")
     assert request.wait_said("kerf has no fabric")["state"] == ""
@@ -303,12 +327,17 @@ def test_it_takes_over_from_the_operator_on_a_node_of_nvidias_plugin(
         fabric.cards[0].node = "plain"
         request.wait_online(1)
         assert fabric.history == [] and looks(cluster, path)[0] == labels
+        cluster.api.patch(request.path, {"spec": {"resources": {"memory": 40}}})
         request.resize(2)
         request.wait_said(f"settle on plain: waiting for pod {other.name}/tenant to start")
         cluster.api.patch(f"{other.pod_path(tenant)}/status", {"status": {"phase": "Running"}})
         request.wait_said("waiting for kubelet to offer more than 1 cards")
-        offer(2)
+        offer(cluster, "plain", 2)
         request.wait_online(2)
+        [ignored, *_] = wait_for(
+            lambda: cluster.events(request.object, "FieldIgnored"), "a warning"
+        )
+        assert "spec.resources: memory" in str(ignored)
 
         cluster.api.delete(request.path)
         wait_for(lambda: not is_there(other, tenant), "the eviction")
@@ -317,10 +346,22 @@ def test_it_takes_over_from_the_operator_on_a_node_of_nvidias_plugin(
         fabric.before_unplug = lambda card: stopped.append(looks(cluster, path)[0])
         other.delete(tenant, force=True)
         request.wait_said("recount")
-        offer(0)
+        offer(cluster, "plain", 0)
         request.wait_gone()
     assert stopped == [reserved | dict.fromkeys(labels, "false")] * 2
     assert looks(cluster, path) == (labels, False, set())
+
+
+def test_a_second_generation_request_is_led_to_the_value_that_it_needs(
+    cluster, ns, first_generation
+):
+    spec = {"resource": {"type": "gpu", "model": "A30", "size": 1, "target_node": "node1"}}
+    body = {"kind": "ComposabilityRequest", "metadata": {"name": "new"}, "spec": spec}
+    body["apiVersion"] = API.removeprefix("/apis/")
+    with pytest.raises(ApiError, match="delete the CRD and set .* fabric.generation=2"):
+        cluster.api.create(
+            f"{API}/namespaces/{ns.name}/composabilityrequests?fieldValidation=Strict", body
+        )
 
 
 @pytest.fixture
