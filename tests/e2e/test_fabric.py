@@ -99,10 +99,10 @@ def is_there(ns, some_pod):
 
 
 # The faults are errors, refusals, stale ETags and failed tasks. The unit tests have each of them at
-# each write, with a kill at each step, so the sample need not pay for kills.
+# each write, with a kill at each step, so the sample need not pay for those.
 TROUBLES = ["kills", "faults, kills", "lost replies", "faults, lost replies", "calm"]
 LIVES = list(itertools.product([1, 2], ["redfish", "sunfish"], TROUBLES))
-SAMPLE = [(1, "redfish", "faults, lost replies"), (2, "sunfish", "lost replies")]
+SAMPLE = [(1, "redfish", "lost replies"), (2, "sunfish", "lost replies")]
 
 
 @pytest.mark.parametrize("generation, provider, trouble", LIVES if THOROUGH else SAMPLE)
@@ -288,12 +288,14 @@ def test_a_detach_waits_for_budgets_daemons_and_processes_unless_forced(
         cluster.api.patch(NODE, {"spec": {"unschedulable": None}})
 
 
-def test_a_detach_gets_past_persistenced_and_names_a_monitor(
+def test_a_card_gets_past_a_failed_task_and_persistenced_and_a_monitor_is_named(
     cluster, ns, scope, node, driver, tmp_path
 ):
     with serving(cluster, tmp_path, "a30") as fabric, Control(cluster, tmp_path, *fabric.flags):
+        fabric.delay, fabric.stale, fabric.failing_tasks = 0.05, 1, 1
         request = Request(cluster, scope, "gpu", "NVIDIA-A30", 1)
         [card] = request.wait_online(1)
+        assert (fabric.stale, fabric.failing_tasks) == (0, 0)
         assert all("persistent=1" in line for line in driver.sim("list").splitlines())
         holder = hold_open(ns, "node1", card)
         cluster.api.delete(request.path)
