@@ -241,3 +241,11 @@ def test_control_may_write_only_the_days_of_usage_and_only_while_that_is_on():
     days = re.search(r"USAGE_KEPT_DAYS = (\d+)", (ROOT / "src/inspect/usage.h").read_text())
     assert writable("usage=null") == [f"kerf-usage-{n:03}" for n in range(int(days[1]))]
     assert writable("usage.enabled=false") == []
+
+
+def test_only_a_fabric_for_nvidias_dra_driver_lets_control_taint_devices():
+    def may_taint(*values):
+        rules = render("fabric.provider=sunfish", *values)["ClusterRole/kerf-control"]["rules"]
+        return any("devicetaintrules" in r["resources"] and "create" in r["verbs"] for r in rules)
+
+    assert may_taint("fabric.resourceType=DRA") and not may_taint()
