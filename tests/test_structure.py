@@ -25,7 +25,7 @@ PRIVATE_WORDS = """
 """.split()
 # Where one of them is somebody else's word.
 BORROWED_WORDS = {
-    "": r"\w*LEAST_WASTE|TIER_PROD|prod_\w+|\w+_subject_\w*name"
+    "": r"\w*LEAST_WASTE|TIER_PROD|prod_\w+|\w+_subject_\w*name|tenant_uuid"
     r"|(?i:\w*(resource_slice|pool_name)\w*)",
     "limiter": r"(?i:\w*pool\w*)",  # CUDA's memory pools
     "sim": r"(?i:\w*(pool|slice)\w*)",  # likewise, and NVML's slices of a card

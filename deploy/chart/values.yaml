@@ -86,12 +86,24 @@ fabric:
   # The CRDs to install where there are none: 1 (namespaced) or 2 (with ComposableResource).
   # Requests with spec.resource, as the operator's samples are today, need 2.
   generation: 1
-  # redfish or sunfish.
+  # redfish, sunfish, fti_cdi or nec.
   provider: ""
-  # https://HOST[:PORT] for Redfish; HOST:PORT for Sunfish.
+  # https://HOST[:PORT] for Redfish and FTI; HOST:PORT for Sunfish; HOST for NEC.
   endpoint: ""
-  # A Secret with username, password and, for a private authority, ca.crt.
+  # A Secret with username, password and, for a private authority, ca.crt. FTI's also has
+  # client_id, client_secret and realm.
   secret: ""
+  fti:
+    # CM or FM.
+    api: ""
+    tenant: ""
+    # CM needs it. Without it, FM finds a machine by its Node's providerID.
+    cluster: ""
+    # NAMESPACE/NAME, in place of `secret`. With neither, the operator's Secret is read.
+    secret: ""
+  nec:
+    layoutApplyPort: 0
+    configurationManagerPort: 0
   # What serves the cards of nodes without kerf's agent: DEVICE_PLUGIN (the default) or DRA.
   resourceType: ""
   # The deadline of each wait.

@@ -258,7 +258,8 @@ static void set_connection(struct http_call *call, const struct http_request *re
      * and libcurl cannot be told to drop it while other calls are on it.
      */
     curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
-    curl_easy_setopt(easy, CURLOPT_FRESH_CONNECT, (long)distrust_connections);
+    curl_easy_setopt(easy, CURLOPT_FRESH_CONNECT,
+                     (long)(distrust_connections || request->unrepeatable));
     distrust_connections = false;
     curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
     curl_easy_setopt(easy, CURLOPT_TCP_KEEPIDLE, 15L);

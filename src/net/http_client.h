@@ -37,6 +37,9 @@ struct http_request {
     int64_t timeout_ms; /* for the whole exchange */
     int64_t idle_ms;    /* the longest silence; 0 for no limit */
 
+    /* Gets a new connection, because libcurl sends a request again if a kept one gives no reply. */
+    bool unrepeatable;
+
     /* Takes the body of a 200 reply as it arrives. Returning -1 ends the call with status 0. */
     int (*chunk)(void *arg, const char *bytes, size_t length);
 

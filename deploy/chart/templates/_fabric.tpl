@@ -1,3 +1,23 @@
+{{/* Takes (list $ VALUE VARIABLE). Gives the value, or else the operator's variable in control.extraEnv. */}}
+{{- define "kerf.fabricSetting" }}
+{{- $value := index . 1 }}
+{{- $variable := last . }}
+{{- range (first .).Values.control.extraEnv }}
+{{- if and (not $value) (eq .name $variable) }}
+{{- $value = .value | default "valueFrom" }}
+{{- end }}
+{{- end }}
+{{- $value | default "" }}
+{{- end }}
+
+{{/* Not empty if control talks to FTI. A variable that comes from elsewhere may say so. */}}
+{{- define "kerf.usesFTI" }}
+{{- $provider := include "kerf.fabricSetting" (list . .Values.fabric.provider "CDI_PROVIDER_TYPE") }}
+{{- if has (lower $provider) (list "fti_cdi" "valuefrom") }}
+{{- include "kerf.fabricSetting" (list . (dig "fti" "api" "" .Values.fabric) "FTI_CDI_API_TYPE") }}
+{{- end }}
+{{- end }}
+
 {{- define "kerf.fabric" }}
 {{- $fabric := (first .).Values.fabric }}
 {{- $slot := last . }}
@@ -23,12 +43,32 @@
 - {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [list, watch, create, delete]}
 {{- end }}
 {{- end }}
+{{- $provider := include "kerf.fabricSetting" (list (first .) $fabric.provider "CDI_PROVIDER_TYPE") }}
+{{- if has (lower $provider) (list "fti_cdi" "nec" "valuefrom") }}
+- {apiGroups: [""], resources: [nodes], verbs: [get]}
+{{- end }}
+{{- if include "kerf.usesFTI" (first .) }}
+- {apiGroups: [machine.openshift.io], resources: [machines], verbs: [get]}
+- {apiGroups: [infrastructure.cluster.x-k8s.io], resources: [metal3machines], verbs: [get]}
+- {apiGroups: [metal3.io], resources: [baremetalhosts], verbs: [get]}
+{{- end }}
 
 {{- else if eq $slot "control.args" }}
 {{- range $flag, $value := dict "provider" $fabric.provider "endpoint" $fabric.endpoint "resource-type" $fabric.resourceType "pool-nodes" $fabric.pool.nodeLabel }}
 {{- if $value }}
 - {{ printf "--fabric-%s=%s" $flag $value | quote }}
 {{- end }}
+{{- end }}
+{{- range $flag, $value := $fabric.fti }}
+{{- if $value }}
+- {{ printf "--fabric-fti-%s=%s" $flag $value | quote }}
+{{- end }}
+{{- end }}
+{{- with dig "nec" "layoutApplyPort" 0 $fabric }}
+- --fabric-nec-layout-port={{ int64 . }}
+{{- end }}
+{{- with dig "nec" "configurationManagerPort" 0 $fabric }}
+- --fabric-nec-configuration-port={{ int64 . }}
 {{- end }}
 - --fabric-timeout={{ int64 $fabric.timeoutSeconds }}
 - --fabric-pool-idle={{ int64 $fabric.pool.idleSeconds }}

@@ -12,7 +12,7 @@
  *
  *   model/       the record, the agent's report, requests and operations, as plain data
  *   plan/        decisions, with no I/O: the state machine, the inventory, a request's children
- *   client/      carries out operations with the fabric manager, by Redfish or Sunfish
+ *   client/      carries out operations with the fabric manager, in its provider's protocol
  *   controller/  runs in `kerf control`: watches the objects, calls plan/, writes the results
  *   agent/       runs in `kerf agent`: does the node's half of each step
  *   inspect/     prepares the scheduling plugin for `kerf why`

@@ -1,12 +1,11 @@
-#include "features/fabric/client/client.h"
-
 #include <assert.h>
 
 #include "base/log.h"
+#include "features/fabric/client/running.h"
+#include "features/fabric/client/secrets.h"
 #include "net/loop.h"
 
 enum {
-    CALL_MS = 60000,
     OPERATION_MS = 180000, /* a task that takes longer is found again by its block's state */
     SYSTEMS_MS = 60000,
     READ_TRIES = 3,
@@ -14,62 +13,72 @@ enum {
     MOST_POLL_MS = 30000,
 };
 
-/* One operation while it runs. */
-struct running_operation {
-    struct fabric_client *fabric;
-    struct fabric_exchange exchange;
-    struct timer *timer;
-    int64_t deadline;
-    uint64_t term;
-    char *monitor;  /* the path of the task monitor for the last write, or NULL */
-    char *token;    /* the session token that the last call was sent with */
-    int misses;     /* calls in a row that got no reply */
-    int polls;      /* of task monitors */
-    bool logged_in; /* it has logged in itself, so another 401 is final */
-    void (*done)(void *arg);
-    void *arg;
-};
-
-typedef void reply_fn(void *run, const struct http_response *response);
-
-static bool is_in_term(void *arg)
+static bool is_in_term(const struct running_operation *run)
 {
-    const struct running_operation *run = arg;
     return run->term && run->term == run->fabric->term(run->fabric->term_arg);
 }
 
-static void send_call(struct running_operation *run, struct fabric_call call, reply_fn *done)
+static bool may_write(void *arg)
+{
+    struct running_operation *run = arg;
+    if (!is_in_term(run))
+        return false;
+    fabric_exchange_sending(&run->exchange);
+    return true;
+}
+
+/* The credentials in Basic's encoding, for a Redfish service with no sessions; else NULL. */
+static char *basic_credentials(const struct fabric_client *fabric)
+{
+    if (!fabric->sessionless)
+        return NULL;
+    AUTO_FREE char *pair = xprintf("%s:%s", fabric->credentials.user, fabric->credentials.password);
+    return base64_encode(pair);
+}
+
+void running_send(struct running_operation *run, struct fabric_call call, const char *form,
+                  fabric_reply_fn *done)
 {
     struct fabric_client *fabric = run->fabric;
-    AUTO_FREE char *url = xprintf("%s%s", fabric->origin, call.path);
-    AUTO_FREE char *body = NULL;
-    if (call.body)
-        body = json_write(call.body);
-    AUTO_FREE char *pair = NULL, *encoded = NULL, *basic = NULL;
-    if (fabric->sessionless && fabric->user) {
-        pair = xprintf("%s:%s", fabric->user, fabric->password);
-        encoded = base64_encode(pair);
+    AUTO_FREE char *url = xprintf("%s%s", fabric->origins[call.service], call.path);
+    AUTO_FREE char *body = NULL, *encoded = basic_credentials(fabric), *basic = NULL;
+    if (encoded)
         basic = xprintf("Basic %s", encoded);
+    const char *secrets[] = {fabric->credentials.password, fabric->credentials.client_secret,
+                             fabric->token, encoded};
+    for (size_t i = 0; i < LENGTH(secrets); i++)
+        secrets_add(&run->exchange.secrets, secrets[i]);
+    const struct http_header redfish_headers[] = {{"OData-Version", "4.0"},
+                                                  {"X-Auth-Token", fabric->token},
+                                                  {"Authorization", basic},
+                                                  {"If-Match", call.etag},
+                                                  {0}};
+    struct http_request request = {.method = call.method,
+                                   .url = url,
+                                   .proxy = "",
+                                   .tls = &fabric->tls,
+                                   .timeout_ms = fabric->provider.call_ms,
+                                   .unrepeatable = call.unrepeatable,
+                                   .done = done,
+                                   .arg = run};
+    if (form) {
+        request.content_type = "application/x-www-form-urlencoded";
+        request.body = form;
+    } else if (call.body) {
+        request.content_type = "application/json";
+        body = json_write(call.body);
+        request.body = body;
     }
-    const struct http_header headers[] = {{"OData-Version", fabric->user ? "4.0" : NULL},
-                                          {"X-Auth-Token", fabric->token},
-                                          {"Authorization", basic},
-                                          {"If-Match", call.etag},
-                                          {0}};
+    if (!form && !streq(call.method, "GET"))
+        request.may_send = may_write;
+    if (fabric->provider.login == LOGIN_SESSION)
+        request.headers = redfish_headers;
+    else if (!form)
+        request.token = fabric->token;
     set_string(&run->token, fabric->token);
     fabric->calls++;
     log_debug("fabric: %s %s", call.method, url);
-    http_send(&(struct http_request){.method = call.method,
-                                     .url = url,
-                                     .content_type = body ? "application/json" : NULL,
-                                     .body = body,
-                                     .headers = headers,
-                                     .proxy = "",
-                                     .tls = &fabric->tls,
-                                     .timeout_ms = CALL_MS,
-                                     .may_send = streq(call.method, "GET") ? NULL : is_in_term,
-                                     .done = done,
-                                     .arg = run});
+    http_send(&request);
 }
 
 static void finish(struct running_operation *run)
@@ -87,61 +96,24 @@ static void finish(struct running_operation *run)
     free(run);
 }
 
-static void fail(struct running_operation *run, const char *why)
+void running_fail(struct running_operation *run, const char *why)
 {
     fabric_exchange_end(&run->exchange, FABRIC_FAILED, "%s", why);
     finish(run);
 }
 
-static void fail_to_log_in(struct running_operation *run, const struct http_response *response)
+static void take_reply(struct running_operation *run, int status, const char *failure,
+                       const struct buf *body, const char *etag)
 {
-    struct error err;
-    if (response->status)
-        redfish_describe_failure(response->status, &response->body, &err);
-    else
-        error_write(&err, "%s", response->failure);
-    error_prepend(&err, "logging in to %s", run->fabric->origin);
-    run->fabric->logging_in = false;
-    fail(run, err.text);
-}
-
-static void on_session(void *arg, const struct http_response *response)
-{
-    struct running_operation *run = arg;
-    const char *token = http_header(response, "X-Auth-Token");
-    if (response->status / 100 != 2 || !token) {
-        fail_to_log_in(run, response);
-        return;
-    }
-    set_string(&run->fabric->token, token);
-    run->fabric->logging_in = false;
-    timer_set(run->timer, 0);
-}
-
-static void on_root(void *arg, const struct http_response *response)
-{
-    struct running_operation *run = arg;
-    struct fabric_client *fabric = run->fabric;
-    struct error ignored;
-    AUTO_JSON *root = json_read(buf_text(&response->body), response->body.length, NULL, &ignored);
-    AUTO_JSON *body = json_pack("{ss ss}", "UserName", fabric->user, "Password", fabric->password);
-    const char *sessions = json_text_at(root, "Links", "Sessions", "@odata.id");
-    if (response->status != 200 || !json_is_object(root)) {
-        fail_to_log_in(run, response);
-    } else if (redfish_path_is_local(sessions) && body) {
-        send_call(run, (struct fabric_call){"POST", (char *)sessions, .body = body}, on_session);
-    } else {
-        fabric->sessionless = true;
-        fabric->logging_in = false;
+    if (fabric_exchange_take_reply(&run->exchange, status, failure, body, etag))
         timer_set(run->timer, 0);
-    }
+    else
+        finish(run);
 }
 
-/* The service's root needs no session, and says where to get one. Other operations wait. */
-static void log_in(struct running_operation *run)
+static void on_object(void *run, const struct kube_reply *reply)
 {
-    run->fabric->logging_in = run->logged_in = true;
-    send_call(run, (struct fabric_call){.method = "GET", .path = (char *)REDFISH_ROOT}, on_root);
+    take_reply(run, reply->status, reply->why.text, reply->body, NULL);
 }
 
 /* The path in the Location header, which may be a whole URL. Only this service is ever called. */
@@ -181,11 +153,16 @@ static void on_reply(void *arg, const struct http_response *response)
         free(MOVE(fabric->token));
     bool session_expired = status == 401 && run->token && !run->logged_in;
     bool may_read_again = !status && reading && run->misses < READ_TRIES;
+    if (status && status != 401)
+        run->logged_in = false;
+    if (session_expired)
+        fabric_exchange_not_taken(&run->exchange);
     if (session_expired || may_read_again) {
         timer_set(run->timer, 0);
         return;
     }
-    if (status == 202 && (run->monitor || (!reading && monitor_of(response)))) {
+    bool has_task = !reading && !run->exchange.next.unrepeatable && monitor_of(response);
+    if (status == 202 && (run->monitor || has_task)) {
         if (!run->monitor)
             run->monitor = xstrdup(monitor_of(response));
         poll_monitor_later(run, response);
@@ -195,11 +172,14 @@ static void on_reply(void *arg, const struct http_response *response)
     if (run->monitor && (status == 404 || status == 410))
         status = 200;
     free(MOVE(run->monitor));
-    if (fabric_exchange_take_reply(&run->exchange, status, response->failure, &response->body,
-                                   http_header(response, "ETag")))
-        timer_set(run->timer, 0);
-    else
-        finish(run);
+    take_reply(run, status, response->failure, &response->body, http_header(response, "ETag"));
+}
+
+/* After that time a new leader would no longer wait for the call, so it must not be made. */
+static bool is_too_late(const struct fabric_exchange *exchange)
+{
+    return exchange->next.unrepeatable && exchange->operation->untried &&
+           wall_ms() > exchange->operation->attempt.send_until;
 }
 
 static void proceed(void *arg)
@@ -208,25 +188,33 @@ static void proceed(void *arg)
     struct fabric_client *fabric = run->fabric;
     const struct fabric_call *next = &run->exchange.next;
     struct error err;
-    run->exchange.account = fabric->user;
+    run->exchange.account = fabric->credentials.user;
     if (!next->method)
         fabric->next(&run->exchange);
-    if (!next->method)
+    int64_t pause_ms = next->method ? 0 : fabric_exchange_resume(&run->exchange);
+    if (pause_ms)
+        timer_set(run->timer, pause_ms);
+    else if (!next->method)
         finish(run);
     else if (now_ms() > run->deadline)
-        fail(run, "the fabric has not finished in 3 minutes");
+        running_fail(run, "the fabric has not finished in 3 minutes");
+    else if (next->service == FABRIC_KUBERNETES)
+        kube_write_without_lead(fabric->kube, "GET", next->path, NULL, on_object, run);
     else if (!streq(next->method, "GET") && !is_in_term(run))
-        fail(run, "this replica no longer leads");
+        running_fail(run, "this replica no longer leads");
+    else if (is_too_late(&run->exchange))
+        running_fail(run, "the fabric was too slow to answer the reads before the call");
     else if (fabric_client_read_secret(fabric, &err) < 0)
-        fail(run, err.text);
+        running_fail(run, err.text);
     else if (fabric->logging_in)
         timer_set(run->timer, LEAST_POLL_MS);
-    else if (!fabric->token && !fabric->sessionless)
-        log_in(run);
+    else if (running_must_log_in(run))
+        running_log_in(run);
     else if (run->monitor)
-        send_call(run, (struct fabric_call){.method = "GET", .path = run->monitor}, on_reply);
+        running_send(run, (struct fabric_call){.method = "GET", .path = run->monitor}, NULL,
+                     on_reply);
     else
-        send_call(run, *next, on_reply);
+        running_send(run, *next, NULL, on_reply);
 }
 
 void fabric_client_run(struct fabric_client *fabric, struct fabric_operation *operation,
@@ -242,7 +230,7 @@ void fabric_client_run(struct fabric_client *fabric, struct fabric_operation *op
     struct running_operation *run = NEW(running_operation);
     *run = (struct running_operation){
         .fabric = fabric,
-        .exchange = {operation, json_object(), .systems = json_incref(fabric->systems)},
+        .exchange = {operation, json_object(), json_incref(fabric->systems), .fti = fabric->fti},
         .timer = timer_new(proceed, run),
         .deadline = now_ms() + OPERATION_MS,
         .term = fabric->term(fabric->term_arg),

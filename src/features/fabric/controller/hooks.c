@@ -7,17 +7,26 @@
 enum { NODES_AT_ONCE = 32, OBJECTS_AT_ONCE = 8 };
 
 static struct {
-    const char *provider, *endpoint, *secret_dir, *inventory_label, *timeout, *idle, *check;
-    const char *resource_type;
+    const char *inventory_label, *timeout, *idle, *check, *resource_type;
     struct strings inventory;
-} options = {"", "", "", "", "300", "600", "30", "", {0}};
+} options = {"", "300", "600", "30", "", {0}};
+static struct fabric_options client_options;
 
 const struct flag fabric_control_flags[] = {
-    {"fabric-provider", "NAME", "redfish or sunfish [$CDI_PROVIDER_TYPE]", &options.provider, NULL},
-    {"fabric-endpoint", "URL", "of the fabric manager [$SUNFISH_ENDPOINT]", &options.endpoint,
-     NULL},
-    {"fabric-secret-dir", "DIR", "Redfish's username, password and ca.crt", &options.secret_dir,
-     NULL},
+    {"fabric-provider", "NAME", "redfish, sunfish, fti_cdi or nec [$CDI_PROVIDER_TYPE]",
+     &client_options.provider, NULL},
+    {"fabric-endpoint", "URL", "[$SUNFISH_ENDPOINT, $FTI_CDI_ENDPOINT, $NEC_CDIM_IP]",
+     &client_options.endpoint, NULL},
+    {"fabric-secret-dir", "DIR", "Redfish's or FTI's credentials, and ca.crt",
+     &client_options.secret_dir, NULL},
+    {"fabric-fti-api", "NAME", "CM or FM [$FTI_CDI_API_TYPE]", &client_options.fti_api, NULL},
+    {"fabric-fti-tenant", "ID", "[$FTI_CDI_TENANT_ID]", &client_options.tenant_uuid, NULL},
+    {"fabric-fti-cluster", "ID", "[$FTI_CDI_CLUSTER_ID]", &client_options.cluster_uuid, NULL},
+    {"fabric-fti-secret", "NAMESPACE/NAME", "without a folder; the operator's by default",
+     &client_options.fti_secret, NULL},
+    {"fabric-nec-layout-port", "PORT", "[$LAYOUT_APPLY_PORT]", &client_options.apply_port, NULL},
+    {"fabric-nec-configuration-port", "PORT", "[$CONFIGURATION_MANAGER_PORT]",
+     &client_options.manager_port, NULL},
     {"fabric-resource-type", "TYPE",
      "DEVICE_PLUGIN or DRA, on nodes with no agent [$DEVICE_RESOURCE_TYPE]", &options.resource_type,
      NULL},
@@ -199,13 +208,17 @@ static int read_resource_type(struct fabric_controller *controller, struct error
 
 static int read_options(struct fabric_controller *controller, struct error *err)
 {
-    if (fabric_client_open(&controller->fabric, options.provider, options.endpoint,
-                           options.secret_dir, err) ||
+    if (fabric_client_open(&controller->fabric, &client_options, err) ||
         read_resource_type(controller, err) ||
         read_seconds("fabric-timeout", options.timeout, &controller->step_timeout, err) ||
         read_seconds("fabric-check", options.check, &controller->check_period, err) ||
         read_seconds("fabric-pool-idle", options.idle, &controller->idle_time, err))
         return -1;
+    if (controller->fabric.provider.asks_once &&
+        controller->step_timeout < controller->fabric.provider.call_ms)
+        log_warn("--fabric-timeout is under the %lld s that a call may take: after a lost reply, a "
+                 "card that comes later could stay on its node unrecorded",
+                 (long long)controller->fabric.provider.call_ms / 1000);
     controller->inventory_label = options.inventory_label;
     if (*options.inventory_label && strchr(options.inventory_label, '=') <= options.inventory_label)
         return error_set(err, "--fabric-pool-nodes: expected KEY=VALUE");
@@ -227,9 +240,11 @@ static void *start(struct control *control, struct error *err)
     self.inventory = &context->inventory;
     if (read_options(&self, err) < 0)
         return NULL;
+    self.fabric.kube = &control->kube;
     self.fabric.term = acting_term;
     self.fabric.term_arg = control;
-    log_info("fabric: %s", self.fabric.next ? self.fabric.origin : self.fabric.why_none.text);
+    log_info("fabric: %s",
+             self.fabric.next ? self.fabric.origins[FABRIC_MANAGER] : self.fabric.why_none.text);
     self.statuses = json_object();
     self.node_queue = queue_new("changing the cards of", NODES_AT_ONCE, fabric_sync_node, &self);
     self.request_queue = queue_new("serving", OBJECTS_AT_ONCE, fabric_sync_request, &self);

@@ -1,5 +1,6 @@
 /* Keeps the finalizers and statuses of first-generation requests and of ComposableResources. */
 #include "features/fabric/controller/controller.h"
+#include "features/fabric/model/provisional_uuid.h"
 
 json_t *fabric_request_object(const struct fabric_controller *controller, const char *requester)
 {
@@ -20,6 +21,8 @@ void fabric_load_request(const struct fabric_controller *controller, struct atta
 {
     const struct fabric_node_state *state = find_existing_node(controller, cro_target_node(object));
     attach_request_read(request, requester, object, state ? &state->fabric_node : NULL);
+    if (controller->fabric.provider.lacks_uuids)
+        provisional_uuid_drop(request, object, informer_store(controller->resource_informer));
 }
 
 static bool record_names(const struct fabric_node_state *state, const char *requester)

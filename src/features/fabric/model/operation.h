@@ -1,7 +1,7 @@
 /*
  * An operation is one thing that is asked of a fabric, whatever its protocol, and what came of it.
  * The state machine fills in the first half, and client/ the result. Any operation is safe to
- * repeat.
+ * repeat: where the fabric's call is not, struct fabric_attempt keeps it from being made twice.
  */
 #pragma once
 
@@ -18,12 +18,28 @@ enum fabric_operation_kind {
 
 enum fabric_outcome {
     FABRIC_DONE,
-    FABRIC_FAILED,      /* it may have taken effect all the same */
-    FABRIC_REJECTED,    /* it has had no effect, and nothing is left of the attempt */
-    FABRIC_UNKNOWN_NODE /* likewise, because the fabric does not know the node */
+    FABRIC_FAILED,       /* it may have taken effect all the same */
+    FABRIC_REJECTED,     /* it has had no effect, and nothing is left of the attempt */
+    FABRIC_UNKNOWN_NODE, /* likewise, because the fabric does not know the node */
+    FABRIC_PENDING,      /* like FABRIC_FAILED, but nothing is wrong: the fabric is still at work */
 };
 
 #define BLOCK_GONE "the fabric no longer has it on this node"
+
+/*
+ * For a fabric that is asked only once for each card (struct fabric_provider). The call is made
+ * only while the operation is `untried`. Later operations of the step just look for what came of
+ * it.
+ */
+struct fabric_attempt {
+    struct strings known; /* the fabric's IDs from before the call; FABRIC_OP_CHOOSE gives them */
+    int64_t send_until;   /* in ms of the wall clock; the call is not made later */
+    bool lapsed;          /* a call of which the fabric shows no sign can no longer take effect */
+    bool has_come;        /* the fabric has already shown the card on the node */
+    char *named;          /* the UUIDs that the request lists as its own, or NULL */
+    char *add_failure;    /* why the fabric failed to add the card, once it has said so; or NULL */
+    char *cause;          /* the step's last failure, or NULL */
+};
 
 /* A zeroed struct stands for no operation. */
 struct fabric_operation {
@@ -37,11 +53,15 @@ struct fabric_operation {
     /* No request of this step can have had an effect, so a reserved block is somebody else's. */
     bool untried;
     bool in_doubt; /* an earlier try may yet take effect, so a rejection settles nothing */
+    struct fabric_attempt attempt;
 
     enum fabric_outcome outcome;
     struct error why; /* after FABRIC_OP_CHOOSE that is done: why other blocks will not do */
 
-    /* By block: after FABRIC_OP_CHOOSE its card's UUID or "", after FABRIC_OP_CHECK its trouble. */
+    /*
+     * By block: after FABRIC_OP_CHOOSE its card's UUID or "", after FABRIC_OP_CHECK its trouble.
+     * The block "" is any that the fabric will pick. FABRIC_OP_ATTACH then gives the one that came.
+     */
     json_t *findings;
 };
 
@@ -52,6 +72,10 @@ static inline void fabric_operation_done(struct fabric_operation *operation)
     free(operation->requester);
     free(operation->model);
     strings_done(&operation->blocks);
+    strings_done(&operation->attempt.known);
+    free(operation->attempt.named);
+    free(operation->attempt.cause);
+    free(operation->attempt.add_failure);
     json_decref(operation->findings);
     *operation = (struct fabric_operation){0};
 }

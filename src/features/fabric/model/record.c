@@ -119,6 +119,10 @@ static json_t *encode_change(const struct fabric_change *change)
                                (json_int_t)change->since, "owner", change->requester, "holder",
                                change->reservation);
     json_object_set_new(object, "before", before);
+    if (change->known.count)
+        json_object_set_new(object, "known", json_array());
+    for (size_t i = 0; i < change->known.count; i++)
+        json_array_append_new(json_at(object, "known"), json_string(change->known.items[i]));
     json_object_set_new(object, "count", json_integer(change->count));
     json_object_set_new(object, "labels", labels);
     for (size_t i = 0; i < LENGTH(change_flags); i++)
@@ -184,6 +188,9 @@ static int decode_change(struct fabric_change *change, const json_t *object, str
     for_each_json (item, json_at(object, "before"))
         if (json_is_string(item))
             strings_add(&change->before, json_string_value(item));
+    for_each_json (item, json_at(object, "known"))
+        if (json_is_string(item))
+            strings_add(&change->known, json_string_value(item));
     for (size_t i = 0; i < N_DAEMONS; i++)
         change->labels[i] =
             copy_text(json_text_at(object, "labels", gpu_operator_daemons[i].label));
@@ -228,7 +235,9 @@ void fabric_record_copy(struct fabric_record *to, const struct fabric_record *fr
         attached_cards_add(&to->cards, *card);
     change->requester = copy_text(change->requester);
     change->reservation = copy_text(change->reservation);
-    change->before = (struct strings){0};
+    change->before = change->known = (struct strings){0};
+    for (size_t i = 0; i < from->change.known.count; i++)
+        strings_add(&change->known, from->change.known.items[i]);
     for (size_t i = 0; i < from->change.before.count; i++)
         strings_add(&change->before, from->change.before.items[i]);
     for (size_t i = 0; i < N_DAEMONS; i++)
@@ -241,6 +250,7 @@ void fabric_record_end_change(struct fabric_record *record)
     free(change->requester);
     free(change->reservation);
     strings_done(&change->before);
+    strings_done(&change->known);
     for (size_t i = 0; i < N_DAEMONS; i++)
         free(change->labels[i]);
     *change = (struct fabric_change){0};

@@ -38,7 +38,7 @@ extern const char *const fabric_step_names[N_FABRIC_STEPS];
 struct attached_card {
     char *requester; /* the key of the attach request that the card is for */
     char *model;
-    char *block;          /* the path of its Redfish resource block */
+    char *block;          /* the path of its Redfish resource block, or FTI's or NEC's ID */
     char *hint;           /* its UUID according to the fabric */
     char *uuid, *address; /* as the node's NVIDIA driver knows it */
     bool shown;           /* the node has shown it */
@@ -82,6 +82,7 @@ struct fabric_change {
 
     /* From before the change: the UUIDs of the node's cards, and the UIDs of that plugin's pods. */
     struct strings before;
+    struct strings known; /* as in struct fabric_attempt */
 
     bool unsure;     /* the node has a card whose UUID is not in `before` */
     bool accepted;   /* the fabric has said that it attached the cards */

@@ -21,8 +21,9 @@ static void expect(struct attach_action *action, const struct attach_request *re
                    const char *block, const char *hint)
 {
     struct attached_card card = {.requester = (char *)request->requester,
-                                 .model = (char *)request->model,
-                                 .block = (char *)block};
+                                 .model = (char *)request->model};
+    if (block && *block)
+        card.block = (char *)block;
     if (hint && *hint)
         card.hint = (char *)hint;
     attached_cards_add(&action->next.cards, card);
@@ -100,6 +101,8 @@ static bool use_free_blocks(const struct attach_input *input, struct attach_acti
         block = pick_block(input, &answer);
     if (block) {
         expect(action, request, block, json_text_at(answer.findings, block));
+        for (size_t i = 0; i < answer.attempt.known.count; i++)
+            strings_add(&action->next.change.known, answer.attempt.known.items[i]);
         return true;
     }
     if (answer.outcome == FABRIC_DONE) {
@@ -242,7 +245,9 @@ void attach_step_settle(const struct attach_input *input, struct attach_action *
         other_plugin_note_cards(input, change);
     else if (report)
         note_cards(input, report, change);
-    if (change->by_agent && (!report || (change->unsure && !expected->hint))) {
+    /* A fabric that picks the card gives its UUID afterwards. */
+    bool gets_hint = expected->hint || (input->asks_once && !expected->block);
+    if (change->by_agent && (!report || (change->unsure && !gets_hint))) {
         if (report)
             attach_wait(
                 input, action, true,
@@ -264,11 +269,47 @@ static void enter_find(const struct attach_input *input, struct attach_action *a
         other_plugin_note_pods(input, &action->next.change);
 }
 
+/*
+ * With a fabric that is asked once, the step lasts until the fabric shows the card, or it is sure
+ * that none will come. So a card that is no longer wanted goes back by its ID, and never by a
+ * guess.
+ */
+static void attach_once(const struct attach_input *input, struct attach_action *action,
+                        struct attached_card *expected)
+{
+    struct fabric_change *change = &action->next.change;
+    const struct fabric_operation *answer = attach_answer(input, FABRIC_OP_ATTACH);
+    const char *block = answer ? json_object_iter_key(json_object_iter(answer->findings)) : NULL;
+    bool untried = input->retry->untried_since == change->since;
+    if (block) {
+        set_string(&expected->block, block);
+        if (*json_text_at(answer->findings, block))
+            set_string(&expected->hint, json_text_at(answer->findings, block));
+        change->accepted = action->write = true;
+        if (answer->outcome == FABRIC_DONE)
+            enter_find(input, action);
+    } else if (answer && answer->outcome == FABRIC_REJECTED) {
+        drop_expected(input, action, answer->why.text);
+    } else if (untried && has_unwanted(input, &action->next.cards)) {
+        drop_expected(input, action, NULL);
+    } else if (untried && input->now > last_send_time(input)) {
+        drop_expected(input, action, answer ? answer->why.text : NULL);
+    } else if (!attach_waits_to_repeat(input, action, FABRIC_OP_ATTACH)) {
+        attach_start_operation(input, action, FABRIC_OP_ATTACH, expected->requester,
+                               expected->model);
+    }
+}
+
 void attach_step_attach(const struct attach_input *input, struct attach_action *action)
 {
     struct fabric_change *change = &action->next.change;
     const struct fabric_operation *answer = attach_answer(input, FABRIC_OP_ATTACH);
-    const struct attached_card *expected = attached_cards_first_expected(&action->next.cards);
+    struct attached_card *expected = attached_cards_first_expected(&action->next.cards);
+    if (input->asks_once && !change->accepted && expected &&
+        attached_card_suits_fabric(input, expected)) {
+        attach_once(input, action, expected);
+        return;
+    }
     bool unwanted = has_unwanted(input, &action->next.cards);
     bool done = answer && answer->outcome == FABRIC_DONE;
     bool stalled = unwanted && !change->waited;
@@ -305,9 +346,12 @@ void attach_identify_cards(const struct attach_input *input, struct attach_actio
         struct attached_card *card = attached_cards_first_expected(&action->next.cards);
         if (!card || attached_cards_find(&action->next.cards, reported->uuid))
             continue;
-        if (!attached_card_has_hint(card, reported->uuid) && fresh->n_cards > n_expected)
+        /* FTI gives the very UUID of the NVIDIA driver, and has names of its own for models. */
+        bool has_exact_hint = card->hint && text_starts(card->hint, "GPU-");
+        if (!attached_card_has_hint(card, reported->uuid) &&
+            (fresh->n_cards > n_expected || has_exact_hint))
             attach_wait(input, action, true, "cannot tell the fabric's card from the node's own");
-        else if (!any_model && !card_model_matches(card->model, reported->name))
+        else if (!any_model && !has_exact_hint && !card_model_matches(card->model, reported->name))
             attach_wait(input, action, true, "the card that came is a %.96s", reported->name);
         else
             attach_mark_shown(action, card, reported->uuid,

@@ -34,7 +34,7 @@ struct attach_input {
     const struct attach_request *requests; /* those that name the node, or that its record names */
     size_t n_requests;
     const struct strings *taken; /* blocks that other nodes have chosen */
-    bool names_cards;            /* as in struct fabric_client */
+    bool names_cards, asks_once; /* as in struct fabric_provider */
     int64_t now;                 /* ms of the wall clock */
     int64_t step_timeout;
     int64_t idle_time;    /* before a card that no request wants goes back */

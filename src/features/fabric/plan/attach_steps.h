@@ -6,6 +6,7 @@
 enum {
     POD_POLL_MS = 250,
     POLL_MS = 1000,
+    SEND_MS = 30000,
     SETTLE_MS = 30000, /* a pod that cannot start must not keep cards from the node */
 };
 
@@ -97,6 +98,12 @@ static inline bool is_overdue(const struct attach_input *input)
     return step_age(input) > input->step_timeout;
 }
 
+/* With a fabric that is asked once, the end of the time in which the step may make its call. */
+static inline int64_t last_send_time(const struct attach_input *input)
+{
+    return input->fabric_node->record.change.since + min64(SEND_MS, input->step_timeout / 2);
+}
+
 /* Whether the requester must wait. If so, the action plans again when the backoff ends. */
 bool attach_waits_for_backoff(const struct attach_input *input, struct attach_action *action,
                               enum attach_direction direction, const char *requester);
@@ -131,6 +138,10 @@ bool attached_card_is_used_by(const struct attach_input *input, const struct att
 static inline bool attached_card_suits_fabric(const struct attach_input *input,
                                               const struct attached_card *card)
 {
+    if (input->asks_once && !card->block)
+        return !card->shown;
+    if (input->asks_once)
+        return *card->block != '/';
     if (input->names_cards)
         return card->block && *card->block == '/';
     return !card->block;

@@ -95,6 +95,28 @@ static bool operation_covers(enum fabric_operation_kind kind, const struct attac
     return kind == FABRIC_OP_CHECK;
 }
 
+/* A call may have been made until last_send_time(), and is given a whole deadline from then on. */
+static void describe_attempt(const struct attach_input *input, struct fabric_operation *operation)
+{
+    const struct fabric_change *change = &input->fabric_node->record.change;
+    const struct fabric_operation *last = attach_answer(input, operation->kind);
+    const struct attach_request *request = attach_find_request(input, change->requester);
+    struct fabric_attempt *attempt = &operation->attempt;
+    for (size_t i = 0; i < change->known.count; i++)
+        strings_add(&attempt->known, change->known.items[i]);
+    attempt->send_until = last_send_time(input);
+    attempt->lapsed = input->now > attempt->send_until + input->step_timeout;
+    attempt->has_come = change->accepted;
+    if (request)
+        set_string(&attempt->named, request->named);
+    if (last)
+        set_string(&attempt->add_failure, last->attempt.add_failure);
+    if (last && last->outcome == FABRIC_FAILED)
+        set_string(&attempt->cause, last->why.text);
+    else if (last)
+        set_string(&attempt->cause, last->attempt.cause);
+}
+
 void attach_start_operation(const struct attach_input *input, struct attach_action *action,
                             enum fabric_operation_kind kind, const char *requester,
                             const char *model)
@@ -110,6 +132,8 @@ void attach_start_operation(const struct attach_input *input, struct attach_acti
     set_string(&operation->system_uuid, input->fabric_node->system_uuid);
     set_string(&operation->requester, requester);
     set_string(&operation->model, model);
+    if (input->asks_once && change->step)
+        describe_attempt(input, operation);
     for_each_attached_card (card, &input->fabric_node->record.cards) {
         if (model && card_model_equals(card->model, model) && !card->leaving)
             operation->count++;
@@ -157,7 +181,8 @@ bool attach_waits_to_repeat(const struct attach_input *input, struct attach_acti
 {
     const struct fabric_operation *answer = attach_answer(input, kind);
     if (answer)
-        attach_wait(input, action, true, "%s", answer->why.text);
+        attach_wait(input, action, answer->outcome != FABRIC_PENDING || answer->attempt.cause, "%s",
+                    answer->why.text);
     else
         attach_wait(input, action, false, "asking the fabric");
     if (!answer || input->now >= input->retry->retry_at)

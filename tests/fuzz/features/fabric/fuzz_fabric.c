@@ -64,7 +64,7 @@ static char *make_name(void)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct error err;
-    redfish_describe_failure(500, &(struct buf){(char *)data, size, 0}, &err);
+    fabric_describe_failure(500, &(struct buf){(char *)data, size, 0}, &(struct strings){0}, &err);
     AUTO_JSON *input = json_read((const char *)data, size, NULL, &err);
     for (int kind = FABRIC_OP_CHOOSE; input && kind <= FABRIC_OP_CHECK; kind++)
         run_against(input, kind);

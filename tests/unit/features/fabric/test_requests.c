@@ -203,20 +203,17 @@ TEST(providers_and_endpoints_are_checked)
         {"Redfish", " HTTPS://[::1]:8443/redfish/v1/\r\n", "https://[::1]:8443"},
         {"redfish", "http://fabric", "expected https://HOST[:PORT]"},
         {"redfish", "user:password@fabric", "expected https://HOST[:PORT]"},
-        {"FTI_CDI", "", "FTI_CDI is not supported"},
-        {"NEC", "", "NEC is not supported"},
-        {"redfsh", "", "expected redfish or sunfish"},
+        {"redfsh", "", "expected redfish, sunfish, fti_cdi or nec"},
     };
     for (size_t i = 0; i < LENGTH(cases); i++) {
-        struct fabric_client fabric = {0};
+        AUTO(fabric_client) fabric = {0};
         struct error err;
-        bool opened = fabric_client_open(&fabric, cases[i][0], cases[i][1], "/none", &err) == 0;
+        struct fabric_options options = {cases[i][0], cases[i][1], .secret_dir = "/none"};
+        bool opened = fabric_client_open(&fabric, &options, &err) == 0;
         assert_contains(!opened       ? err.text
-                        : fabric.next ? fabric.origin
+                        : fabric.next ? fabric.origins[FABRIC_MANAGER]
                                       : fabric.why_none.text,
                         cases[i][2]);
-        free(fabric.origin);
-        free(fabric.secret_dir);
     }
 }
 
