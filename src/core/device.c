@@ -1,9 +1,11 @@
 #include "core/device.h"
 
+#include "base/intern.h"
+
 void devices_add(struct devices *devices, struct device device)
 {
     device.uuid = xstrdup(device.uuid);
-    device.type = xstrdup(text_or(device.type, ""));
+    device.type = intern(text_or(device.type, ""));
     if (device.mode)
         device.mode = xstrdup(device.mode);
     *APPEND(devices->items, devices->count) = device;
@@ -21,7 +23,7 @@ void devices_done(struct devices *devices)
 {
     for (size_t i = 0; i < devices->count; i++) {
         free(devices->items[i].uuid);
-        free(devices->items[i].type);
+        intern_free(devices->items[i].type);
         free(devices->items[i].mode);
     }
     free(devices->items);

@@ -6,7 +6,8 @@
 #include "core/device_allocation.h"
 
 struct device {
-    char *uuid, *type;
+    char *uuid;
+    char *type; /* interned (base/intern.h) by devices_add() */
     char *mode; /* NULL unless another plugin runs the card in a mode that allows no shares */
 
     /* What the node reports. These are plain values, whose bytes are compared and hashed. */

@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "base/hash.h"
+#include "base/intern.h"
 #include "core/hooks.h"
 #include "core/names.h"
 #include "core/selector.h"
@@ -159,6 +160,12 @@ static char *name_at(const json_t *object, const char *section, const char *key)
     return xstrdup(text);
 }
 
+static char *shared_name_at(const json_t *object, const char *section, const char *key)
+{
+    AUTO_FREE char *name = name_at(object, section, key);
+    return intern(name);
+}
+
 static char *read_workload(const struct pod *pod, const json_t *object)
 {
     const json_t *owner = json_array_get(json_at(object, "metadata", "ownerReferences"), 0);
@@ -242,9 +249,9 @@ struct pod *pod_read(const json_t *object, const struct settings *settings)
 {
     struct pod *pod = NEW(pod);
     pod->uid = name_at(object, "metadata", "uid");
-    pod->namespace = name_at(object, "metadata", "namespace");
+    pod->namespace = shared_name_at(object, "metadata", "namespace");
     pod->name = name_at(object, "metadata", "name");
-    pod->node = name_at(object, "spec", "nodeName");
+    pod->node = shared_name_at(object, "spec", "nodeName");
     if (!pod->uid || !pod->namespace || !pod->name) {
         pod_free(pod);
         return NULL;
@@ -293,9 +300,9 @@ void pod_free(struct pod *pod)
     device_allocations_done(&pod->allocated);
     free(pod->constraints);
     free(pod->uid);
-    free(pod->namespace);
+    intern_free(pod->namespace);
     free(pod->name);
-    free(pod->node);
+    intern_free(pod->node);
     free(pod->fault);
     free(pod->labels);
     free(pod->nominated);

@@ -12,8 +12,8 @@
 struct pod_rules;
 
 struct pod {
-    char *uid, *namespace, *name;
-    char *node; /* NULL until it is bound */
+    char *uid, *name;
+    char *namespace, *node; /* may be interned (base/intern.h); `node` is NULL until it is bound */
 
     const struct device_kind *kind; /* of its requests; NULL if it has none */
     struct request *requests;       /* in kubelet's order of the containers */

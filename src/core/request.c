@@ -1,11 +1,12 @@
 #include "core/request.h"
 
+#include "base/intern.h"
 #include "base/quantity.h"
 
 void requests_done(struct requests *requests)
 {
     for (size_t i = 0; i < requests->count; i++) {
-        free(requests->items[i].container);
+        intern_free(requests->items[i].container);
         free(requests->items[i].resource);
     }
     free(requests->items);
@@ -16,7 +17,7 @@ struct request *requests_add(struct requests *requests, const struct container_w
                              const char *resource, int64_t count)
 {
     struct request *request = APPEND(requests->items, requests->count);
-    *request = (struct request){.container = xstrdup(walk->name),
+    *request = (struct request){.container = intern(walk->name),
                                 .position = (uint16_t)walk->position,
                                 .kind = walk->kind,
                                 .count = (int32_t)count};

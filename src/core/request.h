@@ -17,8 +17,8 @@ enum container_kind {
 };
 
 struct request {
-    char *container;
-    char *resource; /* NULL for a share, whose resources the settings name */
+    char *container; /* may be interned (base/intern.h) */
+    char *resource;  /* NULL for a share, whose resources the settings name */
 
     /* From here on there are only plain values, because the score cache hashes their bytes. */
     uint16_t position; /* among the pod's containers, init containers first */

@@ -15,7 +15,7 @@ struct work {
     enum { DELAYED, READY, RUNNING } state;
     int64_t again_at; /* when to run again, if the key was added while it ran */
     int failures;
-    struct timer *timer;
+    struct timer *timer; /* NULL until it is first delayed, which most of a long queue never is */
     struct work *prev, *next;
     UT_hash_handle hh;
 };
@@ -51,6 +51,13 @@ static void become_ready(void *arg)
     timer_set_by(work->queue->pump, 0);
 }
 
+static struct timer *timer_of(struct work *work)
+{
+    if (!work->timer)
+        work->timer = timer_new(become_ready, work);
+    return work->timer;
+}
+
 struct queue *queue_new(const char *name, int width, work_fn *run, void *arg)
 {
     assert(width > 0);
@@ -65,11 +72,13 @@ void queue_add_after(struct queue *queue, const char *key, int64_t delay_ms)
     HASH_FIND_STR(queue->by_key, key, work);
     if (!work) {
         work = NEW(work);
-        *work = (struct work){xstrdup(key), queue, .timer = timer_new(become_ready, work)};
+        *work = (struct work){xstrdup(key), .queue = queue};
         HASH_ADD_KEYPTR(hh, queue->by_key, work->key, strlen(key), work);
+        if (delay_ms <= 0)
+            become_ready(work);
     }
     if (work->state == DELAYED)
-        timer_set_by(work->timer, delay_ms);
+        timer_set_by(timer_of(work), delay_ms);
     else if (work->state == RUNNING)
         work->again_at = min64(work->again_at, now_ms() + delay_ms);
 }
@@ -93,7 +102,7 @@ static void finish(struct work *work, int64_t again_at)
     again_at = min64(again_at, work->again_at);
     if (again_at != NEVER) {
         work->state = DELAYED;
-        timer_set(work->timer, again_at - now_ms());
+        timer_set(timer_of(work), again_at - now_ms());
         return;
     }
     HASH_DEL(queue->by_key, work);

@@ -4,6 +4,7 @@
 #include <uthash.h>
 
 #include "base/documents.h"
+#include "base/intern.h"
 #include "base/quantity.h"
 #include "vendor/nvidia/public/names.h"
 #include "vendor/nvidia/public/settings.h"
@@ -139,7 +140,8 @@ static void mark_types(const struct devices *cards, const json_t *labels)
         add_products(&type, labels, LENGTH(product_labels));
         if (!type.length && json_text_at(labels, MACHINE_TYPE))
             type_add_model(&type, json_text_at(labels, MACHINE_TYPE));
-        set_string(&cards->items[i].type, buf_text(&type));
+        intern_free(cards->items[i].type);
+        cards->items[i].type = intern(buf_text(&type));
     }
 }
 

@@ -1,6 +1,7 @@
 #include "features/dra/plan/resolve.h"
 
 #include "base/hash.h"
+#include "base/intern.h"
 #include "core/names.h"
 #include "core/pod_group.h"
 #include "features/dra/model/node_state.h"
@@ -15,7 +16,7 @@ static void strip(struct pod *pod, struct pod_claims *claims)
         struct request *request = &pod->requests[--pod->n_requests];
         if (request->resource)
             scalars_add(&pod->scalars, request->resource, -request->count);
-        free(request->container);
+        intern_free(request->container);
         free(request->resource);
     }
     struct device_allocations *allocated = &pod->allocated;
