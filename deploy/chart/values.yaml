@@ -43,6 +43,8 @@ lending:
   koordSchedulerPods: auto
   # Create koord-prod, koord-mid, koord-batch and koord-free where they are absent.
   priorityClasses: true
+  # Policies of eviction that never act, whatever the ConfigMap says, such as [MemoryEvict].
+  evictionsOff: []
 
 # Teams' guarantees and ceilings, from ElasticQuota objects.
 budgets:

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import time
+from pathlib import Path
 
 from e2e.cluster import ROOT
 from e2e.pods import container, pod
@@ -28,6 +29,45 @@ def configure(api, node, thresholds=(), **colocation):
     api.accepts("POST", "/api/v1/namespaces", {"metadata": {"name": "koordinator-system"}})
     api.accepts("POST", CONFIG_MAPS, {"metadata": {"name": "slo-controller-config"}, "data": data})
     return api.patch(CONFIG, {"data": data})
+
+
+class Group:
+    """A cgroup of the test cluster."""
+
+    ROOT = Path("/sys/fs/cgroup")
+    V2 = (ROOT / "cgroup.controllers").exists()
+
+    def __init__(self, path):
+        self.path = path
+
+    @classmethod
+    def of_container(cls, cluster, thing):
+        lines = Path(f"/proc/{cluster.pid(thing, 'main')}/cgroup").read_text().split()
+        return cls(Path(next(line for line in lines if "kubepods" in line).partition(":/")[2]))
+
+    def read(self, v1, v2, word=0):
+        hierarchy = "" if self.V2 else v1.partition(".")[0]
+        text = (
+            (self.ROOT / hierarchy / self.path / (v2 if self.V2 else v1)).read_text().split()[word]
+        )
+        return None if text in ("max", "-1") or int(text) > 1 << 62 else int(text)
+
+    def limits(self):
+        """Thousandths of a core, and bytes; None for no limit."""
+        quota = self.read("cpu.cfs_quota_us", "cpu.max")
+        return quota and quota // 100, self.read("memory.limit_in_bytes", "memory.max")
+
+    def use(self, seconds=2):
+        """Thousandths of a core."""
+
+        def now():
+            used = self.read("cpuacct.usage", "cpu.stat", int(self.V2))
+            return used / (1e3 if self.V2 else 1e6), time.monotonic()
+
+        before, start = now()
+        time.sleep(seconds)
+        after, end = now()
+        return (after - before) / (end - start)
 
 
 def worker(name, card, labels=(), **limits):

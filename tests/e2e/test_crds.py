@@ -152,7 +152,7 @@ def test_helm_leaves_alone_what_was_there_and_what_was_replaced(plane):
     plane.give_to_upstream(METRIC, "create")
     plane.upgrade(CHART, "--take-ownership")
     plane.run_init_container()
-    assert len(plane.api.items(CRDS)) == 11
+    assert len(plane.api.items(CRDS)) == 12
     plane.check_unharmed()
     plane.wait_for_policies()
     plane.give_to_upstream(PROFILE, "replace")

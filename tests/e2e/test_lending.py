@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from e2e.lending import (
     CONFIG,
     METRICS,
     QOS,
+    Group,
     configure,
     last_told,
     set_to_work,
@@ -203,45 +203,6 @@ def test_examples_1_and_6_and_r1_to_r3_through_the_api_server(
     report(api, age=898)  # It goes stale with no event to say so.
     api.delete(f"{DEVICES}/far")
     wait_for(lambda: offer(api, "far") == {}, "the whole offer to go")
-
-
-class Group:
-    """A cgroup of the test cluster."""
-
-    ROOT = Path("/sys/fs/cgroup")
-    V2 = (ROOT / "cgroup.controllers").exists()
-
-    def __init__(self, path):
-        self.path = path
-
-    @classmethod
-    def of_container(cls, cluster, thing):
-        lines = Path(f"/proc/{cluster.pid(thing, 'main')}/cgroup").read_text().split()
-        return cls(Path(next(line for line in lines if "kubepods" in line).partition(":/")[2]))
-
-    def read(self, v1, v2, word=0):
-        hierarchy = "" if self.V2 else v1.partition(".")[0]
-        text = (
-            (self.ROOT / hierarchy / self.path / (v2 if self.V2 else v1)).read_text().split()[word]
-        )
-        return None if text in ("max", "-1") or int(text) > 1 << 62 else int(text)
-
-    def limits(self):
-        """Thousandths of a core, and bytes; None for no limit."""
-        quota = self.read("cpu.cfs_quota_us", "cpu.max")
-        return quota and quota // 100, self.read("memory.limit_in_bytes", "memory.max")
-
-    def use(self, seconds=2):
-        """Thousandths of a core."""
-
-        def now():
-            used = self.read("cpuacct.usage", "cpu.stat", int(self.V2))
-            return used / (1e3 if self.V2 else 1e6), time.monotonic()
-
-        before, start = now()
-        time.sleep(seconds)
-        after, end = now()
-        return (after - before) / (end - start)
 
 
 def koordlet(node):

@@ -16,6 +16,9 @@ Each feature's template "kerf.NAME.crds" takes (list $ FABRIC_GENERATION), and g
 {{- end }}
 {{- end }}
 {{- end }}
+{{- if include "kerf.isOn" (list $ "lending") }}
+{{- with include "kerf.lending.topologyCRD" $ | fromYaml }}{{ $_ := set $crds .metadata.name . }}{{ end }}
+{{- end }}
 {{- toJson $crds }}
 {{- end }}
 

@@ -105,3 +105,44 @@ properties:
   "spec" (dict "group" $own.group "scope" "Cluster" "names" $names "versions" (list $version))) }}
 {{- end }}
 {{- end }}
+
+{{/*
+It is apart from the others because the first released chart did not have it. Other exporters and
+schedulers use v1alpha2, and find the CRD there already, so it serves both versions and prunes nothing.
+*/}}
+{{- define "kerf.lending.topologyCRD" }}
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: noderesourcetopologies.topology.node.k8s.io
+  annotations:
+    # The API server demands this of a group under k8s.io.
+    api-approved.kubernetes.io: https://github.com/kubernetes/enhancements/pull/1870
+spec:
+  group: topology.node.k8s.io
+  scope: Cluster
+  names: {kind: NodeResourceTopology, plural: noderesourcetopologies, singular: noderesourcetopology}
+  versions:
+    {{- range list "v1alpha1" "v1alpha2" }}
+    - name: {{ . }}
+      served: true
+      storage: {{ eq . "v1alpha2" }}
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: A node's NUMA zones, and the resources of each.
+          x-kubernetes-preserve-unknown-fields: true
+          required: [zones]
+          properties:
+            topologyPolicies: {type: array, items: {type: string}}
+            zones:
+              type: array
+              items:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                required: [name, type]
+                properties:
+                  name: {type: string}
+                  type: {type: string}
+    {{- end }}
+{{- end }}

@@ -30,17 +30,22 @@
 - {apiGroups: [config.koordinator.sh], resources: [clustercolocationprofiles], verbs: [list, watch]}
 - {apiGroups: [scheduling.koordinator.sh], resources: [devices], verbs: [list, watch]}
 - {apiGroups: [slo.koordinator.sh], resources: [nodemetrics], verbs: [list, watch, create, patch, delete]}
+- {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [get, list, watch, patch]}
 
 {{- else if eq $slot "agent.args" }}
 - --cgroup-root=/host-cgroup
 - --node-agent={{ $values.nodeAgent }}
 - --lend-after={{ $values.idleSeconds | int }}s
+{{- with $values.evictionsOff }}
+- --evictions-off={{ join "," . }}
+{{- end }}
 
 {{- else if eq $slot "agent.ClusterRole" }}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 - {apiGroups: [scheduling.koordinator.sh], resources: [devices], verbs: [list, watch, create, patch]}
 - {apiGroups: [slo.koordinator.sh], resources: [nodemetrics], verbs: [list, watch]}
 - {apiGroups: [slo.koordinator.sh], resources: [nodemetrics/status], verbs: [patch]}
+- {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, watch, create, patch]}
 
 {{- else if eq $slot "agent.volumes" }}
 - name: cgroup
@@ -53,6 +58,14 @@
 - {{ include "kerf.limitsMatch" "^(koordinator[.]sh/gpu|kubernetes[.]io/gpu(-core|-memory|-memory-ratio)?$)" | quote }}
 
 {{- else if eq $slot "mutating" }}
+# Kubelet keeps writing its own allocatable amounts. With kerf down, those are what the node offers.
+- name: amplification.kerf.io
+  {{- include "kerf.optionalWebhook" (list $ "/webhook") | nindent 2 }}
+  rules:
+    - {apiGroups: [""], apiVersions: [v1], resources: [nodes/status], operations: [UPDATE], scope: "*"}
+  matchConditions:
+    - name: is-amplified
+      expression: "'node.koordinator.sh/raw-allocatable' in object.metadata.?annotations.orValue({})"
 {{- /* With overwriteEnv, other-pods.kerf.io brings these pods already. */}}
 {{- if not (has (include "kerf.setting" (list $ "overwriteEnv") | lower) (list "true" "yes" "on" "t" "1")) }}
 - name: profiles.kerf.io

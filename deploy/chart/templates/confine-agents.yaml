@@ -16,9 +16,9 @@ spec:
         resources: [nodes, nodes/status]
         operations: [UPDATE]
         scope: "*"
-      - apiGroups: [coordination.k8s.io, slo.koordinator.sh, scheduling.koordinator.sh]
+      - apiGroups: [coordination.k8s.io, slo.koordinator.sh, scheduling.koordinator.sh, topology.node.k8s.io]
         apiVersions: ["*"]
-        resources: [leases, nodemetrics, nodemetrics/status, devices]
+        resources: [leases, nodemetrics, nodemetrics/status, devices, noderesourcetopologies]
         operations: [CREATE, UPDATE, DELETE]
         scope: "*"
       {{- if include "kerf.servesClaims" . }}

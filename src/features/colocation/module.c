@@ -16,6 +16,9 @@
  *
  * If the agent stops or cannot set limits, control takes the resources off the Node again.
  *
+ * Control also publishes each NUMA zone's batch resources, and the node's ratios of CPU
+ * normalization and amplification (model/ratios.h), which docs/node-resources.md describes.
+ *
  * Besides, the webhook applies ClusterColocationProfiles to new pods and turns Koordinator's GPU
  * resources into shares, and the node's cards are listed in Koordinator's Device.
  *
@@ -26,12 +29,23 @@
  */
 #include "features/colocation/agent/agent.h"
 #include "features/colocation/controller/controller.h"
-#include "features/colocation/model/qos.h"
+#include "features/colocation/model/topology.h"
+
+static void read_pod(struct pod *pod, const json_t *object, const struct settings *settings)
+{
+    colocation_ledger_hooks.read_pod(pod, object, settings);
+    pod_zones_read(pod, object);
+}
+
+static const struct ledger_hooks ledger_hooks = {
+    .pod_annotations = (const char *const[]){"koordinator.sh/*", POD_RESOURCE_STATUS, NULL},
+    .read_pod = read_pod,
+};
 
 const struct module colocation_module = {
     .name = "colocation",
     .feature = "lending",
-    .ledger = &colocation_ledger_hooks,
+    .ledger = &ledger_hooks,
     .control_flags = colocation_control_flags,
     .control = &colocation_control,
     .agent_flags = colocation_agent_flags,

@@ -9,6 +9,7 @@
  *   sync.c     runs the QoS manager, and carries its results to the API server
  *   faults.c   decides whether the borrowers' limits work, and reports the trouble if not
  *   devices.c  Koordinator's Device object, and the cards' part of the node's usage
+ *   topology.c the NodeResourceTopology, from what host_cpus.c reads
  *   cgroup.c   reads /proc, and reads and writes cgroups
  */
 #pragma once
@@ -16,6 +17,7 @@
 #include <uthash.h>
 
 #include "agent/hooks.h"
+#include "features/colocation/agent/host_cpus.h"
 #include "features/colocation/agent/qos_manager.h"
 #include "kube/queue.h"
 
@@ -45,11 +47,20 @@ struct colocation_node_agent {
     bool reporting;                  /* a report is on its way to the API server */
     bool sent_empty, is_empty;       /* of the last report sent, and of the last one accepted */
     int64_t quota;                   /* a copy of the manager's, which can be read during a sync */
-    uint64_t evictions;
+    uint64_t evictions[N_EVICTION_POLICIES];
+    unsigned warned_of; /* the policies that are configured and forbidden, as last logged */
 
     struct informer *device; /* NULL until the node has listed cards */
     struct queue *device_writer;
     struct timer *device_start;
+
+    struct topology_supplier {
+        struct informer *informer; /* NULL until the node has had a NodeMetric */
+        struct queue *writer;
+        struct timer *next_read;
+        struct host_cpus cpus, being_read; /* a thread fills the second */
+        bool has_settled;                  /* the object has been seen to need no write */
+    } topology;
 };
 
 /* False where Koordinator's own agent measures the node and limits its borrowers. */
@@ -74,6 +85,9 @@ void colocation_faults_note_report(struct colocation_node_agent *colocation,
                                    const struct kube_reply *reply);
 
 void colocation_devices_start(struct colocation_node_agent *colocation);
+
+/* Call it when the NodeMetric has changed, or who is the node's agent. */
+void colocation_topology_update(struct colocation_node_agent *colocation);
 
 /* These are callbacks, whose `arg` is the struct colocation_node_agent. */
 void colocation_write_device(void *arg);

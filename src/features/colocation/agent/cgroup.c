@@ -9,7 +9,7 @@
 
 #include "base/file.h"
 
-enum { MAX_DEPTH = 6, TICK_NS = 10000000, HEAD_SIZE = 8192 };
+enum { MAX_DEPTH = 6, TICK_NS = 10000000 };
 
 /* More than any machine's bytes, and low enough that sums and percentages do not overflow. */
 #define MAX_BYTES (INT64_C(1) << 48)
@@ -121,14 +121,9 @@ bool cgroup_exists(const struct cgroups *cgroups, const char *cgroup)
     return file_exists(path);
 }
 
-/* The start of a file. /proc/stat is large, and only its first line is wanted. */
-struct file_head {
-    char text[HEAD_SIZE];
-};
-
-static bool read_head(const char *root, const char *cgroup, const char *file, struct file_head *ret)
+bool file_head_read(const char *root, const char *folder, const char *file, struct file_head *ret)
 {
-    AUTO_FREE char *path = xprintf("%s%s/%s", root, cgroup, file);
+    AUTO_FREE char *path = xprintf("%s%s/%s", root, folder, file);
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     ret->text[0] = 0;
     if (fd < 0)
@@ -175,10 +170,10 @@ int64_t cgroup_cpu_time(const struct cgroups *cgroups, const char *cgroup)
     struct file_head head;
     const char *text = head.text;
     if (!cgroups->unified) {
-        read_head(cgroups->cpu_usage, cgroup, "cpuacct.usage", &head);
+        file_head_read(cgroups->cpu_usage, cgroup, "cpuacct.usage", &head);
         return next_number(&text);
     }
-    read_head(cgroups->cpu_usage, cgroup, "cpu.stat", &head);
+    file_head_read(cgroups->cpu_usage, cgroup, "cpu.stat", &head);
     int64_t microseconds = cgroup_stat_field(text, "usage_usec");
     if (microseconds < 0)
         return -1;
@@ -193,7 +188,7 @@ int64_t cgroup_memory(const struct cgroups *cgroups, const char *cgroup, enum me
                                          "total_inactive_file"};
     struct file_head head;
     int64_t sum = -1;
-    read_head(cgroups->memory, cgroup, "memory.stat", &head);
+    file_head_read(cgroups->memory, cgroup, "memory.stat", &head);
     for (size_t i = 0; i < 3 + how; i++) {
         const char *name = fields[i];
         if (cgroups->unified)
@@ -246,7 +241,7 @@ static int cannot_write(const char *path, int cause, struct error *err)
 static bool file_has_value(const char *cgroup, struct cgroup_file file, int64_t value)
 {
     struct file_head head;
-    if (!read_head(file.root, cgroup, file.name, &head))
+    if (!file_head_read(file.root, cgroup, file.name, &head))
         return false;
     const char *text = head.text;
     int64_t present = next_number(&text); /* "max" and "-1" read as -1, which is unlimited */
@@ -289,6 +284,14 @@ static int ensure_value(const struct cgroups *cgroups, const char *cgroup, struc
     if (!cause || (absent && (!restricts || !cgroup_exists(cgroups, cgroup))))
         return 0;
     return cannot_write(path, cause, err);
+}
+
+bool cgroup_has_quota(const struct cgroups *cgroups, const char *cgroup)
+{
+    struct file_head head;
+    const char *text = head.text;
+    file_head_read(cgroups->cpu, cgroup, quota_file(cgroups).name, &head);
+    return next_number(&text) > 0;
 }
 
 int cgroup_set_quota(const struct cgroups *cgroups, const char *cgroup, int64_t quota,
@@ -371,8 +374,8 @@ int machine_usage_parse(const char *stat, const char *meminfo, struct machine_us
 int machine_usage_read(const char *host_root, struct machine_usage *ret, struct error *err)
 {
     struct file_head stat, meminfo;
-    if (!read_head(host_root, "/proc", "stat", &stat) ||
-        !read_head(host_root, "/proc", "meminfo", &meminfo))
+    if (!file_head_read(host_root, "/proc", "stat", &stat) ||
+        !file_head_read(host_root, "/proc", "meminfo", &meminfo))
         return error_set(err, "stat or meminfo in %s/proc: %s", host_root, strerror(errno));
     return machine_usage_parse(stat.text, meminfo.text, ret, err);
 }

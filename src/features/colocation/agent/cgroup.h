@@ -56,3 +56,14 @@ int machine_usage_parse(const char *stat, const char *meminfo, struct machine_us
 
 /* Returns the number after `key` on the line that starts with it, or -1. */
 int64_t cgroup_stat_field(const char *text, const char *key);
+
+/* False too if the cgroup does not exist. */
+bool cgroup_has_quota(const struct cgroups *cgroups, const char *cgroup);
+
+/* The start of a file. /proc/stat and /proc/cpuinfo are large, and only their first lines count. */
+struct file_head {
+    char text[8192];
+};
+
+/* The text is empty if the file cannot be read. */
+bool file_head_read(const char *root, const char *folder, const char *file, struct file_head *ret);

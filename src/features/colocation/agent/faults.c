@@ -22,6 +22,12 @@ static const struct trouble_kind not_reported = {
     "with `helm upgrade`",
     .withholds = false};
 
+static const struct trouble_kind not_normalized = {
+    "QuotasNotNormalized", "limits",
+    "Pods with a CPU limit get more CPU than the node's normalization ratio allows them. The agent "
+    "needs /sys/fs/cgroup and its state folder writable",
+    .withholds = false};
+
 /* `why` is NULL if all is well. `pod` is NULL for the node. */
 static void report_limits(struct colocation_node_agent *colocation, const struct pod *pod,
                           const char *why, int failures)
@@ -73,6 +79,11 @@ void colocation_faults_update(struct colocation_node_agent *colocation)
             report_limits(colocation, pod, managed->history.fault, managed->history.failures);
     }
     report_evictions(colocation, manager->short_of_memory);
+    if (manager->normalize_failures >= FAILED_SYNCS)
+        trouble_set(colocation->agent, &not_normalized, NULL, "", "a CFS quota cannot be set: %s",
+                    manager->normalize_trouble.text);
+    else
+        trouble_clear(colocation->agent, &not_normalized, NULL, "");
 }
 
 void colocation_faults_clear(struct colocation_node_agent *colocation)

@@ -7,8 +7,8 @@
 #include "features/colocation/agent/agent.h"
 
 static struct {
-    const char *cgroup_root, *node_agent, *cold_start;
-} options = {NULL, "auto", "24h"};
+    const char *cgroup_root, *node_agent, *cold_start, *evictions_off;
+} options = {NULL, "auto", "24h", ""};
 
 const struct flag colocation_agent_flags[] = {
     {"cgroup-root", "DIR", "the host's cgroups, if not at sys/fs/cgroup under --host-root",
@@ -17,6 +17,8 @@ const struct flag colocation_agent_flags[] = {
      &options.node_agent, NULL},
     {"prediction-cold-start-duration", "TIME", "watch a pod this long before its peak counts",
      &options.cold_start, NULL},
+    {"evictions-off", "LIST", "lending's policies of eviction that never act, such as MemoryEvict",
+     &options.evictions_off, NULL},
     {0},
 };
 
@@ -37,13 +39,19 @@ static void *start(struct agent *agent, struct error *err)
                          "at most 277h");
         return NULL;
     }
+    unsigned forbidden;
+    if (eviction_policies_parse(options.evictions_off, &forbidden, err) < 0) {
+        error_prepend(err, "--evictions-off");
+        return NULL;
+    }
     colocation.agent = agent;
     colocation.quota = CGROUP_UNLIMITED;
     colocation.failed_evictions = json_object();
     colocation.manager = (struct qos_manager){.host_root = agent->options.host_root,
                                               .cgroup_root = options.cgroup_root,
                                               .state_dir = agent->options.state_dir,
-                                              .cold_start = cold_start};
+                                              .cold_start = cold_start,
+                                              .forbidden = forbidden};
     if (!options.cgroup_root)
         colocation.manager.cgroup_root = path_join(agent->options.host_root, "sys/fs/cgroup");
     return &colocation;
@@ -77,6 +85,7 @@ static void note_koordlet(struct colocation_node_agent *colocation, const char *
     log_info("%s measures and guards this node",
              colocation_is_node_agent(colocation) ? "kerf" : "koordlet");
     colocation_write_device(colocation);
+    colocation_topology_update(colocation);
 }
 
 static void pod_changed(void *state, const char *uid, const json_t *object)
@@ -89,8 +98,14 @@ static void pod_changed(void *state, const char *uid, const json_t *object)
 static void write_metrics(void *state, struct buf *out)
 {
     const struct colocation_node_agent *colocation = state;
+    const uint64_t *evictions = colocation->evictions;
     metric_single(out, "kerf_lending_evictions_total", "Pods evicted under memory pressure.",
-                  (double)colocation->evictions);
+                  (double)(evictions[BE_MEMORY_EVICT] + evictions[MEMORY_EVICT]));
+    metric_single(out, "kerf_lending_cpu_evictions_total", "Pods evicted under CPU pressure.",
+                  (double)(evictions[BE_CPU_EVICT] + evictions[CPU_EVICT]));
+    metric_single(out, "kerf_lending_allocation_evictions_total",
+                  "Pods evicted because the node offers less than they request.",
+                  (double)(evictions[CPU_ALLOCATABLE_EVICT] + evictions[MEMORY_ALLOCATABLE_EVICT]));
     if (colocation->quota != CGROUP_UNLIMITED)
         metric_single(out, "kerf_lending_best_effort_cores", "What the borrowers may use together.",
                       (double)colocation->quota / CFS_PERIOD);

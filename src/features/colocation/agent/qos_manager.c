@@ -3,25 +3,11 @@
 #include <assert.h>
 
 #include "core/request.h"
+#include "features/colocation/plan/normalization.h"
 #include "kube/condition.h"
 
 /* A pod's CPU time is a counter, so its mean is exact however seldom it is read. */
 enum { SAMPLE_MS = 10000, SEARCH_MS = 10000, POD_HISTORY_MS = 3600000, JITTER_MS = 100 };
-
-#define EVICTION_POLICY "koordinator.sh/eviction-policy"
-
-static bool allows_eviction(const json_t *object)
-{
-    const char *text = json_text_at(object, "metadata", "annotations", EVICTION_POLICY);
-    if (!text)
-        return true;
-    struct error ignored;
-    AUTO_JSON *reasons = json_read(text, strlen(text), NULL, &ignored);
-    for_each_json (reason, reasons)
-        if (streq(json_string_value(reason), "BEMemoryEvict"))
-            return true;
-    return false;
-}
 
 /* Returns the ID in "containerd://ID", or NULL until the container has started. */
 static const char *container_id(const json_t *object, const struct container_walk *walk)
@@ -43,11 +29,26 @@ static void read_limits(struct qos_pod *pod, const json_t *object)
     pod->has_pod_limits = cgroup_limits_of_pod(spec, &pod->limits);
     if (pod->has_pod_limits)
         cgroup_limits_lower(&pod->limits, json_at(object, "metadata", "annotations"));
+    pod->stated_quota = pod->limits.quota;
     for (struct container_walk walk = {.spec = spec}; container_next(&walk);) {
         struct cgroup_limits limits;
         if (cgroup_limits_of_container(walk.container, &limits) && container_id(object, &walk))
-            *APPEND(pod->containers, pod->n_containers) = (struct limited_container){
-                xstrdup(container_id(object, &walk)), limits, walk.kind != CONTAINER_INIT};
+            *APPEND(pod->containers, pod->n_containers) =
+                (struct limited_container){xstrdup(container_id(object, &walk)), limits,
+                                           walk.kind != CONTAINER_INIT, limits.quota};
+    }
+}
+
+static void read_kubelet_quotas(struct kubelet_quotas *quotas, const json_t *object)
+{
+    const json_t *spec = json_at(object, "spec");
+    quotas->pod = kubelet_quota_of_pod(spec);
+    for (struct container_walk walk = {.spec = spec}; container_next(&walk);) {
+        int64_t quota = kubelet_quota_of_container(spec, walk.container);
+        quotas->largest = max64(quotas->largest, quota);
+        if (quota && container_id(object, &walk))
+            *APPEND(quotas->containers, quotas->n_containers) =
+                (struct container_quota){xstrdup(container_id(object, &walk)), quota};
     }
 }
 
@@ -93,7 +94,8 @@ struct qos_pod *qos_pod_read(const json_t *object)
                             .leaving = json_at(metadata, "deletionTimestamp")};
     pod->ready = condition_is_true(object, "Ready");
     pod->kube_qos = read_kube_qos(object);
-    pod->evictable = pod->qos.labelled == QOS_BE && allows_eviction(object);
+    pod->traits = eviction_traits_read(object);
+    pod->evictable = pod->traits.is_be && (pod->traits.allowed & POLICY_BIT(BE_MEMORY_EVICT));
     read_limits(pod, object);
 
     /* Any pod can pose as static and so name another pod's cgroup. Do not believe a borrower. */
@@ -101,6 +103,8 @@ struct qos_pod *qos_pod_read(const json_t *object)
     bool is_borrower = pod->qos.labelled == QOS_BE || pod->has_pod_limits || pod->n_containers;
     if (hash && !is_borrower)
         set_string(&pod->cgroup_uid, hash);
+    if (!hash && !is_borrower && normalization_applies(object))
+        read_kubelet_quotas(&pod->kubelet_quotas, object);
     return pod;
 }
 
@@ -110,6 +114,9 @@ void qos_pod_free(struct qos_pod *pod)
         return;
     for (size_t i = 0; i < pod->n_containers; i++)
         free(pod->containers[i].id);
+    for (size_t i = 0; i < pod->kubelet_quotas.n_containers; i++)
+        free(pod->kubelet_quotas.containers[i].id);
+    free(pod->kubelet_quotas.containers);
     usage_series_done(&pod->history.series);
     free(pod->history.peak);
     free(pod->history.fault);
@@ -140,7 +147,7 @@ void qos_manager_put(struct qos_manager *manager, const char *uid, struct qos_po
     qos_pod_free(old);
     if (pod)
         HASH_ADD_KEYPTR(hh, manager->pods, pod->uid, strlen(pod->uid), pod);
-    manager->search_at = 0;
+    manager->search_at = manager->normalize_at = 0;
 }
 
 char *qos_pod_cgroup(const struct qos_manager *manager, const struct qos_pod *pod)
@@ -240,9 +247,10 @@ void qos_manager_sync(struct qos_manager *manager)
         manager->trouble = err;
     if (known && manager->config.now >= manager->sample_at)
         sample(manager, &machine);
+    qos_normalize(manager);
     qos_enforce_limits(manager, known ? &machine : NULL);
     if (known)
-        qos_enforce_memory(manager, &machine);
+        qos_evict(manager, &machine);
     if (*manager->trouble.text)
         manager->failures++;
     else
@@ -255,6 +263,7 @@ void qos_manager_stop(struct qos_manager *manager)
         return;
     if (manager->quota != CGROUP_UNLIMITED && manager->cgroups.pods)
         qos_lift_suppression(manager);
+    qos_normalize_owners(manager, RATIO_ONE);
     qos_forecast_save(manager);
 }
 
@@ -267,6 +276,7 @@ void qos_manager_done(struct qos_manager *manager)
         qos_pod_free(pod);
     }
     strings_done(&manager->victims);
+    free(manager->pressure);
     cgroups_done(&manager->cgroups);
     usage_series_done(&manager->node);
     usage_series_done(&manager->system);

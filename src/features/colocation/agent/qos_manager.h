@@ -9,6 +9,8 @@
  *
  *   qos_manager.c  pods, samples, and the steps of a sync
  *   enforce.c      cgroup limits, CPU suppression, and the choice of pods to evict
+ *   evict.c        eviction by CPU, by priority and by allocation
+ *   normalize.c    CFS quotas under CPU normalization
  *   forecast.c     predicted peaks, and their file
  *   status.c       the NodeMetric's status
  */
@@ -18,6 +20,7 @@
 
 #include "features/colocation/agent/cgroup.h"
 #include "features/colocation/model/history.h"
+#include "features/colocation/plan/eviction.h"
 
 /* The last reading of a count of CPU time, from which the next reading makes a rate. */
 struct cpu_rate {
@@ -31,6 +34,8 @@ struct qos_pod_history {
     struct usage_series series;
     struct peak_histogram *peak; /* only for prod pods */
     int64_t evicted_at;
+    struct eviction_cause cause; /* valid while the pod is among the victims */
+    struct cpu_rate evict_rate;
 
     struct cpu_rate suppress_rate; /* read at every sync, which is more often than `cpu_rate` */
 
@@ -51,6 +56,7 @@ struct qos_pod {
     int32_t priority;
     struct cpu_memory request;
     bool ready, leaving, evictable;
+    struct eviction_traits traits;
 
     bool has_pod_limits; /* `limits` is valid, and is for the pod's own cgroup */
     struct cgroup_limits limits;
@@ -58,8 +64,21 @@ struct qos_pod {
         char *id;
         struct cgroup_limits limits;
         bool is_long_running; /* an app container or a sidecar */
+        int64_t stated_quota;
     } * containers;
     size_t n_containers;
+    int64_t stated_quota; /* the quota of `limits` before normalization */
+
+    /* Those of an owner whose quotas are to be normalized; else it is zeroed. */
+    struct kubelet_quotas {
+        int64_t pod;     /* 0 if it has none */
+        int64_t largest; /* of a container, which need not have started */
+        struct container_quota {
+            char *id;
+            int64_t quota;
+        } * containers;
+        size_t n_containers;
+    } kubelet_quotas;
 
     struct qos_pod_history history;
     UT_hash_handle hh;
@@ -71,11 +90,14 @@ struct qos_config {
     struct collect_policy collect;
     struct qos_policy qos_policy;
     struct cpu_memory capacity, reserved;
+    int64_t published[MID_MEMORY + 1]; /* by enum koord_resource; negative if it is not offered */
+    int32_t normalization;             /* the Node's ratio, in hundredths */
 };
 
 struct qos_manager {
     const char *host_root, *cgroup_root, *state_dir;
     int64_t cold_start; /* seconds for which a pod is watched before its peak is trusted */
+    unsigned forbidden; /* the policies of eviction that stay off whatever the config says */
     struct qos_config config;
 
     /* The results of the last sync. */
@@ -85,6 +107,8 @@ struct qos_manager {
     struct strings victims; /* UIDs of the pods to evict */
     int64_t memory_percent;
     int64_t quota; /* of all borrowers together, or CGROUP_UNLIMITED */
+    struct error normalize_trouble;
+    int normalize_failures; /* tries in a row with such a trouble */
 
     struct qos_pod *pods; /* by UID */
     struct cgroups cgroups;
@@ -93,6 +117,12 @@ struct qos_manager {
     struct cpu_rate suppress_node_rate, suppress_pods_rate;
     struct usage_series node, system;
     struct peak_histogram prod_peak, system_peak;
+    struct cpu_rate evict_node_rate;
+    struct pressure_window *pressure; /* NULL unless a policy of eviction reads CPU usage */
+    int64_t memory_pause_until, cpu_pause_until;
+    int64_t normalize_at;
+    int32_t normalized_by;
+    bool normalizing; /* some owner's cgroup may have a quota that kerf set */
     bool started;
     bool limiting;                /* some cgroup may have a limit that kerf set */
     bool besteffort_is_unlimited; /* the parent cgroup of BestEffort pods has no quota */
@@ -108,7 +138,7 @@ struct qos_pod *qos_manager_find(const struct qos_manager *manager, const char *
 
 void qos_manager_sync(struct qos_manager *manager);
 
-/* Lifts CPU suppression, which would otherwise outlast the agent, and saves the peaks. */
+/* Lifts suppression and owners' normalization, which would outlast the agent; saves the peaks. */
 void qos_manager_stop(struct qos_manager *manager);
 void qos_manager_done(struct qos_manager *manager);
 
@@ -121,8 +151,9 @@ json_t *qos_manager_status(const struct qos_manager *manager,
 
 /* This file is in the state folder while `limiting`, so that a later agent lifts the limits. */
 #define LIMITING_FILE "lending-limits"
+#define NORMALIZING_FILE "normalized-quotas" /* the same for `normalizing` */
 
-/* The rest is shared among the manager's four files. */
+/* The rest is shared among the manager's files. */
 
 /* Returns thousandths of a core since the last reading, or -1. `time` is -1 if it is unknown. */
 int64_t cpu_rate_update(struct cpu_rate *rate, int64_t time, int64_t now);
@@ -136,6 +167,13 @@ void qos_enforce_limits(struct qos_manager *manager, const struct machine_usage 
 /* Fills `victims` if the node is short of memory. */
 void qos_enforce_memory(struct qos_manager *manager, const struct machine_usage *machine);
 void qos_lift_suppression(struct qos_manager *manager);
+
+/* Runs the policies of eviction that are on, of which qos_enforce_memory() is one. */
+void qos_evict(struct qos_manager *manager, const struct machine_usage *machine);
+
+/* Applies the config's ratio. It must come before qos_enforce_limits(). */
+void qos_normalize(struct qos_manager *manager);
+void qos_normalize_owners(struct qos_manager *manager, int32_t ratio);
 
 void qos_forecast_load(struct qos_manager *manager);
 void qos_forecast_update(struct qos_manager *manager);

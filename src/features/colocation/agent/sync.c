@@ -64,6 +64,7 @@ static void apply_pending_updates(struct colocation_node_agent *colocation)
 struct pressure_eviction {
     struct colocation_node_agent *colocation;
     char *uid;
+    enum eviction_policy policy;
 };
 
 /* 404 and 409 say that the pod has gone already. */
@@ -72,13 +73,59 @@ static void evicted(void *arg, const struct kube_reply *reply)
     AUTO_FREE struct pressure_eviction *eviction = arg;
     struct colocation_node_agent *colocation = eviction->colocation;
     if (reply->ok)
-        colocation->evictions++;
-    if (!reply->ok && reply->status != 404 && reply->status != 409) {
+        colocation->evictions[eviction->policy]++;
+    bool was_refused = !reply->ok && reply->status != 404 && reply->status != 409;
+    const struct pod *pod = local_pods_find(colocation->agent, eviction->uid);
+    if (was_refused && pod && eviction->policy != BE_MEMORY_EVICT) {
+        event_raise(&colocation->agent->kube,
+                    (struct object_ref){"Pod", pod->namespace, pod->name, pod->uid}, true,
+                    "EvictionFailed", "%s cannot evict it: %s",
+                    eviction_policy_names[eviction->policy], reply->why.text);
+    } else if (was_refused) {
         struct error why = reply->why;
         text_make_printable(why.text);
         json_object_set_new(colocation->failed_evictions, eviction->uid, json_string(why.text));
     }
     free(eviction->uid);
+}
+
+static void explain_eviction(struct kube *kube, const struct qos_manager *manager,
+                             const struct qos_pod *pod)
+{
+    const struct qos_policy *policy = &manager->config.qos_policy;
+    struct object_ref ref = {"Pod", pod->namespace, pod->name, pod->uid};
+    struct eviction_cause cause = pod->history.cause;
+    enum native_resource native = NATIVE_MEMORY;
+    switch (cause.policy) {
+    case BE_CPU_EVICT:
+        event_raise(kube, ref, true, "CPUPressure",
+                    "evicting it: the node's BE pods get too little of the batch-cpu that they "
+                    "request, and cpuEvictBESatisfactionLowerPercent is %d",
+                    policy->evictions.satisfaction_lower);
+        return;
+    case CPU_EVICT:
+        event_raise(kube, ref, true, "CPUPressure",
+                    "evicting it: too much of the node's CPU is in use, and "
+                    "cpuEvictThresholdPercent is %d",
+                    policy->evictions.cpu);
+        return;
+    case CPU_ALLOCATABLE_EVICT:
+        native = NATIVE_CPU;
+        __attribute__((fallthrough));
+    case MEMORY_ALLOCATABLE_EVICT:
+        event_raise(kube, ref, true, "AllocatableExceeded",
+                    "evicting it: the node now offers %" PRId64
+                    " of %s, its pods request more than "
+                    "%d%% of that, and that is %sAllocatableEvictThresholdPercent",
+                    manager->config.published[cause.resource], koord_resource_names[cause.resource],
+                    policy->evictions.allocatable[native], native_resource_names[native]);
+        return;
+    default:
+        event_raise(kube, ref, true, "MemoryPressure",
+                    "evicting it: %" PRId64 "%% of the node's memory is in use, and "
+                    "memoryEvictThresholdPercent is %d",
+                    manager->memory_percent, policy->evict);
+    }
 }
 
 static void evict_victims(struct colocation_node_agent *colocation)
@@ -87,13 +134,10 @@ static void evict_victims(struct colocation_node_agent *colocation)
     struct kube *kube = &colocation->agent->kube;
     for (size_t i = 0; i < manager->victims.count; i++) {
         const struct qos_pod *pod = qos_manager_find(manager, manager->victims.items[i]);
-        event_raise(kube, (struct object_ref){"Pod", pod->namespace, pod->name, pod->uid}, true,
-                    "MemoryPressure",
-                    "evicting it: %" PRId64 "%% of the node's memory is in use, and "
-                    "memoryEvictThresholdPercent is %d",
-                    manager->memory_percent, manager->config.qos_policy.evict);
+        explain_eviction(kube, manager, pod);
         struct pressure_eviction *eviction = NEW(pressure_eviction);
-        *eviction = (struct pressure_eviction){colocation, xstrdup(pod->uid)};
+        *eviction =
+            (struct pressure_eviction){colocation, xstrdup(pod->uid), pod->history.cause.policy};
         kube_evict(kube, pod->namespace, pod->name, pod->uid, evicted, eviction);
     }
 }
@@ -181,6 +225,18 @@ static void sync_ended(void *arg)
     timer_set(colocation->next_sync, manager->config.now + SYNC_MS - now_ms());
 }
 
+static void warn_of_forbidden(struct colocation_node_agent *colocation)
+{
+    const struct qos_manager *manager = &colocation->manager;
+    unsigned idle =
+        manager->forbidden & eviction_policies_on(&manager->config.qos_policy.evictions);
+    for (enum eviction_policy policy = 0; policy < N_EVICTION_POLICIES; policy++)
+        if (idle & ~colocation->warned_of & POLICY_BIT(policy))
+            log_warn("the thresholds of %s have no effect, because --evictions-off names it",
+                     eviction_policy_names[policy]);
+    colocation->warned_of = idle;
+}
+
 static void begin_sync(void *arg)
 {
     struct colocation_node_agent *colocation = arg;
@@ -200,7 +256,10 @@ static void begin_sync(void *arg)
     const json_t *metric = NULL;
     if (colocation_is_node_agent(colocation))
         metric = informer_object(colocation->metric);
-    if (!metric && !manager->limiting) {
+    int32_t ratio = RATIO_ABSENT;
+    if (colocation_is_node_agent(colocation))
+        ratio = node_ratios_read(agent_node(agent)).normalization;
+    if (!metric && !manager->limiting && ratio <= RATIO_ONE && !manager->normalizing) {
         colocation->started_at = colocation->reported_at = 0;
         colocation_faults_clear(colocation);
         timer_set(colocation->next_sync, IDLE_MS);
@@ -217,7 +276,10 @@ static void begin_sync(void *arg)
             qos_policy_decode(json_text_at(metric, "metadata", "annotations", METRIC_QOS_POLICY)),
         .capacity = facts.capacity,
         .reserved = facts.reserved,
+        .normalization = ratio,
     };
+    memcpy(manager->config.published, facts.published, sizeof manager->config.published);
+    warn_of_forbidden(colocation);
     if (!colocation->started_at)
         colocation->started_at = manager->config.now;
     colocation->manager_is_busy = true;
@@ -228,6 +290,7 @@ static void begin_sync(void *arg)
 static void metric_changed(void *arg)
 {
     struct colocation_node_agent *colocation = arg;
+    colocation_topology_update(colocation);
     if (!colocation->started_at)
         timer_set(colocation->next_sync, 0);
 }
@@ -237,6 +300,8 @@ void colocation_sync_start(struct colocation_node_agent *colocation)
     struct agent *agent = colocation->agent;
     AUTO_FREE char *marker = path_join(agent->options.state_dir, LIMITING_FILE);
     colocation->manager.limiting = file_exists(marker);
+    AUTO_FREE char *other_marker = path_join(agent->options.state_dir, NORMALIZING_FILE);
+    colocation->manager.normalizing = file_exists(other_marker);
     colocation->next_sync = timer_new(begin_sync, colocation);
     colocation->metric = informer_start_one(&agent->kube, NODE_METRICS, agent->options.node,
                                             metric_spec_mask, metric_changed, colocation);

@@ -7,7 +7,10 @@
 #include "features/colocation/controller/controller.h"
 
 static const struct field_mask config_mask[] = {
-    KEEP_IN("metadata", KEEP("uid"), KEEP("resourceVersion")), KEEP("data"), {0}};
+    KEEP_IN("metadata", KEEP("uid"), KEEP("resourceVersion")),
+    KEEP("data"),
+    KEEP("binaryData"),
+    {0}};
 
 struct node_reread {
     struct colocation_controller *controller;
@@ -46,7 +49,8 @@ static void warn(struct colocation_controller *controller, const char *reason, c
     struct object_ref ref = {
         "ConfigMap", controller->config_namespace, controller->config_name,
         json_text_at(informer_object(controller->config_map), "metadata", "uid")};
-    if (control_is_leading(controller->control))
+    controller->has_unraised_warning = !control_is_leading(controller->control);
+    if (!controller->has_unraised_warning)
         event_raise(&controller->control->kube, ref, true, reason, "%s", text);
     else
         log_warn("%s", text);
@@ -59,7 +63,34 @@ static const char *describe_fallback(const struct colocation_controller *control
         return "the last good one stays";
     if (key == CONFIG_COLOCATION)
         return "offers stay as they are";
-    return "nodes keep the thresholds that they have";
+    if (key == CONFIG_THRESHOLDS)
+        return "nodes keep the thresholds that they have";
+    return "nodes keep the ratios that they have";
+}
+
+static void warn_of_notes(struct colocation_controller *controller, const struct strings *notes)
+{
+    enum { ENOUGH_FOR_AN_EVENT = 500 };
+    for (size_t i = 0; i < notes->count;) {
+        AUTO(buf) list = {0};
+        while (i < notes->count && list.length < ENOUGH_FOR_AN_EVENT)
+            buf_join(&list, "; ", notes->items[i++]);
+        AUTO_FREE char *text = xprintf("these settings have no effect: %s", buf_text(&list));
+        warn(controller, "SettingsIgnored", text);
+    }
+}
+
+static void note_unselected(const struct colocation_controller *controller, struct strings *notes)
+{
+    static const char *const calculations[N_CONFIG_KEYS] = {
+        [CONFIG_NORMALIZATION] = "CPUNormalization",
+        [CONFIG_AMPLIFICATION] = "ResourceAmplification"};
+    for (enum colocation_config_key key = 0; key < N_CONFIG_KEYS; key++)
+        if (calculations[key] && json_object_size(controller->config[key].top) &&
+            !reclaim_selects(controller->calculations, calculations[key]))
+            *APPEND(notes->items, notes->count) =
+                xprintf("%s (--noderesource-plugins lacks %s)", colocation_config_key_name(key),
+                        calculations[key]);
 }
 
 /* Reads one key of the ConfigMap. Returns true if it is valid and has changed. */
@@ -96,12 +127,9 @@ static void config_changed(void *arg)
     bool changed = false;
     for (enum colocation_config_key key = 0; key < N_CONFIG_KEYS; key++)
         changed |= update_key(controller, key, &notes);
-    colocation_config_note_others(json_at(informer_object(controller->config_map), "data"), &notes);
-    AUTO(buf) warning = {0};
-    for (size_t i = 0; i < notes.count; i++)
-        buf_printf(&warning, "%s%s", i ? "; " : "these settings have no effect: ", notes.items[i]);
-    if (notes.count)
-        warn(controller, "SettingsIgnored", warning.data);
+    colocation_config_note_others(informer_object(controller->config_map), &notes);
+    note_unselected(controller, &notes);
+    warn_of_notes(controller, &notes);
     if (!changed)
         return;
     controller->cluster_lends = colocation_layers_enable(&controller->config[CONFIG_COLOCATION]);
@@ -109,6 +137,13 @@ static void config_changed(void *arg)
     controller->config_epoch++;
     if (controller->nodes)
         queue_add(controller->reread, "nodes");
+}
+
+void colocation_config_resume(void *arg)
+{
+    struct colocation_controller *controller = arg;
+    if (controller->has_unraised_warning && informer_is_synced(controller->config_map))
+        config_changed(controller);
 }
 
 void colocation_config_start(struct colocation_controller *controller)

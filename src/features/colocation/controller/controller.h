@@ -7,8 +7,9 @@
  *
  *   hooks.c      flags, hooks and metrics
  *   config.c     follows the ConfigMap
- *   nodes.c      follows Nodes, NodeMetrics and Devices
+ *   nodes.c      follows Nodes, NodeMetrics, Devices and NodeResourceTopologies
  *   publish.c    writes the lent resources to each Node, and the agent's config to its NodeMetric
+ *   zones.c      writes the batch resources of each NUMA zone
  *   admission.c  edits and validates pods
  *   priority_classes.c  follows the PriorityClasses, and creates Koordinator's
  */
@@ -19,23 +20,27 @@
 #include "kube/informer.h"
 #include "kube/queue.h"
 
-/* The record stays while the Node, the NodeMetric or the Device of that name exists. */
+/* The record stays while any of the four objects of that name exists. */
 struct colocation_node {
     char *name;
     char *uid; /* of the Node; NULL if there is none */
     struct koord_node_facts facts;
-    struct colocation_strategy strategy;
-    struct node_metric *metric;          /* NULL if there is none */
-    struct koord_device_totals *devices; /* likewise */
+    const struct colocation_strategy *strategy; /* interned; NULL until there has been a Node */
+    struct node_metric *metric;                 /* NULL if there is none */
+    struct koord_device_totals *devices;        /* likewise */
+    struct node_topology *topology;             /* likewise */
 
     uint32_t config_epoch;     /* of the config that `strategy` was made from */
     int64_t reported_at;       /* when the metric's updateTime was last seen to change */
     int64_t agent_away_since;  /* 0 while the node's agent is there */
     int64_t node_written_at;   /* 0 for never */
+    int64_t zones_written_at;  /* likewise */
+    int64_t no_ratio_since;    /* 0 unless it is to be normalized and has no ratio */
     int64_t metric_written_at; /* 0 once the informer has shown the NodeMetric again */
     uint64_t degraded_hash; /* of the last reason for lending nothing, so that it is raised once */
     bool is_lending;        /* at the last calculation */
-    bool node_was_deleted;  /* and its NodeMetric has yet to be deleted */
+    bool warned_of_ratio, warned_of_webhook;
+    bool node_was_deleted; /* and its NodeMetric has yet to be deleted */
     UT_hash_handle hh;
 };
 
@@ -51,11 +56,13 @@ struct colocation_controller {
     char *config_text[N_CONFIG_KEYS]; /* the last valid text of each key; NULL if there was none */
     uint32_t config_epoch;            /* counts the changes of the config */
     bool cluster_lends;
+    bool has_unraised_warning;
     struct queue *reread;
 
     struct colocation_node *nodes; /* by name */
     struct informer *metrics, *devices;
-    struct queue *node_writes, *metric_writes;
+    struct informer *topologies; /* NULL until there is a NodeMetric */
+    struct queue *node_writes, *metric_writes, *zone_writes;
     struct timer *sweep;
     uint64_t n_node_writes;
 
@@ -71,6 +78,9 @@ struct colocation_controller {
 /* config.c */
 
 void colocation_config_start(struct colocation_controller *controller);
+
+/* Raises the events about the config again, which a replica that did not lead has only logged. */
+void colocation_config_resume(void *arg);
 
 /* nodes.c */
 
@@ -93,6 +103,23 @@ void colocation_publish_start(struct colocation_controller *controller);
 /* Queues a write of the Node and of its NodeMetric, for each that needs it. */
 void colocation_queue_writes(struct colocation_controller *controller,
                              struct colocation_node *node);
+
+/* Returns false if nothing may be written for the node now. */
+bool colocation_read_input(const struct colocation_controller *controller,
+                           struct colocation_node *node, struct reclaim_input *ret);
+
+/* The age of a write, for which `at` is 0 if there was none. */
+static inline int64_t seconds_since(int64_t at)
+{
+    if (!at)
+        return INT64_MAX;
+    return (now_ms() - at) / 1000;
+}
+
+/* zones.c */
+
+void colocation_zones_start(struct colocation_controller *controller);
+void colocation_queue_zones(struct colocation_controller *controller, struct colocation_node *node);
 
 /* admission.c */
 

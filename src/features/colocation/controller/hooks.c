@@ -73,6 +73,7 @@ static void *start(struct control *control, struct error *err)
     colocation_config_start(&controller);
     colocation_nodes_start(&controller);
     colocation_publish_start(&controller);
+    colocation_zones_start(&controller);
     if (control->webhook)
         colocation_admission_start(&controller);
     bool creates_classes = streq(options.creates_classes, "true");
@@ -86,6 +87,14 @@ static void node_changed(void *controller, const char *name, const json_t *objec
     colocation_node_put(controller, name, object);
 }
 
+static int mutate(void *controller, struct admission_request *admission, struct error *err)
+{
+    if (!streq(admission->kind, "Node"))
+        return colocation_mutate(controller, admission, err);
+    node_amplify(admission->object);
+    return 0;
+}
+
 static void write_metrics(void *state, struct buf *out)
 {
     const struct colocation_controller *controller = state;
@@ -95,7 +104,7 @@ static void write_metrics(void *state, struct buf *out)
             continue;
         if (node->is_lending)
             lending++;
-        else if (node->strategy.enable)
+        else if (node->strategy->enable)
             degraded++;
     }
     metric_single(out, "kerf_lending_nodes", "Nodes that offer idle capacity.", lending);
@@ -106,9 +115,10 @@ static void write_metrics(void *state, struct buf *out)
 }
 
 const struct control_hooks colocation_control = {.start = start,
+                                                 .resume = colocation_config_resume,
                                                  .node_changed = node_changed,
                                                  .awaits_objects = colocation_awaits_objects,
                                                  .find_warnings = colocation_find_warnings,
-                                                 .mutate = colocation_mutate,
+                                                 .mutate = mutate,
                                                  .validate = colocation_validate,
                                                  .metrics = write_metrics};

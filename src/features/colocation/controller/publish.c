@@ -14,6 +14,7 @@ enum {
     SWEEP_MS = 1000,       /* for each thousand nodes */
     AGENT_GRACE_MS = 5000, /* outlasts a hand-over between two agents */
     ECHO_MS = 5000,        /* for the watch to show a write */
+    CPU_INFO_MS = 60000,
     PARALLEL_WRITES = 8,
 };
 
@@ -49,40 +50,91 @@ static bool agent_has_gone(struct colocation_node *node, const struct node *in_l
     return !reported_since || report_is_overdue;
 }
 
-/* Returns true if the Node needs a write, which `ret` then describes. */
-static bool plan_node_write(struct colocation_controller *controller, struct colocation_node *node,
-                            struct reclaim_result *ret)
+bool colocation_read_input(const struct colocation_controller *controller,
+                           struct colocation_node *node, struct reclaim_input *ret)
 {
     if (!is_current(controller, node) || !node->uid)
         return false;
     const struct node *in_ledger = ledger_node(&controller->control->ledger, node->name);
-    struct reclaim_input input = {.facts = &node->facts,
-                                  .strategy = &node->strategy,
+    *ret = (struct reclaim_input){.facts = &node->facts,
+                                  .strategy = node->strategy,
                                   .node = in_ledger,
                                   .metric = node->metric,
                                   .devices = node->devices,
+                                  .topology = node->topology,
                                   .now = time(NULL),
                                   .calculations = controller->calculations,
                                   .unconfigured = !controller->config_text[CONFIG_COLOCATION],
                                   .agent_is_gone = agent_has_gone(node, in_ledger),
-                                  .publish_gpu_shared = controller->publish_gpu_shared};
+                                  .publish_gpu_shared = controller->publish_gpu_shared,
+                                  .keep_amplification =
+                                      !controller->config_text[CONFIG_AMPLIFICATION]};
+    if (controller->config_text[CONFIG_NORMALIZATION])
+        ret->normalization = &controller->config[CONFIG_NORMALIZATION];
+    return true;
+}
+
+static struct object_ref ref_of(const struct colocation_node *node)
+{
+    return (struct object_ref){"Node", NULL, node->name, node->uid};
+}
+
+/* `why` is NULL if all is well. An agent needs a while to describe its CPUs. */
+static void warn_of_ratio(struct colocation_controller *controller, struct colocation_node *node,
+                          const char *why)
+{
+    if (!why) {
+        node->no_ratio_since = 0;
+        node->warned_of_ratio = false;
+        return;
+    }
+    if (!node->no_ratio_since)
+        node->no_ratio_since = now_ms();
+    const struct node_topology *topology = node->topology;
+    bool knows_cpu = topology && topology->cpu.model;
+    if (node->warned_of_ratio || (!knows_cpu && now_ms() - node->no_ratio_since < CPU_INFO_MS))
+        return;
+    node->warned_of_ratio = true;
+    AUTO(buf) cpu = {0};
+    if (knows_cpu)
+        buf_printf(&cpu, ". It has \"%.200s\", with hyper-threads %s and turbo %s",
+                   topology->cpu.model, topology->cpu.has_hyper_threads ? "on" : "off",
+                   topology->cpu.has_turbo ? "on" : "off");
+    event_raise(&controller->control->kube, ref_of(node), true, "NormalizationFailed",
+                "the node keeps the ratio that it has: %s%s", why, buf_text(&cpu));
+}
+
+/* Returns true if the Node needs a write, which `ret` then describes. */
+static bool plan_node_write(struct colocation_controller *controller, struct colocation_node *node,
+                            struct reclaim_result *ret)
+{
+    struct reclaim_input input;
+    if (!colocation_read_input(controller, node, &input))
+        return false;
     const char *why = NULL;
-    if (node->strategy.enable)
+    if (node->strategy->enable)
         why = reclaim_why_degraded(&input);
     bool was_lending = node->is_lending || node->facts.published[BATCH_CPU] != ABSENT;
     bool incomplete = node->metric && node->metric->updated_at && node->metric->fault;
     uint64_t hash = hash_text(0, why);
     if (why && hash != node->degraded_hash && (was_lending || incomplete))
-        event_raise(&controller->control->kube,
-                    (struct object_ref){"Node", NULL, node->name, node->uid}, true,
-                    "LendingDegraded", "nothing is lent for want of a NodeMetric: %s", why);
+        event_raise(&controller->control->kube, ref_of(node), true, "LendingDegraded",
+                    "nothing is lent for want of a NodeMetric: %s", why);
     node->degraded_hash = hash;
-    node->is_lending = node->strategy.enable && !why;
+    node->is_lending = node->strategy->enable && !why;
     *ret = reclaim_calculate(&input);
-    int64_t age = INT64_MAX;
-    if (node->node_written_at)
-        age = (now_ms() - node->node_written_at) / 1000;
-    return reclaim_is_due(&input, ret, age);
+    warn_of_ratio(controller, node, ret->why_not_normalized);
+    return reclaim_is_due(&input, ret, seconds_since(node->node_written_at));
+}
+
+/* The facts are those of the reply to a write, which the webhook should have amplified. */
+static void warn_of_webhook(struct colocation_controller *controller, struct colocation_node *node)
+{
+    if (node->facts.lacks_amplification && !node->warned_of_webhook)
+        event_raise(&controller->control->kube, ref_of(node), true, "AmplificationFailed",
+                    "the node offers only what kubelet reports, because the webhook "
+                    "amplification.kerf.io was not called or did not answer");
+    node->warned_of_webhook = node->facts.lacks_amplification;
 }
 
 struct node_write {
@@ -103,6 +155,7 @@ static void node_written(void *arg, const struct kube_reply *reply)
         if (node && object) {
             node->node_written_at = now_ms();
             koord_node_facts_read(object, &node->facts, &ignored);
+            warn_of_webhook(pending->controller, node);
         }
         pending->controller->n_node_writes++;
     }
@@ -132,7 +185,7 @@ static struct qos_policy wanted_qos_policy(const struct colocation_controller *c
     if (!controller->config_text[CONFIG_THRESHOLDS] && node->metric &&
         node->metric->qos_policy.enable)
         return node->metric->qos_policy;
-    return node->strategy.qos_policy;
+    return node->strategy->qos_policy;
 }
 
 static bool metric_is_up_to_date(const struct colocation_controller *controller,
@@ -140,7 +193,7 @@ static bool metric_is_up_to_date(const struct colocation_controller *controller,
 {
     const struct node_metric *metric = node->metric;
     assert(metric);
-    if (memcmp(&node->strategy.collect, &metric->collect, sizeof metric->collect) != 0)
+    if (memcmp(&node->strategy->collect, &metric->collect, sizeof metric->collect) != 0)
         return false;
     struct qos_policy wanted = wanted_qos_policy(controller, node);
     if (!wanted.enable)
@@ -161,7 +214,9 @@ static const char *plan_metric_write(const struct colocation_controller *control
         if (node->metric && node->node_was_deleted)
             return "DELETE";
     } else if (!node->metric) {
-        if (controller->cluster_lends || node->strategy.qos_policy.enable)
+        /* The agent describes its CPUs only once it has a NodeMetric. */
+        if (controller->cluster_lends || node->strategy->qos_policy.enable ||
+            node->strategy->ratios.normalize)
             return "POST";
     } else if (!metric_is_up_to_date(controller, node)) {
         return "PATCH";
@@ -183,7 +238,7 @@ static json_t *encode_metric(const struct colocation_controller *controller,
     if (!node->metric)
         json_object_set_new(metadata, "ownerReferences", owned_by_node(node->name, node->uid));
     json_t *spec =
-        json_pack("{so}", "metricCollectPolicy", collect_policy_encode(&node->strategy.collect));
+        json_pack("{so}", "metricCollectPolicy", collect_policy_encode(&node->strategy->collect));
     return json_pack("{ss ss so so}", "apiVersion", "slo.koordinator.sh/v1alpha1", "kind",
                      "NodeMetric", "metadata", metadata, "spec", spec);
 }
@@ -213,6 +268,7 @@ void colocation_queue_writes(struct colocation_controller *controller, struct co
         queue_add(controller->metric_writes, node->name);
     if (plan_node_write(controller, node, &result))
         queue_add(controller->node_writes, node->name);
+    colocation_queue_zones(controller, node);
 }
 
 static void sweep(void *arg)

@@ -1,6 +1,6 @@
 /*
- * The settings of colocation: the keys `colocation-config` and `resource-threshold-config` of
- * Koordinator's ConfigMap.
+ * The settings of colocation: four keys of Koordinator's ConfigMap, which are for lending, for the
+ * protection of owners, for CPU normalization and for amplification.
  *
  * Each key has a top layer for the cluster, and a list of layers that select nodes by label. A
  * node's strategy is the defaults, overlaid with the top layer, then with the first layer that
@@ -10,15 +10,15 @@
 #pragma once
 
 #include "core/selector.h"
+#include "features/colocation/model/ratios.h"
 
 #define NODE_STRATEGY "node.koordinator.sh/colocation-strategy"
 
 /* On a NodeMetric: the node's qos_policy. Without it the agent sets no limits. */
 #define METRIC_QOS_POLICY "kerf.io/guard"
 
-enum { UNSET = -1, MAX_DURATIONS = 8 };
+enum { MAX_DURATIONS = 8 };
 
-enum native_resource { NATIVE_CPU, NATIVE_MEMORY, N_NATIVE_RESOURCES };
 enum calculate_by { BY_USAGE, BY_LARGER, BY_REQUEST };
 enum memory_measure { MEMORY_WITHOUT_CACHE, MEMORY_WITH_HOT_CACHE, MEMORY_WITH_CACHE };
 
@@ -38,6 +38,7 @@ struct qos_policy {
     int32_t suppress_min;  /* but at least this much */
     int32_t evict;         /* the memory usage at which eviction starts */
     int32_t evict_down_to; /* may be UNSET */
+    struct eviction_thresholds evictions;
 };
 
 /* Whether borrowers may be suppressed and evicted. Their own limits need only `enable`. */
@@ -45,6 +46,14 @@ static inline bool qos_policy_protects(const struct qos_policy *policy)
 {
     return policy->enable && !policy->limits_only;
 }
+
+/* What decides a node's ratios. A ratio that is not configured is 0. */
+struct ratio_strategy {
+    int32_t normalize, amplify;
+    uint32_t layer; /* the place of the node's layer of CONFIG_NORMALIZATION */
+    double default_ratio;
+    double amplify_by[N_NATIVE_RESOURCES];
+};
 
 /* The settings of one node. Amounts are percent, and arrays are indexed by enum native_resource. */
 struct colocation_strategy {
@@ -59,9 +68,17 @@ struct colocation_strategy {
     double min_change;       /* a larger relative change is written at once */
     struct collect_policy collect;
     struct qos_policy qos_policy;
+    uint32_t misconfigured; /* while layers are merged: policies of eviction with a bad value */
+    struct ratio_strategy ratios;
 };
 
-enum colocation_config_key { CONFIG_COLOCATION, CONFIG_THRESHOLDS, N_CONFIG_KEYS };
+enum colocation_config_key {
+    CONFIG_COLOCATION,
+    CONFIG_THRESHOLDS,
+    CONFIG_NORMALIZATION,
+    CONFIG_AMPLIFICATION,
+    N_CONFIG_KEYS
+};
 
 /* One key of the ConfigMap. A zeroed struct gives the defaults. */
 struct colocation_layers {
@@ -86,13 +103,21 @@ void colocation_layers_done(struct colocation_layers *layers);
 /* The top layer's `enable`. */
 bool colocation_layers_enable(const struct colocation_layers *layers);
 
-/* Adds to `notes` the keys of the ConfigMap's data that kerf does not act on. */
-void colocation_config_note_others(const json_t *data, struct strings *notes);
+/* Adds to `notes` the keys of the ConfigMap that kerf does not act on. */
+void colocation_config_note_others(const json_t *config_map, struct strings *notes);
 
-/* Always fills `ret`. Fails if the node's own annotation is invalid, which is then ignored. */
+/*
+ * Always fills `ret`. Fails if the node's own annotation is invalid, which is then ignored. Labels
+ * and keys of the annotation that have no effect are added to `notes`, which may be NULL.
+ */
 int colocation_strategy_of_node(const struct colocation_layers config[N_CONFIG_KEYS],
                                 const json_t *metadata, struct colocation_strategy *ret,
-                                struct error *err);
+                                struct strings *notes, struct error *err);
+
+/* The normalization ratio of such a CPU, from the layers of CONFIG_NORMALIZATION; 0 if none. */
+double colocation_model_ratio(const struct colocation_layers *layers,
+                              const struct ratio_strategy *strategy, const char *model,
+                              bool has_hyper_threads, bool has_turbo);
 
 /* A NodeMetric's `spec.metricCollectPolicy`. What is absent or invalid reads as the default. */
 json_t *collect_policy_encode(const struct collect_policy *policy);

@@ -87,8 +87,7 @@ int64_t koord_amount_at(const json_t *resources, const char *name)
     return milli / 1000;
 }
 
-/* Returns how many CPUs a list such as "0-3,8" names, or -1 if it is malformed. */
-static int64_t count_cpus(const char *list)
+int64_t cpu_list_count(const char *list)
 {
     AUTO(strings) ranges = {0};
     AUTO_FREE bool *listed = xcalloc(MAX_CPUS, sizeof *listed);
@@ -124,7 +123,7 @@ static int read_reservation(const json_t *object, struct koord_node_facts *facts
     const char *cpus = json_text_at(object, "reservedCPUs");
     int64_t count = 0;
     if (cpus)
-        count = count_cpus(cpus);
+        count = cpu_list_count(cpus);
     if (count < 0)
         return error_set(err, "reservedCPUs: not a list of CPUs");
     if (!is_readable(json_at(object, "resources")))
@@ -166,8 +165,13 @@ int koord_node_facts_read(const json_t *node, struct koord_node_facts *ret, stru
     } annotations[] = {{NODE_RESERVATION, read_reservation}, {NODE_THIRD_PARTY, read_third_party}};
     const json_t *capacity = json_at(node, "status", "capacity");
     const json_t *allocatable = json_at(node, "status", "allocatable");
-    *ret = (struct koord_node_facts){.capacity = cpu_memory_read(capacity)};
-    ret->reserved = cpu_memory_subtract(ret->capacity, cpu_memory_read(allocatable));
+    *ret = (struct koord_node_facts){.capacity = cpu_memory_read(capacity),
+                                     .raw = node_raw_allocatable(node),
+                                     .ratios = node_ratios_read(node)};
+    ret->reserved = cpu_memory_subtract(ret->capacity, ret->raw);
+    struct cpu_memory missing =
+        cpu_memory_less(node_ratios_amplify(&ret->ratios, ret->raw), cpu_memory_read(allocatable));
+    ret->lacks_amplification = ret->ratios.is_amplified && (missing.cpu || missing.memory);
     for (size_t i = 0; i < N_KOORD_RESOURCES; i++) {
         int64_t amount = koord_amount_at(allocatable, koord_resource_names[i]);
         if (amount != koord_amount_at(capacity, koord_resource_names[i]))
@@ -200,7 +204,7 @@ static struct cpu_memory read_usage(struct node_metric *metric, const json_t *pa
 
 static uint64_t pod_key(const char *namespace, const char *name)
 {
-    return hash_text(hash_text(0, namespace), name);
+    return hash_text(hash_text(0, namespace), name) >> 1;
 }
 
 static int compare_keys(const void *a, const void *b)
@@ -218,7 +222,7 @@ static void read_pods_and_apps(struct node_metric *metric, const json_t *status)
         metric->fault = xprintf("it has more than %d entries", MAX_LIST_ITEMS);
         return;
     }
-    metric->pods = xcalloc(json_array_size(pods) + 1, sizeof *metric->pods);
+    metric->pods = xcalloc((size_t)max64((int64_t)json_array_size(pods), 1), sizeof *metric->pods);
     for_each_json (pod, pods)
         if (has_cpu_and_memory(json_at(pod, "podUsage", "resources")))
             metric->pods[metric->n_pods++] = (struct pod_metric){

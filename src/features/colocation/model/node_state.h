@@ -46,6 +46,9 @@ struct koord_node_facts {
     struct cpu_memory capacity;
     struct cpu_memory reserved;    /* by kubelet or by annotation, whichever is more */
     struct cpu_memory third_party; /* batch resources that other allocators have taken */
+    struct cpu_memory raw;         /* the allocatable amounts, as kubelet reports them */
+    struct node_ratios ratios;
+    bool lacks_amplification; /* the Node does not offer what `ratios` say */
     int64_t published[N_KOORD_RESOURCES];
     uint64_t labels[N_GPU_LABELS]; /* hashes of the values */
 };
@@ -57,9 +60,9 @@ struct node_metric {
     struct cpu_memory node, system, reclaimable;
     struct cpu_memory prod_apps, mid_apps; /* host applications, outside Kubernetes */
     struct pod_metric {
-        uint64_t key; /* a hash of namespace and name, by which the array is sorted */
+        uint64_t key : 63;    /* a hash of namespace and name, by which the array is sorted */
+        uint64_t borrows : 1; /* the report gives the pod's tier as batch or free */
         struct cpu_memory usage;
-        bool borrows; /* the report gives the pod's tier as batch or free */
     } * pods;
     size_t n_pods;
 
@@ -102,6 +105,9 @@ static inline json_t *owned_by_node(const char *name, const char *uid)
     return json_pack("[{ss ss ss ss}]", "apiVersion", "v1", "kind", "Node", "name", name, "uid",
                      uid);
 }
+
+/* Returns how many CPUs a list such as "0-3,8" names, or -1 if it is malformed. */
+int64_t cpu_list_count(const char *list);
 
 /* An amount in a resource list, rounded up to an integer. ABSENT if it is missing or invalid. */
 int64_t koord_amount_at(const json_t *resources, const char *name);

@@ -194,17 +194,21 @@ void qos_divide_quota(struct suppressed_pod *pods, size_t count, int64_t total)
     raise_quotas(pods, limits, count, left);
 }
 
-int64_t qos_memory_to_free(const struct qos_policy *policy, int64_t used, int64_t total)
+int64_t qos_excess_usage(int64_t used, int64_t total, int32_t threshold, int32_t down_to)
 {
     if (total <= 0)
         return 0;
     int64_t percent = used * 100 / total;
-    if (percent < policy->evict)
+    if (percent < threshold)
         return 0;
-    int64_t down_to = policy->evict_down_to;
     if (down_to == UNSET)
-        down_to = policy->evict - 2;
+        down_to = threshold - 2;
     return total * (percent - down_to) / 100;
+}
+
+int64_t qos_memory_to_free(const struct qos_policy *policy, int64_t used, int64_t total)
+{
+    return qos_excess_usage(used, total, policy->evict, policy->evict_down_to);
 }
 
 /* The lowest priority goes first, and then the pod with the most memory. */

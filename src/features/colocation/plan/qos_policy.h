@@ -72,6 +72,9 @@ struct suppressed_pod {
  */
 void qos_divide_quota(struct suppressed_pod *pods, size_t count, int64_t total);
 
+/* From `threshold` percent on, what takes usage down to `down_to`, or if that is UNSET 2 less. */
+int64_t qos_excess_usage(int64_t used, int64_t total, int32_t threshold, int32_t down_to);
+
 /* The bytes that eviction must free, or 0. */
 int64_t qos_memory_to_free(const struct qos_policy *policy, int64_t used, int64_t total);
 

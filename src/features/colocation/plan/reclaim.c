@@ -6,6 +6,10 @@
 
 #include "base/hash.h"
 #include "features/colocation/model/qos.h"
+#include "features/colocation/plan/normalization.h"
+
+/* Between two tries to have the webhook amplify a node. */
+enum { AMPLIFY_AGAIN_SECONDS = 30 };
 
 /* What the prod and mid pods take from the node, under each policy of calculation. */
 struct high_priority_usage {
@@ -18,8 +22,35 @@ static void add(struct cpu_memory *sum, struct cpu_memory more)
     *sum = cpu_memory_sum(*sum, more);
 }
 
-static struct high_priority_usage sum_high_priority(const struct node *node,
-                                                    const struct node_metric *metric)
+/* One NUMA zone, or with no `topology` the whole node. */
+struct node_part {
+    const struct node_topology *topology;
+    size_t zone;
+};
+
+static bool is_in(uint64_t zones, const struct numa_zone *zone)
+{
+    return zone->id < MAX_ZONES && (zones >> zone->id & 1);
+}
+
+/* Divides evenly among `zones`, or among all if the node has none of them. It rounds up. */
+static struct cpu_memory part_of(struct node_part part, struct cpu_memory whole, uint64_t zones)
+{
+    if (!part.topology)
+        return whole;
+    int64_t count = 0;
+    for (size_t i = 0; i < part.topology->n_zones; i++)
+        count += is_in(zones, &part.topology->zones[i]);
+    if (count && !is_in(zones, &part.topology->zones[part.zone]))
+        return (struct cpu_memory){0};
+    if (!count)
+        count = part.topology->n_zones;
+    assert(count > 0);
+    return (struct cpu_memory){(whole.cpu + count - 1) / count, (whole.memory + count - 1) / count};
+}
+
+static struct high_priority_usage
+sum_high_priority(const struct node *node, const struct node_metric *metric, struct node_part part)
 {
     struct high_priority_usage taken = {0};
     AUTO_FREE bool *matched = xcalloc(metric->n_pods + 1, sizeof *matched);
@@ -34,22 +65,23 @@ static struct high_priority_usage sum_high_priority(const struct node *node,
         struct pod_qos qos = pod_qos_of(pod);
         if (qos.tier >= TIER_BATCH)
             continue;
-        struct cpu_memory usage = pod->cpu_memory;
+        uint64_t zones = pod_zones_of(pod);
+        struct cpu_memory request = part_of(part, pod->cpu_memory, zones), usage = request;
         if (measured)
-            usage = measured->usage;
-        add(&taken.by[BY_REQUEST], pod->cpu_memory);
-        add(&taken.by[BY_LARGER], cpu_memory_max(usage, pod->cpu_memory));
+            usage = part_of(part, measured->usage, zones);
+        add(&taken.by[BY_REQUEST], request);
+        add(&taken.by[BY_LARGER], cpu_memory_max(usage, request));
         if (qos.effective == QOS_LSE) /* its CPUs are exclusive, so it takes them even when idle */
-            usage.cpu = pod->cpu_memory.cpu;
+            usage.cpu = request.cpu;
         add(&taken.by[BY_USAGE], usage);
         if (qos.tier == TIER_PROD)
-            add(&taken.prod_requests, pod->cpu_memory);
+            add(&taken.prod_requests, request);
     }
     for (size_t i = 0; i < metric->n_pods; i++) {
         /* A measured pod that the ledger lacks still counts, unless it is a borrower. */
         if (!matched[i] && !metric->pods[i].borrows) {
-            add(&taken.by[BY_USAGE], metric->pods[i].usage);
-            add(&taken.by[BY_LARGER], metric->pods[i].usage);
+            add(&taken.by[BY_USAGE], part_of(part, metric->pods[i].usage, 0));
+            add(&taken.by[BY_LARGER], part_of(part, metric->pods[i].usage, 0));
         }
     }
     return taken;
@@ -83,35 +115,79 @@ static bool begin_calculation(const struct reclaim_input *input, int64_t *pair)
     return input->strategy->enable && !reclaim_why_degraded(input);
 }
 
-static void calculate_batch(const struct reclaim_input *input, struct reclaim_result *result)
+static void calculate_normalization(const struct reclaim_input *input,
+                                    struct reclaim_result *result)
+{
+    if (input->normalization)
+        result->why_not_normalized = normalization_calculate(
+            input->normalization, &input->strategy->ratios, input->topology, &result->ratios);
+}
+
+static void calculate_amplification(const struct reclaim_input *input,
+                                    struct reclaim_result *result)
+{
+    if (!input->keep_amplification)
+        amplification_calculate(&input->strategy->ratios, &result->ratios);
+}
+
+/* What batch pods may have of a part of the node that has this `capacity`. */
+static struct cpu_memory idle_for_batch(const struct reclaim_input *input, struct node_part part,
+                                        struct cpu_memory capacity, int32_t normalization)
 {
     const struct colocation_strategy *strategy = input->strategy;
     const struct node_metric *metric = input->metric;
+    struct high_priority_usage taken = sum_high_priority(input->node, metric, part);
+    struct cpu_memory reserved = part_of(part, input->facts->reserved, 0);
+    struct cpu_memory system = part_of(
+        part, cpu_memory_sum(metric->system, cpu_memory_sum(metric->prod_apps, metric->mid_apps)),
+        0);
+    int64_t idle[N_NATIVE_RESOURCES];
+    for (enum native_resource resource = 0; resource < N_NATIVE_RESOURCES; resource++) {
+        enum calculate_by by = strategy->calculate_by[resource];
+        int64_t all = cpu_memory_get(capacity, resource);
+        struct cpu_memory set_aside = reserved;
+        if (by != BY_REQUEST)
+            set_aside = cpu_memory_max(system, reserved);
+        int64_t margin = percent_of(all, 100 - strategy->reclaim[resource]);
+        int64_t in_use = cpu_memory_get(cpu_memory_sum(set_aside, taken.by[by]), resource);
+        idle[resource] = max64(0, all - margin - in_use);
+        if (strategy->batch_ceiling[resource] != UNSET)
+            idle[resource] =
+                min64(idle[resource], percent_of(all, strategy->batch_ceiling[resource]));
+    }
+    if (reclaim_selects(input->calculations, "CPUNormalization"))
+        idle[NATIVE_CPU] = ratio_normalize_amount(idle[NATIVE_CPU], normalization);
+    return (struct cpu_memory){idle[NATIVE_CPU], idle[NATIVE_MEMORY]};
+}
+
+static void calculate_batch(const struct reclaim_input *input, struct reclaim_result *result)
+{
     const struct koord_node_facts *facts = input->facts;
     result->has_origin = !input->unconfigured;
     if (!begin_calculation(input, &result->amounts[BATCH_CPU]))
         return;
-    struct high_priority_usage taken = sum_high_priority(input->node, metric);
-    struct cpu_memory system =
-        cpu_memory_sum(metric->system, cpu_memory_sum(metric->prod_apps, metric->mid_apps));
-    for (enum native_resource resource = 0; resource < N_NATIVE_RESOURCES; resource++) {
-        enum calculate_by by = strategy->calculate_by[resource];
-        int64_t capacity = cpu_memory_get(facts->capacity, resource);
-        struct cpu_memory set_aside = facts->reserved;
-        if (by != BY_REQUEST)
-            set_aside = cpu_memory_max(system, facts->reserved);
-        int64_t margin = percent_of(capacity, 100 - strategy->reclaim[resource]);
-        int64_t in_use = cpu_memory_get(cpu_memory_sum(set_aside, taken.by[by]), resource);
-        int64_t amount = max64(0, capacity - margin - in_use);
-        if (strategy->batch_ceiling[resource] != UNSET)
-            amount = min64(amount, percent_of(capacity, strategy->batch_ceiling[resource]));
-        if (resource == NATIVE_CPU)
-            result->origin.cpu = amount;
-        else
-            result->origin.memory = amount;
-        result->amounts[BATCH_CPU + resource] =
-            max64(0, amount - cpu_memory_get(facts->third_party, resource));
+    result->origin =
+        idle_for_batch(input, (struct node_part){0}, facts->capacity, result->ratios.normalization);
+    struct cpu_memory left = cpu_memory_subtract(result->origin, facts->third_party);
+    result->amounts[BATCH_CPU] = left.cpu;
+    result->amounts[BATCH_MEMORY] = left.memory;
+}
+
+bool reclaim_calculate_zones(const struct reclaim_input *input, struct cpu_memory ret[MAX_ZONES])
+{
+    const struct node_topology *topology = input->topology;
+    if (!topology || input->unconfigured || !reclaim_selects(input->calculations, "BatchResource"))
+        return false;
+    bool lends = input->strategy->enable && !reclaim_why_degraded(input);
+    struct reclaim_result node = {.ratios = input->facts->ratios};
+    calculate_normalization(input, &node);
+    for (size_t i = 0; i < topology->n_zones; i++) {
+        ret[i] = (struct cpu_memory){ABSENT, ABSENT};
+        if (lends)
+            ret[i] = idle_for_batch(input, (struct node_part){topology, i},
+                                    topology->zones[i].allocatable, node.ratios.normalization);
     }
+    return true;
 }
 
 static void calculate_mid(const struct reclaim_input *input, struct reclaim_result *result)
@@ -125,7 +201,9 @@ static void calculate_mid(const struct reclaim_input *input, struct reclaim_resu
         cpu_memory_max(facts->reserved, cpu_memory_sum(metric->system, metric->prod_apps));
     struct cpu_memory unallocated = cpu_memory_subtract(
         facts->capacity,
-        cpu_memory_sum(set_aside, sum_high_priority(input->node, metric).prod_requests));
+        cpu_memory_sum(
+            set_aside,
+            sum_high_priority(input->node, metric, (struct node_part){0}).prod_requests));
     struct cpu_memory unused = cpu_memory_subtract(facts->capacity, metric->node);
     for (enum native_resource resource = 0; resource < N_NATIVE_RESOURCES; resource++) {
         int64_t capacity = cpu_memory_get(facts->capacity, resource);
@@ -184,17 +262,17 @@ static void calculate_rdma(const struct reclaim_input *input, struct reclaim_res
         result->amounts[KOORD_RDMA] = devices->rdmas * 100L;
 }
 
-/* A name with no function is accepted, so that a command line from Koordinator still works. */
+/* Amplification and batch resources use the result of normalization. */
 static const struct reclaim_calculation {
     const char *name;
     void (*run)(const struct reclaim_input *input, struct reclaim_result *result);
 } calculations[] = {
+    {"CPUNormalization", calculate_normalization},
+    {"ResourceAmplification", calculate_amplification},
     {"BatchResource", calculate_batch},
     {"MidResource", calculate_mid},
     {"GPUDeviceResource", calculate_gpus},
     {"RDMADeviceResource", calculate_rdma},
-    {"CPUNormalization", NULL},
-    {"ResourceAmplification", NULL},
 };
 
 int reclaim_select(const char *list, unsigned *ret, struct error *err)
@@ -227,31 +305,60 @@ int reclaim_select(const char *list, unsigned *ret, struct error *err)
     return 0;
 }
 
+bool reclaim_selects(unsigned selected, const char *name)
+{
+    for (size_t i = 0; i < LENGTH(calculations); i++)
+        if (streq(name, calculations[i].name))
+            return selected & (1U << i);
+    return false;
+}
+
 struct reclaim_result reclaim_calculate(const struct reclaim_input *input)
 {
     assert(input->facts && input->strategy);
-    struct reclaim_result result = {0};
+    struct reclaim_result result = {.ratios = input->facts->ratios};
     memcpy(result.amounts, input->facts->published, sizeof result.amounts);
     for (size_t i = 0; i < LENGTH(calculations); i++)
-        if ((input->calculations & (1U << i)) && calculations[i].run)
+        if (input->calculations & (1U << i))
             calculations[i].run(input, &result);
     return result;
+}
+
+static bool amount_is_due(const struct colocation_strategy *strategy, int64_t old, int64_t wanted,
+                          int64_t age)
+{
+    if (old == wanted)
+        return false;
+    bool is_large = (double)llabs(wanted - old) * 1000 > (double)old * 1000 * strategy->min_change;
+    return old < 0 || wanted < 0 || is_large || age > strategy->refresh_seconds;
+}
+
+bool reclaim_zones_are_due(const struct reclaim_input *input, const struct cpu_memory *batch,
+                           int64_t age)
+{
+    for (size_t i = 0; i < input->topology->n_zones; i++) {
+        struct cpu_memory old = input->topology->zones[i].batch;
+        if (amount_is_due(input->strategy, old.cpu, batch[i].cpu, age) ||
+            amount_is_due(input->strategy, old.memory, batch[i].memory, age))
+            return true;
+    }
+    return false;
 }
 
 bool reclaim_is_due(const struct reclaim_input *input, const struct reclaim_result *result,
                     int64_t age)
 {
+    const struct koord_node_facts *facts = input->facts;
     for (size_t i = 0; i < N_KOORD_RESOURCES; i++) {
-        int64_t old = input->facts->published[i], wanted = result->amounts[i];
-        if (old == wanted)
-            continue;
         /* Devices have no threshold, or the loss of one card in sixteen would be published late. */
-        bool must_be_exact = i >= KOORD_GPU || old < 0 || wanted < 0;
-        bool is_large =
-            (double)llabs(wanted - old) * 1000 > (double)old * 1000 * input->strategy->min_change;
-        if (must_be_exact || is_large || age > input->strategy->refresh_seconds)
+        bool is_device = i >= KOORD_GPU;
+        if (amount_is_due(input->strategy, facts->published[i], result->amounts[i],
+                          is_device ? INT64_MAX : age))
             return true;
     }
+    if (memcmp(&facts->ratios, &result->ratios, sizeof facts->ratios) != 0 ||
+        (facts->lacks_amplification && age >= AMPLIFY_AGAIN_SECONDS))
+        return true;
     return result->labels[GPU_VENDOR] || result->labels[GPU_MODEL] || result->labels[GPU_DRIVER];
 }
 
@@ -283,7 +390,15 @@ json_t *reclaim_patch(const struct koord_node_facts *facts, const struct reclaim
     if (result->has_origin &&
         (result->amounts[BATCH_CPU] != ABSENT || facts->published[BATCH_CPU] != ABSENT))
         json_object_set_new(annotations, NODE_ORIGIN, encode_origin(result->origin));
+    node_ratios_patch(annotations, &facts->ratios, &result->ratios, facts->raw);
+    /*
+     * Only the webhook multiplies. If control did, a webhook that does not work would have the
+     * offer swing between control's writes and kubelet's, and kubelet would fail the pods between.
+     */
+    json_t *allocatable = json_copy(amounts);
+    if (facts->ratios.is_amplified || result->ratios.is_amplified)
+        resource_list_set(allocatable, facts->raw);
     json_t *metadata = json_pack("{so so}", "labels", labels, "annotations", annotations);
-    json_t *status = json_pack("{sO so}", "capacity", amounts, "allocatable", amounts);
+    json_t *status = json_pack("{so so}", "capacity", amounts, "allocatable", allocatable);
     return json_pack("{so so}", "metadata", metadata, "status", status);
 }

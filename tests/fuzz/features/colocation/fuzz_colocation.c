@@ -1,4 +1,5 @@
 #include "base/duration.h"
+#include "features/colocation/agent/host_cpus.h"
 #include "features/colocation/agent/qos_manager.h"
 #include "features/colocation/plan/koord_scheduler.h"
 #include "features/colocation/plan/profile.h"
@@ -20,12 +21,21 @@ static void read_texts(const char *text)
     unsigned calculations;
     duration_parse(text, &seconds);
     reclaim_select(text, &calculations, &err);
-    qos_policy_decode(text);
+    eviction_policies_parse(text, &calculations, &err);
+    free(host_cpus_parse_model(text));
+    assert(host_cpus_parse_memory(text) >= -1);
+    free(cpu_info_encode(&(struct cpu_info){.model = (char *)"m"}, text));
+
+    /* What control wants must read back the same, or it would write the NodeMetric for ever. */
+    struct qos_policy policy = qos_policy_decode(text);
+    AUTO_FREE char *encoded = qos_policy_encode(&policy);
+    struct qos_policy again = qos_policy_decode(encoded);
+    assert(memcmp(&policy, &again, sizeof policy) == 0);
     if (machine_usage_parse(text, text, &use, &err) == 0)
         assert(use.cpu_time >= 0 && use.memory[MEMORY_WITHOUT_CACHE] <= use.memory_total);
 }
 
-/* The one document stands for the config, the Node, its NodeMetric and its Device. */
+/* The one document stands for the config, the Node, and its three other objects. */
 static void calculate_resources(const char *text, const json_t *object)
 {
     struct colocation_layers config[N_CONFIG_KEYS] = {0};
@@ -36,17 +46,31 @@ static void calculate_resources(const char *text, const json_t *object)
             colocation_layers_done(&config[key]);
     struct colocation_strategy strategy;
     struct koord_node_facts facts;
-    colocation_strategy_of_node(config, json_at(object, "metadata"), &strategy, &err);
+    colocation_strategy_of_node(config, json_at(object, "metadata"), &strategy, &notes, &err);
     koord_node_facts_read(object, &facts, &err);
     struct node_metric *metric = node_metric_read(object);
     struct koord_device_totals *devices = koord_device_totals_read(object);
-    struct reclaim_input input = {&facts, &strategy, NULL, metric, devices, .calculations = ~0U};
+    struct node_topology *topology = node_topology_read(object);
+    struct reclaim_input input = {&facts,
+                                  &strategy,
+                                  NULL,
+                                  metric,
+                                  devices,
+                                  topology,
+                                  &config[CONFIG_NORMALIZATION],
+                                  .calculations = ~0U};
+    struct cpu_memory batch[MAX_ZONES];
+    if (reclaim_calculate_zones(&input, batch) && reclaim_zones_are_due(&input, batch, 0))
+        json_decref(node_topology_patch(object, batch));
+    AUTO_JSON *amplified = json_deep_copy(object);
+    node_amplify(amplified);
     struct reclaim_result result = reclaim_calculate(&input);
     for (size_t i = BATCH_CPU; i <= MID_MEMORY; i++)
         assert(result.amounts[i] >= ABSENT);
     reclaim_is_due(&input, &result, 0);
     json_decref(reclaim_patch(&facts, &result));
     node_metric_free(metric);
+    node_topology_free(topology);
     koord_device_totals_free(devices);
     for (enum colocation_config_key key = 0; key < N_CONFIG_KEYS; key++)
         colocation_layers_done(&config[key]);
@@ -76,6 +100,9 @@ static void admit(const json_t *object)
     translate_annotate_batch(pod);
     pod_qos_check(pod, fuzz_settings(), &err);
     qos_pod_free(qos_pod_read(pod));
+    struct pod zoned = {0};
+    pod_zones_read(&zoned, pod);
+    states_done(&zoned.states);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
