@@ -1,10 +1,14 @@
 #!/usr/bin/python3
-"""Control's memory with 5,000 nodes of 8 cards and 50,000 pods, fed by a stand-in API server."""
+"""Control's memory with 5,000 nodes of 8 cards and 50,000 pods, fed by a stand-in API server.
+
+Every node lends: it has a NodeMetric that lists its pods, and a NodeResourceTopology.
+"""
 
 import sys
 import uuid
 
-from stand_in import Control, Object, StandIn, card_id, node, node_name
+from lending_nodes import LendingCluster
+from stand_in import Control, Object, card_id, node_name
 
 NODES, PODS, TARGET_MIB = 5000, 50000, 96
 
@@ -41,14 +45,19 @@ def place_some(control: Control) -> None:
 
 
 def main() -> None:
-    with StandIn((NODES, node), (PODS, pod)).control() as control:
+    cluster = LendingCluster(NODES, (PODS, pod))
+    with cluster.control() as control:
+        cluster.wait_for_offers()
+        cluster.report_again()
+        cluster.wait_for_offers()
         place_some(control)
-        held = control.metric("kerf_ledger_pods")
+        held, lending = control.metric("kerf_ledger_pods"), control.metric("kerf_lending_nodes")
         peak, seconds = control.peak_mebibytes(), control.seconds_to_start
-    if held < PODS:
-        sys.exit(f"ledger.py: control holds only {held} pods")
+    if held < PODS or lending < NODES:
+        sys.exit(f"ledger.py: control holds only {held} pods, and {lending} nodes lend")
     print(
-        f"control with {NODES} nodes of 8 cards and {PODS} pods, read in {seconds:.0f} s, after"
+        f"control with {NODES} nodes of 8 cards, their NodeMetrics and NUMA zones, and {PODS} pods,"
+        f" read in {seconds:.0f} s, after two rounds of reports and offers,"
         f" 200 placements and a scrape: peak {peak:.1f} MiB resident"
         f" (target: under {TARGET_MIB} MiB, {'met' if peak < TARGET_MIB else 'MISSED'})"
     )

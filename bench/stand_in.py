@@ -83,12 +83,12 @@ class StandIn(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.n_nodes = nodes[0]
         self.collections = {"/api/v1/nodes": nodes, "/api/v1/pods": pods}
-        self.pod_changes: queue.Queue[Object] = queue.Queue()
+        self.changes: dict[str, queue.Queue[Object]] = {"/api/v1/pods": queue.Queue()}
         self.events: Counter[str] = Counter()  # by reason
 
-    def show(self, change: str, pod: Object) -> None:
-        """Has the watch of pods show that this one was ADDED, MODIFIED or DELETED."""
-        self.pod_changes.put({"type": change, "object": pod})
+    def show(self, change: str, thing: Object, collection: str = "/api/v1/pods") -> None:
+        """Has the collection's watch show that this object was ADDED, MODIFIED or DELETED."""
+        self.changes[collection].put({"type": change, "object": thing})
 
     @contextmanager
     def control(self) -> Iterator[Control]:
@@ -118,10 +118,11 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(200)
         self.end_headers()
         wants_live_pods = "status.phase!=" in query.get("fieldSelector", [""])[0]
+        changes = self.server.changes.get(url.path)
         if "watch" in query:
             with suppress(OSError):
-                while wants_live_pods:
-                    self.wfile.write(json.dumps(self.server.pod_changes.get()).encode() + b"\n")
+                while changes and (wants_live_pods or url.path != "/api/v1/pods"):
+                    self.wfile.write(json.dumps(changes.get()).encode() + b"\n")
                 self.rfile.read()
             return
         total, make = self.server.collections.get(url.path, (0, node))
