@@ -5,14 +5,16 @@ PREFIX ?= /usr/local
 FUZZ_SECONDS ?= 300
 SOAK_SECONDS ?= 1800
 SOAK_SEED ?= 1
+FAULTS ?= 10000
+SEED ?= 1
 CLUSTER ?= build/cluster
 CARDS ?= a100-40gb:2 t4:2
 
-.PHONY: all sanitized setup image install dist demo cluster cluster-down test test-vm fuzz soak bench check-gpu clean
+.PHONY: all sanitized setup image install dist demo cluster cluster-down test test-vm fuzz soak build-storm storm storm-bugs bench check-gpu clean
 MAKEFLAGS += --no-print-directory --no-builtin-rules
 
 # Meson finds the sources itself, so it must look again when a folder gains or loses a file.
-FOLDERS := $(shell find src sim tests/unit tests/fuzz -type d -not -path '*/seeds*' -not -name __pycache__)
+FOLDERS := $(shell find src sim tests/unit tests/fuzz tests/storm -type d -not -path '*/seeds*' -not -name __pycache__)
 
 all: build/configured
 	ninja -C build
@@ -82,6 +84,17 @@ soak: setup
 	$(MAKE) all sanitized
 	SOAK_SECONDS=$(SOAK_SECONDS) SOAK_SEED=$(SOAK_SEED) \
 	  /usr/bin/python3 -m pytest tests/e2e/test_soak.py --capture=no
+
+build-storm:
+	@scripts/setup build
+	@$(MAKE) -s build/configured
+	@ninja --quiet -C build tests/storm/storm
+
+storm: build-storm
+	@build/tests/storm/storm --faults $(FAULTS) --seed $(SEED) $(if $(EPISODE),--episode $(EPISODE))
+
+storm-bugs: build-storm
+	@FAULTS=$(FAULTS) SEED=$(SEED) tests/storm/plant $(BUGS)
 
 bench: setup
 	$(MAKE) all

@@ -32,6 +32,7 @@ if import('fs').is_dir('src/features/defrag')
   executable('bench-defrag', 'bench/defrag.c', dependencies: kerf_core)
 endif
 
+subdir('tests/storm')
 if sanitized
   # Each of about 150 programs links the whole library, which takes GNU ld most of the build's time.
   quick_linker = declare_dependency(link_args: cc.get_supported_link_arguments('-fuse-ld=lld'))
