@@ -1,10 +1,12 @@
 """Intel's CRDs in the chart, and `kerf plugin` as a command."""
 
 import subprocess
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 from e2e.api import wait_for
+from e2e.standalone import running
 from test_chart import render
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -24,8 +26,9 @@ def test_the_crds_have_every_field_and_column():
         "dsa": "sharedDevNum provisioningConfig driver",
         "fpga": "mode",
         "gpu": "sharedDevNum preferredAllocationPolicy resourceManager enableMonitoring"
-        " allowIDs denyIDs bypathMode monitoringMode",
+        " allowIDs denyIDs bypathMode monitoringMode wsl wslCards",
         "iaa": "sharedDevNum provisioningConfig",
+        "npu": "sharedDevNum",
         "qat": "dpdkDriver kernelVfDrivers maxNumDevices preferredAllocationPolicy"
         " provisioningConfig",
         "sgx": "enclaveLimit provisionLimit dcapInfraResources",
@@ -55,7 +58,12 @@ def test_the_plugins_can_run_in_another_namespace_or_not_at_all():
     "args, message",
     [
         ("", "which kind?"),
-        ("npu", 'unknown kind "npu"'),
+        ("vpu", 'unknown kind "vpu"'),
+        ("gpu -allow-ids 56c0", '(-allow-ids): "56c0" is not a PCI device id'),
+        ("gpu -allow-ids 0x56c0 -deny-ids 0x56c1", "cannot be used together"),
+        ("gpu -wsl -enable-monitoring", "works with neither"),
+        ("gpu -health-management -bypath=some", '"some" is not one of: none,single,all'),
+        ("dsa -driver uio", '"uio" is not one of: idxd,vfio-pci'),
         ("gpu -shared-dev-num 0", '-shared-dev-num: "0" is not a number from 1 to 10000'),
         ("gpu -resource-manager", "valid only when sharedDevNum (-shared-dev-num) is above 1"),
         ("gpu -allocation-policy=best", '"best" is not one of: balanced,packed,none'),
@@ -72,6 +80,17 @@ def test_bad_flags_are_refused_with_the_reason(args, message):
     command = [KERF, "plugin", *args.split()]
     result = subprocess.run(command, capture_output=True, text=True, timeout=30)
     assert result.returncode == 1 and message in result.stderr
+
+
+def test_a_flag_that_only_intels_plugin_acts_on_draws_a_warning(tmp_path):
+    command = [KERF, "plugin", "gpu", "-health-management", "-temp-limit", "90"]
+    log = tmp_path / "log"
+    with running(
+        nullcontext(), log, *command, f"-host-root={tmp_path}", f"-kubelet-dir={tmp_path}"
+    ):
+        wait_for(lambda: "waiting for some" in log.read_text(), "the first scan")
+    for flag in "-health-management", "-temp-limit":
+        assert f"{flag} has no effect" in log.read_text()
 
 
 def test_a_second_plugin_waits_for_the_first_to_go(tmp_path):

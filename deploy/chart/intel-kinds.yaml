@@ -5,9 +5,9 @@ DlbDevicePlugin:
 DsaDevicePlugin:
   about: "the work queues of Data Streaming Accelerators"
   fields:
+    driver: {"type":"string","enum":["idxd","vfio-pci"],"description":"offer the work queues of idxd, or whole devices that are under vfio-pci; idxd if not set"}
     sharedDevNum: {"type":"integer","minimum":1,"description":"how many containers can share one device; 1 if not set"}
     provisioningConfig: {"type":"string","description":"a ConfigMap for the init image to read"}
-    driver: {"type":"string","description":"from a later release; kerf does not act on it"}
 FpgaDevicePlugin:
   about: "the functions or regions of FPGAs"
   fields:
@@ -16,23 +16,29 @@ GpuDevicePlugin:
   about: "Intel's graphics cards"
   fields:
     enableMonitoring: {"type":"boolean","description":"also offer one device that has the files of all cards"}
+    monitoringMode: {"type":"string","enum":["single","split"],"description":"offer that device as monitoring, or as DRIVER_monitoring; with no mode, as both"}
     sharedDevNum: {"type":"integer","minimum":1,"description":"how many containers can share one device; 1 if not set"}
     resourceManager: {"type":"boolean","description":"have kerf's scheduler book millicores and memory on each card"}
     preferredAllocationPolicy: {"type":"string","enum":["balanced","packed","none"],"description":"how containers are spread over shared cards; none if not set"}
-    allowIDs: {"type":"string","description":"from a later release; kerf does not act on it"}
-    denyIDs: {"type":"string","description":"from a later release; kerf does not act on it"}
-    bypathMode: {"type":"string","description":"from a later release; kerf does not act on it"}
-    monitoringMode: {"type":"string","description":"from a later release; kerf does not act on it"}
+    allowIDs: {"type":"string","description":"offer only cards with these PCI device ids, such as 0x56c0,0x56c1"}
+    denyIDs: {"type":"string","description":"offer no card with one of these PCI device ids"}
+    bypathMode: {"type":"string","enum":["none","single","all"],"description":"which of /dev/dri/by-path a container gets; single is the links of its own cards"}
+    wsl: {"type":"boolean","description":"offer the cards of Windows' subsystem for Linux, as dxg"}
+    wslCards: {"type":"integer","minimum":1,"description":"how many Intel cards it has there, if not one"}
 IaaDevicePlugin:
   about: "the work queues of In-Memory Analytics Accelerators"
   fields:
     sharedDevNum: {"type":"integer","minimum":1,"description":"how many containers can share one device; 1 if not set"}
     provisioningConfig: {"type":"string","description":"a ConfigMap for the init image to read"}
+NpuDevicePlugin:
+  about: "neural processing units"
+  fields:
+    sharedDevNum: {"type":"integer","minimum":1,"description":"how many containers can share one device; 1 if not set"}
 QatDevicePlugin:
   about: "the virtual functions of QuickAssist devices"
   fields:
     dpdkDriver: {"type":"string","enum":["igb_uio","vfio-pci"],"description":"the driver that virtual functions are moved to; vfio-pci if not set"}
-    kernelVfDrivers: {"type":"array","items":{"type":"string","enum":["dh895xccvf","c6xxvf","c3xxxvf","d15xxvf","4xxxvf","420xxvf","c4xxxvf"]},"description":"which generations of device to offer; c6xxvf,4xxxvf if not set"}
+    kernelVfDrivers: {"type":"array","items":{"type":"string","enum":["dh895xccvf","c6xxvf","c3xxxvf","d15xxvf","4xxxvf","420xxvf","c4xxxvf","6xxxvf"]},"description":"which generations of device to offer; c6xxvf,4xxxvf if not set"}
     maxNumDevices: {"type":"integer","minimum":1,"description":"the most virtual functions to offer on a node; 32 if not set"}
     preferredAllocationPolicy: {"type":"string","enum":["balanced","packed"],"description":"how a container's functions are spread over cards"}
     provisioningConfig: {"type":"string","description":"a ConfigMap for the init image to read"}
@@ -41,4 +47,4 @@ SgxDevicePlugin:
   fields:
     enclaveLimit: {"type":"integer","minimum":1,"description":"how many containers can run enclaves; 1 if not set"}
     provisionLimit: {"type":"integer","minimum":1,"description":"how many containers can provision enclaves; 1 if not set"}
-    dcapInfraResources: {"type":"boolean","description":"from a later release; kerf does not act on it"}
+    dcapInfraResources: {"type":"boolean","description":"have Intel's image offer qe and registration, which Intel has deprecated"}

@@ -9,7 +9,7 @@ from e2e.cluster import ROOT
 from e2e.pods import container, name_of
 
 Tree = runpy.run_path(str(ROOT / "sim/intel_trees.py"))["Tree"]
-KINDS = ["dlb", "dsa", "fpga", "gpu", "iaa", "qat", "sgx"]
+KINDS = ["dlb", "dsa", "fpga", "gpu", "iaa", "npu", "qat", "sgx"]
 DAEMONSETS = "/apis/apps/v1/namespaces/kerf/daemonsets"
 # Prints each character device that is not one of every container's, with its number in hex.
 LIST_DEVICES = "find /dev -type c | xargs stat -c 'device %n %t:%T'; mount; echo listed"

@@ -39,7 +39,7 @@ SPECS = {
         "initImage": INIT_IMAGE,
         "provisioningConfig": "services",
     },
-    "gpu": {"sharedDevNum": 2},
+    "gpu": {"sharedDevNum": 2, "denyIDs": "0x46a6"},
     "sgx": {"enclaveLimit": 2, "provisionLimit": 1},
 }
 OFFERED = {
@@ -48,6 +48,7 @@ OFFERED = {
     f"fpga/{AF}": "1",
     "gpu/i915": "2",
     "iaa/wq-user-dedicated": "1",
+    "npu/accel": "1",
     "qat/cy": "1",
     "sgx/enclave": "2",
     "sgx/provision": "1",
@@ -59,6 +60,7 @@ GIVEN = {
     "fpga/nlb0": {"/dev/dfl-port.0": "244:0"},
     "gpu/i915": {"/dev/dri/card0": "241:0", "/dev/dri/renderD128": "241:128"},
     "iaa/wq-user-dedicated": {"/dev/iax/wq1.0": "239:0", "/dev/char/239:0": "239:0"},
+    "npu/accel": {"/dev/accel/accel0": "248:0"},
     "qat/cy": {"/dev/vfio/7": "243:7", "/dev/vfio/vfio": "242:196"},
 }
 
@@ -83,13 +85,16 @@ def add_function(ns):
     ns.api.create(path, head | {"metadata": {"name": "nlb0"}, "spec": ids | {"mode": "af"}})
 
 
-def test_seven_kinds_come_serve_pods_follow_their_devices_and_go(cluster, ns, create_object, kerf):
+def test_all_kinds_come_serve_pods_follow_their_devices_and_go(cluster, ns, create_object, kerf):
     load_init_image(cluster)
     add_function(ns)
     create_object(CONFIG_MAPS, {"metadata": {"name": "services"}, "data": {"qat.conf": "sym"}})
     with simulated_devices(cluster, "node1") as (tree, mount):
         tree.one_of_each()
         tree.link("/dev/dri/by-path/pci-0000:30:00.0-render", "/dev/dri/renderD128")
+        stale = "/dev/dri/by-path/pci-0000:30:00.0-platform-simple-framebuffer.0-card"
+        tree.link(stale, "/dev/dri/card9")
+        tree.gpu(2, model="0x46a6")
         # These have their device files already, and come into sysfs later.
         tree.gpu(1, driver="xe")
         tree.dlb(1, functions=2)
@@ -157,6 +162,7 @@ def warnings_for(cluster, kind, body):
 def test_admission_defaults_refuses_and_warns(cluster, make_namespace):
     for kind, spec, message in [
         ("gpu", {"image": "intel/intel-gpu-plugin:0.29.0"}, "is too low"),
+        ("gpu", {"allowIDs": "0x56c0", "denyIDs": "0x56c1"}, "cannot be used together"),
         ("dsa", {"provisioningConfig": "x"}, "needs an initImage"),
         ("sgx", {"enclaveLimit": 0}, "greater than or equal to 1"),
         ("qat", {"preferredAllocationPolicy": "none"}, "Unsupported value"),
@@ -167,9 +173,11 @@ def test_admission_defaults_refuses_and_warns(cluster, make_namespace):
     assert stored["spec"] == {}
     theirs = resource("fpga", "a", image="intel/intel-fpga-plugin:0.31.0")
     _, stored = warnings_for(cluster, "fpga", theirs)
-    assert stored["spec"] == theirs["spec"] | {"initImage": "intel/intel-fpga-initcontainer:0.30.0"}
-    warnings, _ = warnings_for(cluster, "gpu", resource("gpu", "a", allowIDs="0x56c0"))
-    assert "spec.allowIDs has no effect" in warnings
+    assert stored["spec"] == theirs["spec"] | {"initImage": "intel/intel-fpga-initcontainer:0.31.0"}
+    later = resource("gpu", "a", allowIDs="0x56c0")
+    assert warnings_for(cluster, "gpu", later)[0] == ""
+    later["spec"]["image"] = "intel/intel-gpu-plugin:0.32.1"
+    assert "spec.allowIDs has no effect" in warnings_for(cluster, "gpu", later)[0]
 
     ns = make_namespace()
     with pytest.raises(ApiError, match="no such resource fpga.intel.com/nlb0"):
