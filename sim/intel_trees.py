@@ -110,8 +110,8 @@ class Tree:
     def vfio(self, function: str, group: int) -> None:
         self.iommu_group(function, group)
         self.driver("vfio-pci")
-        self.device("/dev/vfio/vfio", 242, 196)
-        self.device(f"/dev/vfio/{group}", 243, group)
+        self.device("/dev/vfio/vfio", 242, 196, "/sys/devices/virtual/misc/vfio")
+        self.device(f"/dev/vfio/{group}", 243, group, f"/sys/devices/virtual/vfio/{group}")
 
     def qat(
         self,

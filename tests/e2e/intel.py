@@ -5,11 +5,14 @@ import shutil
 from contextlib import contextmanager
 
 from e2e.api import wait_for
+from e2e.checkouts import checkout, upstream_crd_folders
 from e2e.cluster import ROOT
 from e2e.pods import container, name_of
 
 Tree = runpy.run_path(str(ROOT / "sim/intel_trees.py"))["Tree"]
 KINDS = ["dlb", "dsa", "fpga", "gpu", "iaa", "npu", "qat", "sgx"]
+# Those of 0.36 have no conditions, and neither resourceManager nor wsl.
+HAS_INTELS_CRDS = bool(upstream_crd_folders() and checkout("intel"))
 DAEMONSETS = "/apis/apps/v1/namespaces/kerf/daemonsets"
 # Prints each character device that is not one of every container's, with its number in hex.
 LIST_DEVICES = "find /dev -type c | xargs stat -c 'device %n %t:%T'; mount; echo listed"
@@ -70,8 +73,21 @@ def conditions(cluster, kind, name):
     return {item["type"]: item for item in status.get("conditions", [])}
 
 
+def announced(cluster, kind, name, reason):
+    """With no conditions: the resource has a status, and has had an event for the reason."""
+    stored = cluster.api.get(f"{collection(kind)}/{name}")
+    if "status" not in stored or reason == "AsExpected":
+        return stored.get("status")
+    if reason == "AllNodesReady" and not stored["status"]["numberReady"]:
+        return None
+    selector = f"reason={reason},involvedObject.uid={stored['metadata']['uid']}"
+    return next(iter(cluster.api.items(f"/api/v1/events?fieldSelector={selector}")), None)
+
+
 def wait_reason(cluster, kind, name, condition, reason):
     def found():
+        if HAS_INTELS_CRDS:
+            return announced(cluster, kind, name, reason)
         item = conditions(cluster, kind, name).get(condition, {})
         return item.get("reason") == reason and item
 
@@ -81,6 +97,15 @@ def wait_reason(cluster, kind, name, condition, reason):
 def plugin_pod(cluster, kind):
     [found] = [p for p in cluster.watch.select("kerf") if name_of(p).startswith(f"intel-{kind}-")]
     return found
+
+
+def load_init_image(cluster, name, script):
+    """An image that stands in for one of Intel's, and runs this shell script."""
+    tool = runpy.run_path(str(ROOT / "scripts/image"))
+    image = tool["Image"]({"Entrypoint": ["/bin/sh", "-c", script]})
+    image.add_shell()
+    (cluster.dir / "init.tar").write_bytes(tool["make_archive"](image, name))
+    cluster.script("load", cluster.dir / "init.tar")
 
 
 def remove_resources(cluster):

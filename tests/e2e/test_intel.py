@@ -2,20 +2,20 @@
 
 import json
 import os
-import runpy
 import time
 
 import pytest
 
 from e2e.api import ApiError, wait_for
-from e2e.cluster import ROOT
 from e2e.intel import (
     DAEMONSETS,
+    HAS_INTELS_CRDS,
     KINDS,
     LIST_DEVICES,
     collection,
     conditions,
     devices_of,
+    load_init_image,
     offered,
     plugin_pod,
     remove_resources,
@@ -65,16 +65,6 @@ GIVEN = {
 }
 
 
-def load_init_image(cluster):
-    """Stands in for Intel's: it prints what it would configure the devices from."""
-    tool = runpy.run_path(str(ROOT / "scripts/image"))
-    script = "echo $ENABLED_QAT_PF_PCIIDS $NODE_NAME $(cat /qat-init/conf/qat.conf)"
-    image = tool["Image"]({"Entrypoint": ["/bin/sh", "-c", script]})
-    image.add_shell()
-    (cluster.dir / "init.tar").write_bytes(tool["make_archive"](image, INIT_IMAGE))
-    cluster.script("load", cluster.dir / "init.tar")
-
-
 def add_function(ns):
     path = f"/apis/fpga.intel.com/v2/namespaces/{ns.name}/acceleratorfunctions"
     ids = {
@@ -86,7 +76,8 @@ def add_function(ns):
 
 
 def test_all_kinds_come_serve_pods_follow_their_devices_and_go(cluster, ns, create_object, kerf):
-    load_init_image(cluster)
+    script = "echo $ENABLED_QAT_PF_PCIIDS $NODE_NAME $(cat /qat-init/conf/qat.conf)"
+    load_init_image(cluster, INIT_IMAGE, script)
     add_function(ns)
     create_object(CONFIG_MAPS, {"metadata": {"name": "services"}, "data": {"qat.conf": "sym"}})
     with simulated_devices(cluster, "node1") as (tree, mount):
@@ -313,7 +304,7 @@ def test_a_daemonset_that_was_not_applied_is_taken_over_and_keeps_hand_edits(clu
             containers=[container | {"image": "mine", "args": ["mine"]}],
             nodeSelector={"a": "b"},
             tolerations=[{"operator": "Exists"}],
-            serviceAccountName="mine",
+            **({} if HAS_INTELS_CRDS else {"serviceAccountName": "mine"}),
         )
         wait_for(lambda: pod_spec() == right, "the edits to be undone")
 
@@ -346,8 +337,10 @@ def test_two_resources_that_select_one_node_are_warned(cluster, make_node):
         warnings, _ = warnings_for(cluster, "dlb", resource("dlb", "b", "tainted"))
         assert "DlbDevicePlugin a also selects node tainted" in warnings
         cluster.api.create(collection("dlb"), resource("dlb", "b", "tainted"))
-        assert wait_reason(cluster, "dlb", "a", "Overlapping", "SameNodes")["status"] == "True"
         wait_for(lambda: cluster.events(first, "SameNodes"), "an event")
+        if HAS_INTELS_CRDS:
+            return
+        assert wait_reason(cluster, "dlb", "a", "Overlapping", "SameNodes")["status"] == "True"
         cluster.api.delete(f"{collection('dlb')}/b")
         wait_for(
             lambda: conditions(cluster, "dlb", "a")["Overlapping"]["status"] == "False", "calm"
@@ -391,6 +384,7 @@ def test_a_nodes_annotation_overrides_the_fpga_mode(cluster, make_node):
         assert "fpga.intel.com/region-ce48" in log.read_text() and "/af-" not in log.read_text()
 
 
+@pytest.mark.skipif(HAS_INTELS_CRDS, reason="Intel's CRD has dropped resourceManager")
 def test_the_resource_manager_books_fractions_of_named_cards(cluster, ns):
     def share(name, millicores, memory, **options):
         limits = {"gpu/i915": 1, "gpu/millicores": millicores, "gpu/memory.max": memory}
