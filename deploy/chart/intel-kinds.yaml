@@ -5,7 +5,7 @@ DlbDevicePlugin:
 DsaDevicePlugin:
   about: "the work queues of Data Streaming Accelerators"
   fields:
-    driver: {"type":"string","enum":["idxd","vfio-pci"],"description":"offer the work queues of idxd, or whole devices that are under vfio-pci; idxd if not set"}
+    driver: {"type":"string","description":"offer the work queues of idxd, or whole devices that are under vfio-pci; one of idxd,vfio-pci; idxd if not set"}
     sharedDevNum: {"type":"integer","minimum":1,"description":"how many containers can share one device; 1 if not set"}
     provisioningConfig: {"type":"string","description":"a ConfigMap for the init image to read"}
 FpgaDevicePlugin:
@@ -16,13 +16,13 @@ GpuDevicePlugin:
   about: "Intel's graphics cards"
   fields:
     enableMonitoring: {"type":"boolean","description":"also offer one device that has the files of all cards"}
-    monitoringMode: {"type":"string","enum":["single","split"],"description":"offer that device as monitoring, or as DRIVER_monitoring; with no mode, as both"}
+    monitoringMode: {"type":"string","description":"offer that device as monitoring, or as DRIVER_monitoring; with no mode, as both; one of single,split"}
     sharedDevNum: {"type":"integer","minimum":1,"description":"how many containers can share one device; 1 if not set"}
     resourceManager: {"type":"boolean","description":"have kerf's scheduler book millicores and memory on each card"}
     preferredAllocationPolicy: {"type":"string","enum":["balanced","packed","none"],"description":"how containers are spread over shared cards; none if not set"}
     allowIDs: {"type":"string","description":"offer only cards with these PCI device ids, such as 0x56c0,0x56c1"}
     denyIDs: {"type":"string","description":"offer no card with one of these PCI device ids"}
-    bypathMode: {"type":"string","enum":["none","single","all"],"description":"which of /dev/dri/by-path a container gets; single is the links of its own cards"}
+    bypathMode: {"type":"string","description":"which of /dev/dri/by-path a container gets; single is the links of its own cards; one of none,single,all"}
     wsl: {"type":"boolean","description":"offer the cards of Windows' subsystem for Linux, as dxg"}
     wslCards: {"type":"integer","minimum":1,"description":"how many Intel cards it has there, if not one"}
 IaaDevicePlugin:
