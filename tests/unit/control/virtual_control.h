@@ -58,7 +58,8 @@ void timer_set_by(struct timer *timer, int64_t delay_ms)
 
 void timer_free(struct timer *timer)
 {
-    *timer = (struct timer){.next = timer->next};
+    if (timer)
+        *timer = (struct timer){.next = timer->next};
 }
 
 void call_reply(UNUSED struct extender_call *call, json_t *body)

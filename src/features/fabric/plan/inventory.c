@@ -2,6 +2,7 @@
 
 #include <assert.h>
 
+#include "base/intern.h"
 #include "features/fabric/model/card_model.h"
 #include "sched/fit.h"
 #include "vendor/nvidia/public/settings.h"
@@ -126,7 +127,7 @@ static void take_back_cards(struct inventory_node_plan *plan, size_t n_kept)
         struct device *card = &plan->cards->items[--plan->cards->count];
         plan->node->resources.device_ids -= card->slots;
         free(card->uuid);
-        free(card->type);
+        intern_free(card->type);
         free(card->mode);
     }
 }

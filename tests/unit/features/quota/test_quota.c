@@ -1,3 +1,4 @@
+#include "base/intern.h"
 #include "features/quota/quota.h"
 #include "support.h"
 #include "vendor/nvidia/public/stored_forms.h"
@@ -105,7 +106,8 @@ TEST(a_uid_that_comes_in_another_namespace_leaves_no_charge_behind)
     test_place(&ledger, test_node(&ledger, "n", T4("a")), test_pod("p", "", ONE(1, 1000, 0)));
     assert_int_equal(HASH_COUNT(quota_namespaces(&ledger)), 1);
     struct pod *twin = test_pod("p", "", ONE(1, 1000, 0));
-    set_string(&twin->namespace, "other");
+    intern_free(twin->namespace);
+    twin->namespace = intern("other");
     ledger_release(&ledger, ledger_meet_pod(&ledger, twin, FOREVER), NULL);
     assert_int_equal(HASH_COUNT(quota_namespaces(&ledger)), 0);
 }

@@ -99,7 +99,8 @@ void timer_set_by(struct timer *timer, int64_t delay_ms)
 
 void timer_free(struct timer *timer)
 {
-    *timer = (struct timer){.next = timer->next};
+    if (timer)
+        *timer = (struct timer){.next = timer->next};
 }
 
 void event_raise(UNUSED struct kube *kube, UNUSED struct object_ref ref, UNUSED bool warning,
