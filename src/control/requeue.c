@@ -1,9 +1,10 @@
 /* Has waiting pods scheduled again, by changing them. sched/queue.h says which are worth it. */
-#include "control/control.h"
+#include "control/hooks.h"
 #include "core/names.h"
 #include "core/pod_group.h"
 #include "kube/queue.h"
 #include "net/loop.h"
+#include "sched/made_room.h"
 #include "sched/queue.h"
 #include "sched/successor.h"
 
@@ -145,6 +146,9 @@ static void continue_scan(void *arg)
             timer_set(control->scan, 0);
             return;
         }
+        if (made_room_awaits_devices(ledger, info, scan.now))
+            for_each_control_hook (control, provision_placeholders)
+                hooks->provision_placeholders(state);
         /* kube-scheduler cannot see that devices were made. Room that is assumed stands idle. */
         bool is_urgent = pod_wants_devices_on_demand(info->pod) || info->victims.count;
         if (has_room)

@@ -1,9 +1,17 @@
 #include "sched/made_room.h"
 
+#include "sched/fit.h"
+
 bool made_room_is_pending(const struct ledger *ledger, const struct pod_info *info)
 {
     return victims_remain(ledger, info) ||
            (info->victims.count && info->allocations->node->evictable.has_leaving);
+}
+
+bool made_room_awaits_devices(const struct ledger *ledger, const struct pod_info *info, int64_t now)
+{
+    return pod_wants_devices_on_demand(info->pod) && info->victims.count &&
+           !victims_remain(ledger, info) && !assumed_is_valid(info->allocations, now);
 }
 
 struct made_room made_room_of(const struct ledger *ledger, const struct pod_info *info)

@@ -22,6 +22,10 @@ struct made_room {
 /* Whether its victims remain, or other pods' victims that it shares a card with may. */
 bool made_room_is_pending(const struct ledger *ledger, const struct pod_info *info);
 
+/* Whether its victims have gone, and its devices have yet to be reported free, or to be made. */
+bool made_room_awaits_devices(const struct ledger *ledger, const struct pod_info *info,
+                              int64_t now);
+
 /* A copy, which lasts until the event loop next runs. It is empty unless the room is pending. */
 struct made_room made_room_of(const struct ledger *ledger, const struct pod_info *info);
 

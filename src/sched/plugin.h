@@ -27,6 +27,12 @@ struct pod_move {
     struct device_allocations devices;
 };
 
+/* Some devices of one card, which are neighbours in their node's list. */
+struct device_span {
+    const struct device *first;
+    uint64_t members; /* bit N stands for first[N] */
+};
+
 /* What `kerf simulate` asks of a plugin that moves pods. */
 struct move_query {
     struct ledger *ledger;
@@ -96,6 +102,13 @@ struct sched_plugin {
      */
     bool (*fit_once_made)(const struct cycle *cycle, struct node *node,
                           struct device_allocations *ret);
+
+    /*
+     * For a plugin that has `fit_once_made`: each set of devices that is in the way at some place
+     * where a device could be made for the pod. The caller frees the list.
+     */
+    struct device_span *(*list_places)(const struct cycle *cycle, const struct node *node,
+                                       size_t *ret_count);
 
     /*
      * The fewest moves after which a waiting pod fits: that pod comes first, and then each pod that

@@ -185,13 +185,14 @@ static bool try_nodes(struct victim_search *search, struct preemption *ret)
     return true;
 }
 
-/* With `any_victims_do`, only `ret->node` is set. */
+/* With `any_victims_do`, only `ret->node` is set. A plan that `ret` has is kept unless beaten. */
 static bool search_nodes(const struct cycle *cycle, bool any_victims_do, struct preemption *ret)
 {
     /* A probe must not wait for a selection: the node that wins it gains no room to signal that. */
     for (size_t i = 0; i < cycle->n_nodes && cycle->goal != CYCLE_PROBE; i++)
         if (cycle->nodes[i] && fits_after_selection(cycle, cycle->nodes[i]))
-            return false;
+            return ret->node;
+    bool had_plan = ret->node;
     struct victim_search search = {
         cycle, any_victims_do,
         .key = hash_number(cycle_equivalence_key(cycle), cycle->ledger->pdb_changes),
@@ -207,7 +208,7 @@ static bool search_nodes(const struct cycle *cycle, bool any_victims_do, struct 
         list_best_nodes(&search, most_nodes);
     if (!try_nodes(&search, ret))
         return false;
-    if (!ret->node)
+    if (!ret->node || had_plan)
         list_all_nodes(&search);
     if (!try_nodes(&search, ret))
         return false;
@@ -226,13 +227,31 @@ bool preempt_plan(const struct cycle *cycle, struct preemption *ret)
     return search_nodes(cycle, false, ret);
 }
 
+/*
+ * The victims' devices need not be of the sort that the pod wants, if its own can be made in their
+ * place. A group's members are not bound one by one, so nothing would have theirs made.
+ */
+static void search_once_made(const struct cycle *cycle, struct preemption *best)
+{
+    bool gave_up = cycle->effort && cycle->effort->gave_up;
+    if (gave_up || !pod_wants_devices_on_demand(cycle->pod) || pod_awaits_group(cycle->info))
+        return;
+    struct cycle once_made = *cycle;
+    once_made.terms.flags |= TERM_ONCE_MADE;
+    search_nodes(&once_made, false, best);
+}
+
 struct decision preempt_decide(const struct cycle *cycle, bool needs_victims)
 {
     struct preemption plan = {0};
     /* A pod that still has an allocation is waiting for the room that it has made already. */
-    if (cycle->info->allocations ||
-        !(successor_plan(cycle, &plan) ||
-          search_nodes(cycle, cycle->goal == CYCLE_PROBE && !needs_victims, &plan)))
+    if (cycle->info->allocations)
+        return (struct decision){0};
+    bool any_victims_do = cycle->goal == CYCLE_PROBE && !needs_victims;
+    if (!successor_plan(cycle, &plan) &&
+        !(search_nodes(cycle, any_victims_do, &plan) && any_victims_do))
+        search_once_made(cycle, &plan);
+    if (!plan.node)
         return (struct decision){0};
     return (struct decision){DECISION_PREEMPT, plan.node, plan.allocated, .victims = plan.victims};
 }

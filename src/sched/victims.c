@@ -220,7 +220,7 @@ static int compare_candidates(const void *left, const void *right)
     const struct candidate_victim *a = left, *b = right;
     int order = harm_compare(a->harm, b->harm);
     if (!order)
-        order = compare64(b->pods[0]->shares.memory, a->pods[0]->shares.memory);
+        order = compare64(b->memory, a->memory);
     if (!order)
         order = strcmp(a->pods[0]->pod->uid, b->pods[0]->pod->uid);
     return order;
@@ -231,6 +231,13 @@ static bool has_devices(const struct victim_set *set, const struct pod *pod)
 {
     return pod->allocated.count ||
            (set->node->resources.counted && pod_has_shares(set->cycle->pod) && pod->device_ids);
+}
+
+static int64_t memory_of(const struct pod_info *info)
+{
+    if (pod_wants_devices_on_demand(info->pod))
+        return allocation_amounts(info->allocations, NULL).memory;
+    return info->shares.memory;
 }
 
 void victims_find(struct victim_set *set)
@@ -247,8 +254,10 @@ void victims_find(struct victim_set *set)
         else
             add_alone(set, info, NO_ALLOWANCE);
     }
-    for (size_t i = 0; i < set->n_candidates; i++)
+    for (size_t i = 0; i < set->n_candidates; i++) {
         set->candidates[i].pods = &set->pods[set->candidates[i].first];
+        set->candidates[i].memory = memory_of(set->candidates[i].pods[0]);
+    }
     if (set->n_candidates)
         qsort(set->candidates, set->n_candidates, sizeof *set->candidates, compare_candidates);
 }

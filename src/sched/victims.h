@@ -20,6 +20,7 @@ struct candidate_victim {
     struct pod_info *const *pods; /* the first is on the node */
     size_t count;
     struct harm harm; /* NO_HARM if it goes anyway */
+    int64_t memory;   /* MiB that the first has, in shares or in devices that are made on demand */
     bool is_taken;    /* the set's snapshot has its allocations removed */
 
     /* The rest is private. */

@@ -183,13 +183,6 @@ static struct allocation *keep_assumed(struct ledger *ledger, struct pod_info *i
     return assumed;
 }
 
-/* Whether the pod's victims have gone, and the agent has yet to report their devices free. */
-static bool awaits_freed_devices(const struct ledger *ledger, const struct pod_info *info)
-{
-    return pod_wants_devices_on_demand(info->pod) && info->victims.count &&
-           !victims_remain(ledger, info) && !assumed_is_valid(info->allocations, now_ms());
-}
-
 static void schedule_member(struct extender_call *call, struct pod_info *info, const char *names)
 {
     struct ledger *ledger = &call->control->ledger;
@@ -206,10 +199,11 @@ static void schedule_member(struct extender_call *call, struct pod_info *info, c
         reply_with_reasons(call, list_one_reason(&candidates, reason));
 }
 
-static void schedule(struct extender_call *call, struct pod_info *info, const char *names)
+static void schedule(struct extender_call *call, struct pod_info *info, const char *names,
+                     enum cycle_goal goal)
 {
     struct ledger *ledger = &call->control->ledger;
-    bool must_wait = awaits_freed_devices(ledger, info);
+    bool must_wait = made_room_awaits_devices(ledger, info, now_ms());
     for_each_control_hook (call->control, pre_filter)
         must_wait |= hooks->pre_filter(state, info);
     if (pod_awaits_group(info)) {
@@ -228,6 +222,7 @@ static void schedule(struct extender_call *call, struct pod_info *info, const ch
     struct cycle cycle = cycle_begin(ledger, info, now_ms());
     cycle.nodes = candidates.nodes;
     cycle.n_nodes = candidates.count;
+    cycle.goal = goal;
     /* It grows, so that the search ends even if the nodes change faster than it gets on. */
     cycle.effort = &(struct effort){.steps_left = FILTER_STEPS +
                                                   MORE_STEPS_PER_MS * (now_ms() - call->arrived)};
@@ -275,6 +270,8 @@ void serve_filter(struct extender_call *call)
     if (!pod_awaits_group(info) && info->victims.count &&
         names_node(names, info->allocations->node))
         room = made_room_of(ledger, info);
-    schedule(call, info, names);
+    /* A victim that has gone still seems to use its slice, so a new search would find others. */
+    bool keeps_victims = room.node && pod_wants_devices_on_demand(info->pod);
+    schedule(call, info, names, keeps_victims ? CYCLE_PLACE : CYCLE_SCHEDULE);
     made_room_restore(ledger, info, &room);
 }

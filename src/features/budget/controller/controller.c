@@ -56,19 +56,6 @@ static void on_overdue(void *arg, struct pod_info *info)
     requeue_anyway(control, info);
 }
 
-/* A pod may have been promised a slice that can be cut only now that its victims have gone. */
-static void provision_taken_back(struct control *control, int64_t now)
-{
-    bool is_due = false;
-    for (const struct pod_info *info = control->ledger.unbound; info && !is_due; info = info->next)
-        is_due = info->victims.count && pod_wants_devices_on_demand(info->pod) &&
-                 !victims_remain(&control->ledger, info) &&
-                 !assumed_is_valid(info->allocations, now);
-    for_each_control_hook (control, provision_placeholders)
-        if (is_due)
-            hooks->provision_placeholders(state);
-}
-
 /* Only the leader counts, so that the sum over the replicas is right. */
 static void tick(void *arg)
 {
@@ -87,8 +74,6 @@ static void tick(void *arg)
         report_quota(&control->kube, team);
     }
     budgets_note_waiting(&control->ledger, now, on_overdue, control);
-    if (budgets)
-        provision_taken_back(control, now);
     output_poll(controller->output);
 }
 

@@ -115,13 +115,6 @@ static struct decision take_back(const struct cycle *cycle, const struct applica
         own.terms.flags |= TERM_GUARANTEED;
     own.victim_rules = budget_victim_rules(applicant->budgets, applicant->team, grounds);
     struct decision decision = preempt_decide(&own, needs_victims);
-    /* The borrowers' slices need not be of the sort that the pod wants. */
-    bool gave_up = cycle->effort && cycle->effort->gave_up;
-    if (!decision.node && !gave_up && pod_wants_devices_on_demand(cycle->pod) &&
-        !pod_awaits_group(cycle->info)) {
-        own.terms.flags |= TERM_ONCE_MADE;
-        decision = preempt_decide(&own, true);
-    }
     decision.by_force = decision.node && grounds >= GROUNDS_OVERDUE;
     return decision;
 }

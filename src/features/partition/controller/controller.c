@@ -122,7 +122,7 @@ static bool start_plan(struct repartitioner *repartitioner, const struct partiti
         return false;
     if (now < max64(state->paused_until, state->unwritable_until) ||
         node_why_unavailable(node, now)) {
-        if (needs_plan)
+        if (needs_plan || node_has_held_space(node))
             timer_set_by(repartitioner->initialise, FIRST_PAUSE_MS);
         return false;
     }

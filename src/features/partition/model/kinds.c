@@ -84,17 +84,24 @@ static void write_allocation(const struct allocation *allocation, json_t *annota
     allocation_write(allocation, annotations, POD_KERF_DEVICES);
 }
 
-/* Whether the slice lies where one that a placeholder names is to be cut. */
+/*
+ * Whether the slice lies where one that is held is to be cut. An MPS slice has no place, so any of
+ * the card's may have to go for it.
+ */
 static bool is_in_held_space(const struct node *node, const struct geometry *card,
                              const struct device *device)
 {
-    struct partition held[MAX_POSITIONS], own;
+    struct named_partition held[MAX_PARTITIONS], name;
     size_t count = partitions_held(node, card, held);
-    if (!count || !partition_from_id(card, device->uuid, &own))
+    if (!count || !partition_from_id(card, device->uuid, &name))
         return false;
-    for (size_t i = 0; i < count; i++)
-        if (partition_positions(card, &held[i]) & partition_positions(card, &own))
+    struct partition own = partition_named(&name);
+    for (size_t i = 0; i < count; i++) {
+        struct partition other = partition_named(&held[i]);
+        if (partitions_collide(card, &other, &own) ||
+            (card->mps && !geometry_partition(card, other.profile, other.start)))
             return true;
+    }
     return false;
 }
 

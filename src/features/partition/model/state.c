@@ -56,20 +56,29 @@ bool partition_is_busy(const struct node *node, const struct geometry *geometry,
     return false;
 }
 
-bool partition_from_id(const struct geometry *card, const char *id, struct partition *ret)
+bool partition_from_id(const struct geometry *card, const char *id, struct named_partition *ret)
 {
     if (!text_starts(id, card->uuid) || id[strlen(card->uuid)] != '-')
         return false;
     const char *name = id + strlen(card->uuid) + 1, *dash = strrchr(name, '-');
     int64_t start;
-    if (!dash || !text_to_int(dash + 1, 0, MAX_POSITIONS - 1, &start))
+    if (!dash || (size_t)(dash - name) >= sizeof ret->profile ||
+        !text_to_int(dash + 1, 0, MAX_PARTITIONS - 1, &start))
         return false;
-    AUTO_FREE char *profile_name = xstrndup(name, (size_t)(dash - name));
-    const struct mig_profile *profile = geometry_profile(card, profile_name);
-    if (!profile || !(profile->starts >> start & 1))
-        return false;
-    *ret = (struct partition){.profile = profile->name, .start = (int32_t)start};
-    return true;
+    *ret = (struct named_partition){.start = (int32_t)start};
+    memcpy(ret->profile, name, (size_t)(dash - name));
+    if (card->mps)
+        return mps_memory(ret->profile) > 0;
+    const struct mig_profile *profile = geometry_profile(card, ret->profile);
+    return profile && start < MAX_POSITIONS && profile->starts >> start & 1;
+}
+
+bool partitions_collide(const struct geometry *card, const struct partition *a,
+                        const struct partition *b)
+{
+    if (card->mps)
+        return a->start == b->start;
+    return partition_positions(card, a) & partition_positions(card, b);
 }
 
 static bool holds_space(const struct allocation *allocation)
@@ -88,7 +97,7 @@ bool node_has_held_space(const struct node *node)
 }
 
 size_t partitions_held(const struct node *node, const struct geometry *card,
-                       struct partition ret[MAX_POSITIONS])
+                       struct named_partition ret[MAX_PARTITIONS])
 {
     size_t count = 0;
     if (!node_has_held_space(node))
@@ -96,7 +105,7 @@ size_t partitions_held(const struct node *node, const struct geometry *card,
     for (const struct allocation *each = node->allocations; each; each = each->next) {
         if (!holds_space(each))
             continue;
-        for (size_t i = 0; i < each->assumed.count && count < MAX_POSITIONS; i++)
+        for (size_t i = 0; i < each->assumed.count && count < MAX_PARTITIONS; i++)
             if (partition_from_id(card, each->assumed.items[i].uuid, &ret[count]))
                 count++;
     }

@@ -40,15 +40,31 @@ bool card_needs_first_plan(const struct partition_state *partitioning, const str
 bool partition_is_busy(const struct node *node, const struct geometry *geometry,
                        const struct partition *partition);
 
-/* The reverse of partition_id(), for a MIG card. `ret` borrows the name of the card's profile. */
-bool partition_from_id(const struct geometry *card, const char *id, struct partition *ret);
+/* A slice that an ID names. It need not exist. */
+struct named_partition {
+    char profile[100];
+    int32_t start;
+};
+
+/* The reverse of partition_id(). False unless the card could have that slice. */
+bool partition_from_id(const struct geometry *card, const char *id, struct named_partition *ret);
+
+/* It borrows the name of the profile. */
+static inline struct partition partition_named(struct named_partition *name)
+{
+    return (struct partition){.profile = name->profile, .start = name->start};
+}
+
+/* Whether the card cannot have both: they overlap, or for MPS have the same number. */
+bool partitions_collide(const struct geometry *card, const struct partition *a,
+                        const struct partition *b);
 
 /* Whether a placeholder, or a pod that has victims, is assumed on the node. */
 bool node_has_held_space(const struct node *node);
 
-/* Lists the slices of a MIG card that these name, made or not, and returns their number. */
+/* Lists the slices of a card that these name, made or not, and returns their number. */
 size_t partitions_held(const struct node *node, const struct geometry *card,
-                       struct partition ret[MAX_POSITIONS]);
+                       struct named_partition ret[MAX_PARTITIONS]);
 
 /* The MiB of a slice. */
 int32_t partition_memory(const struct geometry *card, const struct partition *partition);

@@ -45,42 +45,56 @@ static void add_missing_allocated(struct geometry *planned, const struct node *n
     }
 }
 
+/* Whether the plan has more memory or slices than an MPS card, or more of a MIG profile. */
+static bool has_too_many(const struct geometry *planned, const struct geometry *card,
+                         const char *profile)
+{
+    int64_t memory = 0, n_alike = 0;
+    for (size_t i = 0; i < planned->n_partitions; i++) {
+        memory += mps_memory(planned->partitions[i].profile);
+        n_alike += streq(planned->partitions[i].profile, profile);
+    }
+    if (card->mps)
+        return memory > card->memory || planned->n_partitions > (size_t)card->most;
+    return geometry_profile(card, profile) && n_alike > geometry_profile(card, profile)->most;
+}
+
 /* Puts the slices that are held in the place of idle ones that are in their way. */
 static void add_held(struct geometry *planned, const struct node *node, const struct geometry *card)
 {
-    struct partition held[MAX_POSITIONS];
-    size_t count = partitions_held(node, card, held);
+    struct named_partition names[MAX_PARTITIONS];
+    size_t count = partitions_held(node, card, names);
     for (size_t h = 0; h < count; h++) {
-        if (geometry_partition(planned, held[h].profile, held[h].start))
+        struct partition held = partition_named(&names[h]);
+        if (geometry_partition(planned, held.profile, held.start))
             continue;
-        uint32_t positions = partition_positions(card, &held[h]);
-        int surplus = 1 - geometry_profile(card, held[h].profile)->most;
-        for (size_t i = 0; i < planned->n_partitions; i++)
-            surplus += streq(planned->partitions[i].profile, held[h].profile);
+        held.used = true;
+        geometry_add_partition(planned, held);
+        for (size_t i = planned->n_partitions; i-- > 0;)
+            if (!planned->partitions[i].used &&
+                partitions_collide(card, &planned->partitions[i], &held))
+                geometry_remove_partition(planned, i);
         for (size_t i = planned->n_partitions; i-- > 0;) {
             const struct partition *other = &planned->partitions[i];
-            if (!other->used && (partition_positions(card, other) & positions ||
-                                 (streq(other->profile, held[h].profile) && surplus-- > 0)))
+            if (!other->used && (card->mps || streq(other->profile, held.profile)) &&
+                has_too_many(planned, card, held.profile))
                 geometry_remove_partition(planned, i);
         }
-        held[h].used = true;
-        geometry_add_partition(planned, held[h]);
     }
 }
 
-/* Whether the card lacks this slice of the plan, and another of the plan lies in its way. */
+/* Whether the card lacks this slice of the plan, and others of the plan are in its way. */
 static bool is_blocked(const struct geometry *planned, const struct geometry *card,
                        const struct partition *partition)
 {
-    if (card->mps || geometry_partition(card, partition->profile, partition->start))
+    if (geometry_partition(card, partition->profile, partition->start))
         return false;
     for (size_t i = 0; i < planned->n_partitions; i++) {
         const struct partition *other = &planned->partitions[i];
-        if (other != partition &&
-            partition_positions(card, other) & partition_positions(card, partition))
+        if (other != partition && partitions_collide(card, other, partition))
             return true;
     }
-    return false;
+    return has_too_many(planned, card, partition->profile);
 }
 
 bool geometry_plan_adds_held(const struct geometry_plan *plan)
@@ -88,7 +102,7 @@ bool geometry_plan_adds_held(const struct geometry_plan *plan)
     for (size_t i = 0; i < plan->geometries.count; i++) {
         const struct geometry *card = geometry_plan_card(plan, i);
         const struct geometry *planned = &plan->geometries.items[i];
-        struct partition held[MAX_POSITIONS];
+        struct named_partition held[MAX_PARTITIONS];
         size_t count = partitions_held(plan->node, card, held);
         for (size_t h = 0; h < count; h++) {
             const struct partition *wanted =

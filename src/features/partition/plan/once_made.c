@@ -9,7 +9,8 @@ static bool is_vacated(const struct node *node, const struct geometry *card,
                        const struct partition *partition)
 {
     AUTO_FREE char *id = partition_id(card, partition);
-    const struct device *device = devices_find(resources_devices(&node->resources, &mig_kind), id);
+    const struct device_kind *kind = card->mps ? &mps_kind : &mig_kind;
+    const struct device *device = devices_find(resources_devices(&node->resources, kind), id);
     return device && device->n_vacated && !device->used.slots;
 }
 
@@ -81,11 +82,19 @@ static bool plan_for(struct geometry_plan *plan, const struct cycle *cycle)
     return !waiting;
 }
 
-bool mig_fit_once_made(const struct cycle *cycle, struct node *node, struct device_allocations *ret)
+/* Pods are moved to free a place, and an MPS card has no places. So only preemption asks for it. */
+static bool may_be_made(const struct cycle *cycle)
+{
+    return cycle->pod->kind == &mig_kind ||
+           (cycle->pod->kind == &mps_kind && (cycle->terms.flags & TERM_ONCE_MADE));
+}
+
+bool partitions_fit_once_made(const struct cycle *cycle, struct node *node,
+                              struct device_allocations *ret)
 {
     const struct pod *pod = cycle->pod;
     struct unschedulable_reason why;
-    if (pod->kind != &mig_kind || !node_partitions(node) ||
+    if (!may_be_made(cycle) || !node_partitions(node) ||
         node_partitions(node)->state == PLAN_FAILED || node_why_unavailable(node, cycle->now) ||
         node_is_filtered(cycle, node, &why) || !scalars_fit(pod, node, true, &why))
         return false;
@@ -104,4 +113,55 @@ bool mig_fit_once_made(const struct cycle *cycle, struct node *node, struct devi
                 for (int i = 0; i < pod->requests[r].count; i++)
                     take_partition(&plan, &taken, &pod->requests[r], ret);
     return true;
+}
+
+struct place_list {
+    struct device_span *items;
+    size_t count;
+};
+
+/* Adds the card's slices that cover any of these positions, unless they are listed already. */
+static void add_place(struct place_list *places, const struct geometry *card,
+                      const struct device *first, uint32_t positions)
+{
+    struct device_span span = {first, 0};
+    for (size_t i = 0; i < card->n_partitions; i++)
+        if (card->mps || partition_positions(card, &card->partitions[i]) & positions)
+            span.members |= UINT64_C(1) << i;
+    for (size_t i = places->count; i-- > 0 && places->items[i].first == first;)
+        if (places->items[i].members == span.members)
+            return;
+    *APPEND(places->items, places->count) = span;
+}
+
+/* `first` is the device of the card's first slice. */
+static void add_places_of_card(struct place_list *places, const struct pod *pod,
+                               const struct geometry *card, const struct device *first)
+{
+    bool is_of_use = card->mps;
+    for (size_t r = 0; r < pod->n_requests; r++) {
+        const struct mig_profile *profile =
+            geometry_profile(card, resource_profile(pod->requests[r].resource));
+        is_of_use |= profile != NULL;
+        for (uint32_t starts = profile ? profile->starts : 0; starts; starts &= starts - 1)
+            add_place(places, card, first, profile_positions(profile, __builtin_ctz(starts)));
+    }
+    if (is_of_use)
+        add_place(places, card, first, UINT32_MAX);
+}
+
+struct device_span *partitions_list_places(const struct cycle *cycle, const struct node *node,
+                                           size_t *ret_count)
+{
+    const struct devices *devices = resources_devices(&node->resources, cycle->pod->kind);
+    struct place_list places = {0};
+    for (size_t i = 0; may_be_made(cycle) && i < devices->count;) {
+        const struct device *first = &devices->items[i];
+        const struct geometry *card = &node_partitions(node)->geometries.items[first->index];
+        if (card->healthy && geometry_is_wanted(card, cycle->pod->constraints))
+            add_places_of_card(&places, cycle->pod, card, first);
+        i += card->n_partitions;
+    }
+    *ret_count = places.count;
+    return places.items;
 }

@@ -43,11 +43,25 @@ static bool plan_alone(const struct cycle *cycle, struct trace *trace)
     return false;
 }
 
+/* An earlier process may have evicted for the pod, and ended before the slices were cut. */
+static bool has_space_on_nominated_node(const struct cycle *cycle)
+{
+    for (size_t i = 0; i < cycle->n_nodes; i++)
+        if (cycle->nodes[i] && streq(cycle->nodes[i]->name, cycle->pod->nominated)) {
+            struct cycle once_made = *cycle;
+            once_made.terms.flags |= TERM_ONCE_MADE;
+            return partitions_fit_once_made(&once_made, cycle->nodes[i], NULL);
+        }
+    return false;
+}
+
 /* A pod joins no batch if the last one could not serve it, or if a preemption for it has begun. */
 static bool may_join_batch(const struct cycle *cycle)
 {
-    if (cycle->info->no_provisioner || cycle->pod->is_daemon || cycle->pod->nominated)
+    if (cycle->info->no_provisioner || cycle->pod->is_daemon)
         return false;
+    if (cycle->pod->nominated)
+        return has_space_on_nominated_node(cycle);
     for (size_t i = 0; i < cycle->n_nodes; i++)
         if (cycle->nodes[i] && node_partitions(cycle->nodes[i]))
             return true;
@@ -104,5 +118,6 @@ const struct sched_plugin partition_plugin = {
     .cost = COST_RECONFIGURATION,
     .plan_batch = plan_batch,
     .explain = explain,
-    .fit_once_made = mig_fit_once_made,
+    .fit_once_made = partitions_fit_once_made,
+    .list_places = partitions_list_places,
 };

@@ -1,20 +1,9 @@
 /* What becomes of pods that wait for slices, over minutes of virtual time. */
 #include "control/virtual_control.h"
-#include "features/partition/controller/controller.h"
-#include "features/partition/model/kinds.h"
-#include "features/partition/partitioned_cards.h"
+#include "features/partition/partitioned_world.h"
 
 #define WHOLE_A30 \
     "'containers':[{'name':'c','resources':{'limits':{'nvidia.com/mig-4g.24gb':'1'}}}]"
-
-#define PARTITION_STATE (world->control.module_states[module_index(&partition_module)])
-
-static struct ledger *new_partitioned_world(void)
-{
-    struct ledger *ledger = new_world();
-    PARTITION_STATE = partition_control.start(&world->control, NULL);
-    return ledger;
-}
 
 /* A node with one card, whose last plan has the same slices. */
 static struct node *put_partition(const char *name, const struct mig_profile *model,
@@ -22,17 +11,11 @@ static struct node *put_partition(const char *name, const struct mig_profile *mo
 {
     AUTO(geometries) geometries = {0};
     add_card(&geometries, name, model, partitions);
-    AUTO_FREE char *text = geometries_encode(&geometries);
-    AUTO_JSON *object = json_pack("{s{s{ss ss ss so so}}}", "metadata", "annotations", NODE_AGENT,
-                                  "1", NODE_PARTITIONS, text, NODE_PLAN_PARTITIONS, text, NODE_PLAN,
-                                  json_sprintf("%d", plan), NODE_PLAN_APPLIED,
-                                  json_sprintf("%d", plan - in_flight));
-    AUTO(node_resources) resources = {0};
-    struct error err;
-    assert_int_equal(node_resources_read(&resources, object, test_settings(), &err), 0);
-    ledger_put_node(&world->control.ledger, name, &resources);
-    partition_control.node_changed(PARTITION_STATE, name, object);
-    return ledger_node(&world->control.ledger, name);
+    AUTO_JSON *object = partitioned_node_object(&geometries);
+    json_object_update_new(
+        json_at(object, "metadata", "annotations"),
+        test_json("{'" NODE_PLAN "':'%d','" NODE_PLAN_APPLIED "':'%d'}", plan, plan - in_flight));
+    return show_node(name, object);
 }
 
 /* A node whose whole A30 is allocated to a pod of priority 0, which has the node's name. */
