@@ -108,6 +108,12 @@ static struct call on_handle(const void *handle, enum kind kind, bool changes, b
     return call_begin(&machine->cards[at.card], changes, serial);
 }
 
+/* Such a card also lists its profiles only while it is in MIG mode. */
+static bool is_reset_for_mig(const struct card *card)
+{
+    return card->model.capability < 90;
+}
+
 static const struct profile *profile_of(const struct card *card, const struct instance *instance)
 {
     return profile_by_index(&card->model, instance->profile);
@@ -152,7 +158,7 @@ nvmlReturn_t nvmlDeviceSetMigMode(nvmlDevice_t device, unsigned int mode, nvmlRe
     if (call.error)
         return call.error;
     bool busy = machine_card_in_use(nvml_machine(), device->index) || card_has_instances(call.card);
-    if (call.card->model.capability < 90) /* It would be reset. */
+    if (is_reset_for_mig(call.card))
         busy |= is_watched(device->index) || others_hold_card(nvml_machine(), device->index);
     call.card->mig_pending = mode;
     *activation = busy && call.card->mig != mode ? NVML_ERROR_IN_USE : NVML_SUCCESS;
@@ -175,11 +181,13 @@ static void count_engines(const struct model *model, const struct profile *profi
 nvmlReturn_t nvmlDeviceGetGpuInstanceProfileInfoV(nvmlDevice_t device, unsigned int index,
                                                   nvmlGpuInstanceProfileInfo_v2_t *info)
 {
-    CALL = on_mig_card(device, READS,
-                       index < PROFILE_INDEXES && info &&
-                           info->version == nvmlGpuInstanceProfileInfo_v2);
+    CALL =
+        on_card(device, READS,
+                index < PROFILE_INDEXES && info && info->version == nvmlGpuInstanceProfileInfo_v2);
     if (call.error)
         return call.error;
+    if (!call.card->mig && is_reset_for_mig(call.card))
+        return NVML_ERROR_NOT_SUPPORTED;
     const struct model *model = &call.card->model;
     const struct profile *profile = profile_by_index(model, index);
     if (!profile)

@@ -69,7 +69,8 @@ static void run_batch(void *arg)
         bool is_left = next_left < n_left && left[next_left] == info;
         if (is_left)
             next_left++;
-        if (is_left && !info->no_provisioner && pod_wants_devices_on_demand(info->pod))
+        if (is_left && !info->no_provisioner &&
+            (pod_wants_devices_on_demand(info->pod) || info->has_put_off_evicting))
             requeue_anyway(control, info); /* now it may preempt */
         info->no_provisioner = is_left;
         info->left_over_at = is_left ? now : 0;

@@ -73,6 +73,7 @@ struct pod_info {
     /* The UIDs of the pods that must go before it can be bound. Cleared with its allocation. */
     struct strings victims;
     bool evicts_with_group;         /* it chose them while it awaited its group */
+    bool has_put_off_evicting;      /* it chose none, because the next batch may serve it */
     const char *evicts_by;          /* the step of the cycle that chose them */
     bool evicts_by_force;           /* they are deleted, whatever their disruption budgets say */
     int64_t next_nomination;        /* its status is not told its node again before this */

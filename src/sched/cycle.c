@@ -97,15 +97,36 @@ static struct decision run_step(const struct cycle *cycle, struct sched_step ste
     return decision;
 }
 
+static bool goes_first(const struct cycle *cycle, const struct sched_plugin *plugin)
+{
+    return plugin->goes_before_evictions && plugin->goes_before_evictions(cycle);
+}
+
+static void put_evictions_off(const struct cycle *cycle, struct sched_step *steps, size_t count)
+{
+    for (size_t i = 1; i < count; i++) {
+        struct sched_step step = steps[i];
+        if (!goes_first(cycle, step.plugin))
+            continue;
+        size_t at = i;
+        for (; at > 0 && steps[at - 1].plugin->cost > COST_IDLE_CAPACITY; at--)
+            steps[at] = steps[at - 1];
+        steps[at] = step;
+    }
+}
+
 static struct decision post_filter(const struct cycle *cycle, struct trace *trace)
 {
     struct sched_step steps[MAX_SCHED_STEPS];
     size_t n_steps = sched_steps(cycle->pod, steps);
+    put_evictions_off(cycle, steps, n_steps);
     struct decision first = {0};
     for (size_t i = 0; i < n_steps && (trace || first.type == DECISION_UNSCHEDULABLE); i++) {
         if (cycle->effort && cycle->effort->gave_up) /* a cheaper means may yet help */
             break;
         struct decision next = run_step(cycle, steps[i], trace);
+        if (!trace && next.type == DECISION_PROVISION && goes_first(cycle, steps[i].plugin))
+            cycle->info->has_put_off_evicting = true;
         if (first.type == DECISION_UNSCHEDULABLE)
             first = next;
         else

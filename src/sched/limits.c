@@ -86,6 +86,9 @@ static bool fits_once_empty(const struct cycle *cycle, const struct node *node,
     AUTO(empty_node) empty = empty_node_of(node);
     if (lower_to_fit(cycle, &empty.node, least))
         return true;
+    for_each_plugin (could_ever_serve)
+        if (!cycle_is_without(cycle, plugin_module) && plugin->could_ever_serve(cycle, node))
+            return true;
     return pod_wants_devices_on_demand(pod) && pod->kind->part_of_card &&
            could_be_made_on(pod, node);
 }

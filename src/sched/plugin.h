@@ -62,6 +62,15 @@ struct sched_plugin {
     enum step_cost cost;
 
     /*
+     * Whether this step is to be tried before those that evict, whatever its cost. If it then
+     * returns DECISION_PROVISION, and the batch leaves the pod over, the pod is tried again.
+     */
+    bool (*goes_before_evictions)(const struct cycle *cycle);
+
+    /* Whether this step might make room on the node, were it empty. It errs on the side of yes. */
+    bool (*could_ever_serve)(const struct cycle *cycle, const struct node *node);
+
+    /*
      * Its step's text names objects only through trace_name(), or names none but nodes. Without
      * this, a trace that is for one namespace has only whether the step helps.
      */

@@ -17,19 +17,22 @@ TROUBLE = "kerf.io/troubles"
 HELD_BY_MONITOR = r"held open by [^:]*gpu-probe \(process \d+\)"
 
 
-def hold_open(ns, node, card):
-    """Runs a pod that has the card open but runs nothing on it, as a monitoring agent does."""
+def hold_open(ns, node, card, action="--watch"):
+    """Runs a pod that has the card open but runs nothing on it, as a monitoring agent does.
+
+    With the action --loop it does run kernels.
+    """
     minor = re.search(rf"{card} .* minor=(\d+)", ns.cluster.on_node(node, "kerf-sim", "list"))[1]
     nodes = {"nvidiactl": "120 255", "nvidia-uvm": "121 0", f"nvidia{minor}": f"120 {minor}"}
     make = "".join(f"mknod /dev/{name} c {numbers}; " for name, numbers in nodes.items())
     spec = container() | {
-        "command": ["sh", "-c", f"{make} exec gpu-probe --watch"],
+        "command": ["sh", "-c", f"{make} exec gpu-probe {action}"],
         "securityContext": {"privileged": True},
         "volumeMounts": [{"name": "driver", "mountPath": "/usr/local/nvidia/lib64"}],
     }
     volumes = [{"name": "driver", "hostPath": {"path": LIBRARIES}}]
     holder = ns.create(pod("monitor", spec, on=node, volumes=volumes))
-    ns.wait_log(holder, "main", "watching 1")
+    ns.wait_log(holder, "main", "watching 1" if action == "--watch" else "loop 1: ok")
     return holder
 
 

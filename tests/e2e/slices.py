@@ -6,18 +6,31 @@ import subprocess
 
 from e2e.api import wait_for
 from e2e.cluster import ROOT
-from e2e.pods import container, pod
+from e2e.pods import container, name_of, pod
 
 LABEL = "nos.nebuly.com/gpu-partitioning"
 SLICES, SPEC = "kerf.io/slices", "kerf.io/spec-slices"
 PLAN, APPLIED = (f"nos.nebuly.com/{part}-partitioning-plan" for part in ("spec", "status"))
 FAILED = "kerf.io/failed-plan"
+RULES, ASKED, STATUS = (f"kerf.io/{part}-modes" for part in ("card", "spec", "status"))
+COUNT, OWN_COUNTS = "nos.nebuly.com/spec-gpu-", "kerf.io/spec-counts"
 LOOP = "exec gpu-probe --loop"
 
 
 def slice_pod(name, resource, then=LOOP, **options):
     """`resource` is such as mig-1g.5gb or gpu-10gb. The pod keeps a process on its slice."""
     return pod(name, container(then=then, **{resource: 1}), **options)
+
+
+def assert_undisturbed(ns, pod):
+    """Its loop, which prints every error, goes on."""
+
+    def rounds():
+        return re.findall(r"(?m)^loop \d+: (\w+)", ns.cluster.log(ns.latest(pod), "main"))
+
+    before = len(rounds())
+    wait_for(lambda: len(rounds()) > before, f"{name_of(pod)} to go on")
+    assert set(rounds()) == {"ok"}
 
 
 class CutNode:
@@ -103,8 +116,10 @@ class CutNode:
         return wait_for(lambda: self.outcome(number), f"plan {number} to end", period=0.02)
 
     def restore(self):
-        """Removes the label and the plan, and waits until the cards are as they were."""
+        """Removes the label, the rules and the plan, and waits until the cards are as they were."""
         self.label(None)
-        wait_for(lambda: SLICES not in self.annotations() and not self.modes(), "no more slices")
+        self.annotate({RULES: None})
+        gone = {SLICES, STATUS, ASKED}
+        wait_for(lambda: not (gone & self.annotations().keys() or self.modes()), "no more slices")
         ours = [key for key in self.annotations() if key.startswith("nos.nebuly.com/spec-")]
-        self.annotate(dict.fromkeys([*ours, SPEC]))
+        self.annotate(dict.fromkeys([*ours, SPEC, OWN_COUNTS]))

@@ -18,7 +18,7 @@ from e2e.cluster import ROOT
 from e2e.driver import HELD_BY_MONITOR, hold_open
 from e2e.gangs import Gang
 from e2e.pods import container, name_of, node_of, phase, pod
-from e2e.slices import APPLIED, FAILED, PLAN, CutNode, slice_pod
+from e2e.slices import APPLIED, COUNT, FAILED, PLAN, RULES, CutNode, assert_undisturbed, slice_pod
 from e2e.troubles import cases_of, wait_no_trouble, wait_trouble
 
 UPGRADE = "kerf.io/driver-upgrade"
@@ -44,17 +44,6 @@ def given(ns, pod):
     _, [(_, mib)] = ns.report(pod)
     [uuid] = CutNode(ns.cluster, "node1").devices_of(ns, pod)
     return uuid, mib
-
-
-def assert_undisturbed(ns, pod):
-    """Its loop, which prints every error, goes on."""
-
-    def rounds():
-        return re.findall(r"(?m)^loop \d+: (\w+)", ns.cluster.log(ns.latest(pod), "main"))
-
-    before = len(rounds())
-    wait_for(lambda: len(rounds()) > before, f"{name_of(pod)} to go on")
-    assert set(rounds()) == {"ok"}
 
 
 def test_a_card_is_recut_beside_a_busy_slice(cluster, ns, node):
@@ -137,6 +126,25 @@ def test_a_card_is_recut_beside_a_busy_slice(cluster, ns, node):
     wait_for(lambda: node.left in node.shared(), "the idle card to be shared again")
     wait_for(lambda: node.hardware(node.right) == {place: uuid}, "the free slices to go")
     assert_undisturbed(ns, busy)
+
+
+def test_each_card_has_a_mode_of_its_own_and_takes_a_plan_by_hand(cluster, ns, node, kerf):
+    """One card is fixed in MIG mode, and one changes to MPS because a pod waits."""
+    node.annotate({RULES: f"{node.right}=mig,1=auto", COUNT + "3-3g.20gb": "2", PLAN: "mine"})
+    waiting = ns.create(slice_pod("mps", "gpu-4gb"))
+    wait_for(lambda: node.offered(node.right).keys() == {("3g.20gb", 0), ("3g.20gb", 4)}, "both")
+    ns.wait_log(waiting, "main", "loop 1: ok")
+    assert node.shared() == {node.a10, node.left} and node.modes() == {node.t4, node.right}
+
+    node.annotate({COUNT + "3-1g.5gb": "1", PLAN: "wrong"})
+    reason = "card 3: those slices do not fit on it together"
+    wait_for(lambda: any(reason in event for event in node.events("PlanRefused")), "the reason")
+    said = kerf("status", "node1")
+    assert f"plan by hand refused: {reason}" in said and "mps (auto: shared, mps)" in said
+    assert not node.outcome("wrong")
+    node.annotate({COUNT + "3-3g.20gb": "1"})
+    assert wait_for(lambda: node.outcome("wrong"), "the mended plan") == APPLIED
+    assert sorted(profile for profile, _ in node.hardware(node.right)) == ["1g.5gb", "3g.20gb"]
 
 
 def test_an_xid_that_names_a_mig_instance_withdraws_only_that_slice(cluster, ns, node):
@@ -245,8 +253,8 @@ def test_mps_slices_add_up_and_outlast_the_agent(cluster, ns, node):
 
 
 def test_silent_mps_daemons_are_named_and_do_not_hold_up_the_agent(cluster, node, kerf):
-    node.label("hybrid")
-    assert "hybrid" in wait_trouble(cluster, "node1", "UnknownPartitioning")["text"]
+    node.label("both")
+    assert "both" in wait_trouble(cluster, "node1", "UnknownPartitioning")["text"]
     node.label("mps")
     wait_for(lambda: len(node.layouts()) == 4, "the daemons")
     files = [f"/run/kerf/mps/{card}/nvidia-mps/*.pid" for card in (node.a10, node.t4)]

@@ -126,6 +126,15 @@ static void put_card(struct text_page page, const json_t *card)
         put(page, CYAN, " %s", mode);
     if (!streq(state, "ok"))
         put(page, streq(state, "unhealthy") ? RED : YELLOW, " %s", state);
+    if (json_at(card, "nextMode"))
+        put(page, YELLOW, " to %s", json_text_at(card, "nextMode"));
+    if (json_at(card, "heldUpBy"))
+        put(page, YELLOW, ": %s", json_text_at(card, "heldUpBy"));
+    AUTO(buf) auto_modes = {0};
+    for_each_json (name, json_at(card, "autoModes"))
+        buf_join(&auto_modes, ", ", json_string_value(name));
+    if (auto_modes.length)
+        put(page, FAINT, " (auto: %s)", auto_modes.data);
     if (json_int_at(card, "outsideMiB"))
         put(page, YELLOW, " %d MiB held outside kerf", (int)json_int_at(card, "outsideMiB"));
     end_line(page);

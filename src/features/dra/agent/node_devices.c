@@ -92,12 +92,17 @@ static int32_t find_or_add_model(struct dra_facts *facts, const struct gpu_facts
 static void collect_facts(const struct agent *agent, struct dra_facts *facts)
 {
     const struct gpus *gpus = nvidia_gpus(agent);
+    const struct mig_source *source = nvidia_mig_source(agent);
     for (const struct gpu *gpu = gpus->items; gpu < gpus->items + gpus->count; gpu++) {
         const char *uuid = gpu->facts.uuid;
-        const struct mig_card *mig = find_mig_card(agent, uuid);
+        const struct mig_card *mig = find_mig_card(agent, uuid), *profiles = NULL;
         bool is_stale_copy = gpus_find(gpus, uuid) != gpu;
-        if (is_stale_copy || !(mig || devices_find(&agent->cards, uuid)))
+        /* A claim can select a card that has yet to change its mode for it. */
+        bool may_change = source && source->may_change_mode(source->arg, uuid, &profiles);
+        if (is_stale_copy || !(mig || may_change || devices_find(&agent->cards, uuid)))
             continue;
+        if (!mig)
+            mig = profiles;
         int32_t model = find_or_add_model(facts, &gpu->facts, mig);
         *APPEND(facts->cards, facts->n_cards) =
             (struct dra_card){.uuid = xstrdup(uuid),
@@ -138,7 +143,7 @@ void node_devices_list(const struct agent *agent, struct node_devices *ret)
         bool is_cordoned = strings_has(&cordoned, uuid);
         if (mig)
             add_partitions(ret, gpus_find(nvidia_gpus(agent), uuid), mig, is_cordoned);
-        else
+        else if (shared)
             *APPEND(ret->items, ret->count) = (struct node_device){
                 dra_device_of_card(&ret->facts, shared), shared->healthy, is_cordoned};
     }

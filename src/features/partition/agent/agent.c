@@ -11,6 +11,7 @@
 #include "features/partition/agent/prepare.h"
 #include "features/partition/agent/report.h"
 #include "features/partition/agent/resource_servers.h"
+#include "features/partition/model/names.h"
 #include "net/loop.h"
 
 enum { AWAIT_SERVING_MS = 50 };
@@ -26,7 +27,7 @@ const struct flag partition_agent_flags[] = {
 static bool has_nothing_to_do(const struct partition_manager *manager)
 {
     for_each_gpu_state (card, manager)
-        if (card->mode || card->wanted_mode)
+        if (card->mode || card->wanted_mode || card->automatic.is_on)
             return false;
     return !manager->servers;
 }
@@ -181,4 +182,5 @@ const struct agent_hooks partition_agent = {
     .annotate = report_annotate,
     .metrics = report_metrics,
     .stop = stop,
+    .annotation = NODE_MODE_STATUS,
 };

@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "base/log.h"
+#include "features/partition/model/counts.h"
 #include "features/partition/model/names.h"
 
 /* Outlasts control's longest pause after a failure, and the next plan's deadline. */
@@ -50,6 +51,12 @@ void desired_plan_read(struct partition_manager *manager)
     const char *id = NULL;
     if (text)
         id = agent_node_annotation(agent, NODE_PLAN);
+    /* An ID that comes with counts by hand is not this plan's. Control has yet to find places. */
+    AUTO_FREE char *last_id = NULL;
+    if (text && counts_are_by_hand(json_at(agent_node(agent), "metadata", "annotations"))) {
+        set_string(&last_id, text_or(plan->id, agent_node_annotation(agent, NODE_PLAN_APPLIED)));
+        id = last_id;
+    }
 
     if (!plan->seen_at) { /* go on from what the last agent reported */
         set_string(&plan->applied_id, agent_node_annotation(agent, NODE_PLAN_APPLIED));

@@ -3,6 +3,7 @@
 #include "agent/local_pods.h"
 #include "agent/troubles.h"
 #include "base/hash.h"
+#include "features/partition/model/names.h"
 #include "features/partition/model/state.h"
 #include "vendor/nvidia/public/names.h"
 
@@ -33,9 +34,11 @@ static const struct trouble_kind plans_failing = {
     "make slices off the node",
     .withholds = false};
 
-static const struct trouble_kind unknown_label = {"UnknownPartitioning", "cards",
-                                                  "Set the label to mig or mps, or remove it",
-                                                  .withholds = false};
+static const struct trouble_kind unknown_label = {
+    "UnknownPartitioning", "cards",
+    "Set the label to mig, mps or hybrid, or remove it. " NODE_MODE_RULES
+    " is a list such as 0=mig,1-2=shared,3=auto, of cards that have those modes",
+    .withholds = false};
 
 static const struct trouble_kind no_spec = {
     "SliceSpecNotWritten", "agents",
@@ -93,14 +96,12 @@ static void report_plans(struct partition_manager *manager)
         trouble_clear(manager->agent, &plans_failing, NULL, "");
 }
 
-static void report_label(struct agent *agent)
+static void report_rules(struct partition_manager *manager)
 {
-    const char *label = json_text_at(agent_node_labels(agent), NODE_PARTITIONING);
-    if (label && *label && mode_from_name(label) == MODE_NONE)
-        trouble_set(agent, &unknown_label, NULL, "",
-                    "no card is cut, because the label " NODE_PARTITIONING " is \"%s\"", label);
+    if (*manager->rules_fault.text)
+        trouble_set(manager->agent, &unknown_label, NULL, "", "%s", manager->rules_fault.text);
     else
-        trouble_clear(agent, &unknown_label, NULL, "");
+        trouble_clear(manager->agent, &unknown_label, NULL, "");
 }
 
 void faults_report(struct partition_manager *manager)
@@ -108,7 +109,7 @@ void faults_report(struct partition_manager *manager)
     for_each_gpu_state (card, manager)
         report_card(manager, card);
     report_plans(manager);
-    report_label(manager->agent);
+    report_rules(manager);
 
     /* A pass means that the driver is in use again, so its upgrade is over or called off. */
     for (size_t i = 0; i < manager->stuck_daemons.count; i++)

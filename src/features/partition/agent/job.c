@@ -11,6 +11,7 @@
 enum {
     DEADLINE_MS = 30000, /* switching MIG mode can reset a card, which takes seconds */
     REBUILD_STREAK_MS = 3 * GPU_CHECK_MS,
+    READ_PROFILES_AGAIN_MS = 30000,
 
     /*
      * The card's last reading is trusted until this many jobs have failed in a row. A read can fail
@@ -309,4 +310,36 @@ void job_leave_mode(struct partition_manager *manager, struct gpu_state *card)
     struct partition_job *job = new_job(manager, card);
     job->leaves_mode = true;
     start_job(job);
+}
+
+static void read_profiles(void *arg)
+{
+    struct partition_job *job = arg;
+    job->result = mig_read_profiles(job->uuid, &job->reading, &job->err);
+}
+
+static void profiles_read(void *arg)
+{
+    AUTO_FREE struct partition_job *job = arg;
+    struct auto_state *automatic = &job->card->automatic;
+    job->card->has_job = false;
+    automatic->read_profiles_at = now_ms() + READ_PROFILES_AGAIN_MS;
+    if (job->result < 0)
+        log_warn("card %s: %s", job->uuid, job->err.text);
+    if (job->result == 0 && job->reading.geometries.items->n_profiles) {
+        automatic->profiles = NEW(mig_card);
+        *automatic->profiles = job->reading;
+    } else {
+        mig_card_done(&job->reading);
+    }
+    manager_wake(job->manager, 0);
+}
+
+void job_read_profiles(struct partition_manager *manager, struct gpu_state *card)
+{
+    assert(!card->has_job);
+    struct partition_job *job = NEW(partition_job);
+    *job = (struct partition_job){.manager = manager, .card = card, .uuid = card->uuid};
+    card->has_job = true;
+    loop_offload(read_profiles, profiles_read, NULL, 0, job);
 }

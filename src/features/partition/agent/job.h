@@ -1,7 +1,7 @@
 /*
  * Jobs read and change a card's hardware, off the loop. A card has one job at a time, so each of
- * these needs a card that has a mode and no job. When a job ends, it updates the card's state and
- * wakes the manager.
+ * these needs a card with no job, and all but the last one with a mode. When a job ends, it updates
+ * the card's state and wakes the manager.
  */
 #pragma once
 
@@ -16,3 +16,6 @@ void job_change(struct partition_manager *manager, struct gpu_state *card, uint6
 
 /* Switches the card's mode off. */
 void job_leave_mode(struct partition_manager *manager, struct gpu_state *card);
+
+/* Reads the MIG profiles of an automatic card, which may be in any mode or none. */
+void job_read_profiles(struct partition_manager *manager, struct gpu_state *card);

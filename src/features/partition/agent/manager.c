@@ -40,8 +40,19 @@ void gpu_state_reset(struct gpu_state *card)
     *card = (struct gpu_state){.uuid = card->uuid,
                                .wanted_mode = card->wanted_mode,
                                .wanted_since = card->wanted_since,
+                               .automatic = card->automatic,
                                .is_withheld = card->is_withheld,
                                .next = card->next};
+}
+
+void gpu_state_free(struct gpu_state *card)
+{
+    gpu_state_reset(card);
+    if (card->automatic.profiles)
+        mig_card_done(card->automatic.profiles);
+    free(card->automatic.profiles);
+    free(card->uuid);
+    free(card);
 }
 
 const struct gpu *gpu_state_gpu(const struct partition_manager *manager,

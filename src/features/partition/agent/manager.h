@@ -38,12 +38,30 @@ struct failure_streak {
     struct error last;
 };
 
+/* The steps by which a shared card becomes safe to take out of sharing. */
+struct closing_state {
+    int64_t shown_at; /* when the Node was first seen to say that it takes no more; 0 if not yet */
+    bool is_rechecking; /* the node's pods are being listed afresh */
+    bool is_cleared;    /* that list had no pod that has the card, or may yet get it by a claim */
+};
+
+/* Of a card whose mode control chooses. */
+struct auto_state {
+    bool is_on;
+    struct mig_card *profiles; /* what the driver lists for it in any mode; NULL until known */
+    int64_t read_profiles_at;  /* they are not asked for again before this */
+    int n_unused_changes;      /* of the wanted mode, since the card last had a pod */
+    int64_t paused_until;
+};
+
 /* One of the node's cards, whether or not it is partitioned. */
 struct gpu_state {
     char *uuid;
     enum partition_mode mode; /* what has been begun on the card, and not yet undone */
     enum partition_mode wanted_mode;
     int64_t wanted_since;
+    struct closing_state closing;
+    struct auto_state automatic;
     bool is_withheld;   /* from sharing */
     bool is_unrecorded; /* `mode` is not in the state folder yet, so the card is untouched */
 
@@ -86,6 +104,8 @@ struct partition_manager {
     int capability_major; /* of the capability nodes */
     struct desired_plan plan;
 
+    struct error rules_fault; /* wanted_mode.c: what is wrong with the Node's rules, or empty */
+
     /* mps_daemons.c, before a driver upgrade */
     bool daemons_have_quit;
     size_t n_quitting; /* the daemons that are being asked to quit */
@@ -97,6 +117,10 @@ struct partition_manager {
     /* in_use.c */
     bool is_rechecking;
     int64_t recheck_at;
+
+    /* closing.c */
+    bool is_listing_for_cards;
+    int64_t list_for_cards_at;
 
     /* resource_servers.c */
     struct resource_server *servers;
@@ -138,6 +162,8 @@ struct gpu_state *gpu_state_find(const struct partition_manager *manager, const 
 
 /* Forgets the card's mode and slices, and keeps what is wanted of it. */
 void gpu_state_reset(struct gpu_state *card);
+
+void gpu_state_free(struct gpu_state *card);
 
 /* The card as the back end knows it, or NULL if it has gone. */
 const struct gpu *gpu_state_gpu(const struct partition_manager *manager,

@@ -4,22 +4,6 @@
 
 #include "base/file.h"
 
-static const char *const mode_names[] = {[MODE_NONE] = "", [MODE_MIG] = "mig", [MODE_MPS] = "mps"};
-
-const char *mode_name(enum partition_mode mode)
-{
-    return mode_names[mode];
-}
-
-enum partition_mode mode_from_name(const char *name)
-{
-    if (streq(name, mode_names[MODE_MIG]))
-        return MODE_MIG;
-    if (streq(name, mode_names[MODE_MPS]))
-        return MODE_MPS;
-    return MODE_NONE;
-}
-
 static char *record_path(const char *state_dir, const char *uuid)
 {
     return xprintf("%s/slices/%s", state_dir, uuid);
@@ -32,7 +16,8 @@ bool mode_record_read(const char *state_dir, const char *uuid, enum partition_mo
     struct error ignored; /* most cards have no record */
     if (file_read(path, 16, &text, &ignored) < 0)
         return false;
-    *ret = mode_from_name(buf_text(&text));
+    *ret = MODE_NONE;
+    mode_from_name(buf_text(&text), ret);
     return true;
 }
 

@@ -1,20 +1,10 @@
 /*
- * The ways in which a card can be partitioned.
- *
  * A file in the state folder records each mode that kerf has begun on a card. So kerf undoes its
  * own mode when the Node's label goes, and leaves alone a mode that another tool has set.
  */
 #pragma once
 
-#include "base/error.h"
-
-enum partition_mode { MODE_NONE, MODE_MIG, MODE_MPS };
-
-/* "mig", "mps", or "" for MODE_NONE. */
-const char *mode_name(enum partition_mode mode);
-
-/* MODE_NONE for any other name, and for NULL. */
-enum partition_mode mode_from_name(const char *name);
+#include "features/partition/model/mode_list.h"
 
 /* These can block. The first returns false if the card has no record that can be read. */
 bool mode_record_read(const char *state_dir, const char *uuid, enum partition_mode *ret);

@@ -1,44 +1,24 @@
 #include "features/partition/agent/modes.h"
 
-#include "agent/node.h"
-#include "base/log.h"
-#include "core/names.h"
+#include "features/partition/agent/closing.h"
 #include "features/partition/agent/faults.h"
 #include "features/partition/agent/in_use.h"
 #include "features/partition/agent/job.h"
+#include "features/partition/agent/wanted_mode.h"
 #include "features/partition/model/names.h"
-#include "vendor/nvidia/public/names.h"
 
 enum {
     READ_MS = GPU_CHECK_MS,
     READ_SOON_MS = 500, /* while a slice is in use only because it has a process */
     LONGEST_RETRY_MS = 30000,
-
-    MPS_ALLOWANCE_MIB = 768,   /* of each card at least, for the driver and the MPS server */
-    MPS_SERVER_MIB = 256,      /* the server's part, where the driver reserves more than the rest */
-    FIRST_MPS_CAPABILITY = 70, /* the first that limits a client's memory */
 };
-
-static int32_t most_mps_clients(const struct gpu_facts *facts)
-{
-    if (facts->capability >= 75)
-        return 48;
-    return 16;
-}
 
 /* Gives the card an MPS geometry with no slices. */
 static struct geometry *start_mps_geometry(const struct agent *agent, struct gpu_state *card,
                                            const struct gpu_facts *facts)
 {
-    int64_t allowance =
-        max64(MPS_ALLOWANCE_MIB, nvidia_unsold_reserve(agent, facts) + MPS_SERVER_MIB);
-    int64_t memory = max64(0, min64(facts->memory, MAX_MEMORY) - allowance);
-    struct geometry geometry = {.uuid = card->uuid,
-                                .mps = true,
-                                .memory = (int32_t)memory,
-                                .most = most_mps_clients(facts)};
     card->actual.minor = facts->minor;
-    return geometries_add(&card->actual.geometries, geometry);
+    return geometries_add(&card->actual.geometries, empty_mps_geometry(agent, facts));
 }
 
 /* The mode in which the last agent left the card: by its record, or else by what it `published`. */
@@ -104,44 +84,8 @@ static void remove_gone_cards(struct partition_manager *manager)
         }
         *link = card->next;
         faults_forget_card(manager, card->uuid);
-        gpu_state_reset(card);
-        free(card->uuid);
-        free(card);
+        gpu_state_free(card);
     }
-}
-
-static bool supports_mode(const struct gpu_facts *facts, enum partition_mode mode)
-{
-    if (mode == MODE_MIG)
-        return facts->can_mig;
-    /* A card in MIG mode need not report its memory. */
-    return facts->capability >= FIRST_MPS_CAPABILITY &&
-           (facts->mig || facts->memory > MPS_ALLOWANCE_MIB);
-}
-
-static bool is_being_released(const struct agent *agent, const char *uuid)
-{
-    AUTO(strings) uuids = {0};
-    strings_split(&uuids, agent_node_annotation(agent, NODE_RELEASE));
-    return strings_has(&uuids, uuid);
-}
-
-/* `gpu` is NULL for a card that has gone. */
-static enum partition_mode wanted_mode(const struct agent *agent, const struct gpu *gpu)
-{
-    enum partition_mode mode =
-        mode_from_name(json_text_at(agent_node_labels(agent), NODE_PARTITIONING));
-    if (!gpu || !mode || !supports_mode(&gpu->facts, mode))
-        return MODE_NONE;
-    if (nvidia_card_is_hidden(agent, gpu) || is_being_released(agent, gpu->facts.uuid))
-        return MODE_NONE;
-    return mode;
-}
-
-static bool is_published_as_shared(const struct agent *agent, const struct gpu_state *card)
-{
-    const char *cards = agent_node_annotation(agent, NODE_CARDS);
-    return cards && strstr(cards, card->uuid);
 }
 
 /* Until this is over, control may not have seen the card close, and may still book shares of it. */
@@ -150,32 +94,13 @@ static int64_t closing_left_ms(const struct gpu_state *card)
     return card->wanted_since + CLOSING_MS - now_ms();
 }
 
-static bool must_be_withheld(const struct partition_manager *manager, const struct gpu_state *card,
-                             bool has_closed)
+static bool must_be_withheld(struct partition_manager *manager, struct gpu_state *card)
 {
     if (card->mode)
         return true;
     if (!card->wanted_mode)
         return false;
-    if (!is_published_as_shared(manager->agent, card))
-        return true;
-    return has_closed && manager->knows_pods && !in_use_card_is_booked(manager->agent, card->uuid);
-}
-
-static void follow_label(struct partition_manager *manager, struct gpu_state *card)
-{
-    enum partition_mode wanted = wanted_mode(manager->agent, gpu_state_gpu(manager, card));
-    if (wanted != card->wanted_mode) {
-        log_info("%s: is to be %s", card->uuid, wanted ? mode_name(wanted) : "shared");
-        card->wanted_mode = wanted;
-        card->wanted_since = now_ms();
-        card->failures = 0;
-        node_publish(manager->agent);
-    }
-    int64_t left_ms = closing_left_ms(card);
-    if (left_ms > 0)
-        manager_wake(manager, left_ms);
-    card->is_withheld = must_be_withheld(manager, card, left_ms <= 0);
+    return !card_is_published_as_shared(manager->agent, card) || closing_advance(manager, card);
 }
 
 void modes_follow(struct partition_manager *manager)
@@ -184,14 +109,18 @@ void modes_follow(struct partition_manager *manager)
         return;
     remove_gone_cards(manager);
     add_new_cards(manager);
-    for_each_gpu_state (card, manager)
-        follow_label(manager, card);
+    wanted_modes_update(manager);
+    for_each_gpu_state (card, manager) {
+        if (closing_left_ms(card) > 0)
+            manager_wake(manager, closing_left_ms(card));
+        card->is_withheld = must_be_withheld(manager, card);
+    }
 }
 
 static bool may_begin_mode(const struct agent *agent, const struct gpu_state *card,
                            const struct gpu_facts *facts, const struct checkpoint *checkpoint)
 {
-    if (!card->wanted_mode || !card->is_withheld || is_published_as_shared(agent, card))
+    if (!card->wanted_mode || !card->is_withheld || card_is_published_as_shared(agent, card))
         return false;
     if (in_use_card_is_booked(agent, card->uuid) ||
         in_use_card_is_assigned(agent, card->uuid, checkpoint))
@@ -244,13 +173,23 @@ static void start_job_if_due(struct partition_manager *manager, struct gpu_state
         job_read(manager, card);
 }
 
+/* From Hopper on, the driver lists a card's profiles while MIG mode is off too. */
+static bool lacks_profiles(const struct partition_manager *manager, const struct gpu_state *card)
+{
+    return card->automatic.is_on && !card->automatic.profiles &&
+           now_ms() >= card->automatic.read_profiles_at &&
+           auto_card_can_be(card, &gpu_state_gpu(manager, card)->facts, MODE_MIG);
+}
+
 void modes_advance(struct partition_manager *manager, struct gpu_state *card,
                    const struct checkpoint *checkpoint)
 {
     if (card->has_job || manager->agent->stopping_since)
         return;
     bool answers = gpu_state_answers(manager, card);
-    if (!card->mode) {
+    if (answers && lacks_profiles(manager, card)) {
+        job_read_profiles(manager, card);
+    } else if (!card->mode) {
         if (answers)
             try_begin_mode(manager, card, checkpoint);
     } else if (answers || card->mode != card->wanted_mode) {

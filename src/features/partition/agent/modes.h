@@ -1,5 +1,5 @@
 /*
- * Moves each card between sharing, MIG and MPS, as the Node's label asks.
+ * Moves each card between sharing, MIG and MPS, as wanted_mode.h says.
  *
  * A card that is to be partitioned first takes no more shares. It is withheld from sharing once it
  * has none, and only then changes its mode. A card leaves a mode once its last slice has gone.

@@ -265,6 +265,15 @@ static const struct mig_card *find_mig_card(void *manager, const char *uuid)
     return &card->actual;
 }
 
+static bool may_change_mode(void *manager, const char *uuid, const struct mig_card **ret_profiles)
+{
+    const struct gpu_state *card = gpu_state_find(manager, uuid);
+    if (!card || !card->automatic.is_on)
+        return false;
+    *ret_profiles = card->automatic.profiles;
+    return true;
+}
+
 static int check_free(void *arg, const char *id, struct error *err)
 {
     const struct partition_manager *manager = arg;
@@ -293,5 +302,6 @@ static json_t *describe(void *manager, const char *id)
 
 struct mig_source prepare_mig_source(struct partition_manager *manager)
 {
-    return (struct mig_source){has_read_all, find_mig_card, check_free, describe, manager};
+    return (struct mig_source){has_read_all, find_mig_card, may_change_mode,
+                               check_free,   describe,      manager};
 }

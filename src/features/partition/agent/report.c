@@ -6,6 +6,7 @@
 #include "agent/node.h"
 #include "base/metrics.h"
 #include "features/partition/agent/mig_info.h"
+#include "features/partition/agent/mode_report.h"
 #include "features/partition/model/names.h"
 
 #define NODE_STATUS_COUNTS "nos.nebuly.com/status-gpu-" /* and INDEX-PROFILE-used or -free */
@@ -101,6 +102,8 @@ void report_update(struct partition_manager *manager)
     if (!manager->annotations && !manager_has_read_all(manager))
         return;
     AUTO_JSON *annotations = make_annotations(manager);
+    AUTO_FREE char *modes = mode_report_text(manager);
+    json_object_set_new(annotations, NODE_MODE_STATUS, json_pack("s?", modes));
     if (!json_equal(annotations, manager->annotations)) {
         json_decref(manager->annotations);
         manager->annotations = MOVE(annotations);
@@ -119,6 +122,7 @@ void report_annotate(void *state, json_t *annotations)
     const struct partition_manager *manager = state;
     if (!manager->annotations)
         return;
+    json_object_set(annotations, NODE_MODE_STATUS, json_at(manager->annotations, NODE_MODE_STATUS));
     /* On a node that kerf does not partition, annotations with nos's names may be nos's own. */
     if (!json_text_at(manager->annotations, NODE_PARTITIONS) &&
         !agent_node_annotation(manager->agent, NODE_PARTITIONS))

@@ -1,13 +1,9 @@
 #include "features/partition/controller/controller.h"
 
-#include <inttypes.h>
-#include <time.h>
-
-#include "base/log.h"
 #include "base/metrics.h"
 #include "features/partition/controller/mig_mode.h"
 #include "features/partition/controller/mps_pods.h"
-#include "features/partition/controller/repartitioner.h"
+#include "features/partition/controller/writes.h"
 #include "features/partition/model/names.h"
 #include "features/partition/plan/plan.h"
 #include "net/loop.h"
@@ -15,90 +11,14 @@
 #include "vendor/nvidia/public/names.h"
 
 enum {
-    PATIENCE_MS = 30000,   /* for a plan to be applied; after that its pods are served elsewhere */
     FIRST_PAUSE_MS = 2000, /* after a plan has failed; it doubles with each in a row */
     LONGEST_PAUSE_MS = 300000,
-    UNANSWERED_MS = 5000,
 };
 
-struct plan_write {
-    struct repartitioner *repartitioner;
-    char *node;
+/* What the pods of a batch ask for. */
+struct batch_needs {
+    bool partitions, shares;
 };
-
-static struct partitioned_node *find_node_state(const struct repartitioner *repartitioner,
-                                                const char *name)
-{
-    struct partitioned_node *state;
-    HASH_FIND_STR(repartitioner->nodes, name, state);
-    return state;
-}
-
-/* After a conflict the watch brings the Node as it is, which undoes what the ledger expects. */
-static void on_written(void *arg, const struct kube_reply *reply)
-{
-    AUTO_FREE struct plan_write *write = arg;
-    AUTO_FREE char *name = write->node;
-    struct partitioned_node *state = find_node_state(write->repartitioner, name);
-    if (reply->ok)
-        write->repartitioner->plans++;
-    if (reply->ok || !state)
-        return;
-    log_at(reply->status == 409 ? LOG_DEBUG : LOG_WARN, "writing a plan to %s: %s", name,
-           reply->why.text);
-    state->pending_until = now_ms() + UNANSWERED_MS;
-    if (reply->status != 409)
-        state->unwritable_until = state->pending_until;
-    timer_set_by(write->repartitioner->initialise, UNANSWERED_MS + 1);
-}
-
-/* Adds the plan in nos's form too, which has counts but no places. */
-static void add_counts(json_t *annotations, const struct geometry_plan *plan)
-{
-    const struct partition_state *partitioning = node_partitions(plan->node);
-    AUTO_JSON *counts = json_object();
-    for (size_t g = 0; g < plan->geometries.count; g++) {
-        const struct geometry *card = geometry_plan_card(plan, g);
-        const struct geometry *planned = &plan->geometries.items[g];
-        for (size_t p = 0; !card->mps && p < planned->n_partitions; p++) {
-            AUTO_FREE char *key =
-                xprintf(NODE_PLAN_COUNTS "%d-%s", card->index, planned->partitions[p].profile);
-            json_object_set_new(counts, key, json_integer(json_int_at(counts, key) + 1));
-            json_object_set_new(annotations, key,
-                                json_sprintf("%d", (int)json_int_at(counts, key)));
-        }
-    }
-    for (size_t i = 0; i < partitioning->spec_keys.count; i++)
-        if (!json_at(counts, partitioning->spec_keys.items[i]))
-            json_object_set_new(annotations, partitioning->spec_keys.items[i], json_null());
-}
-
-/* The write succeeds only if the Node is still as the plan saw it. */
-static void write_plan(struct repartitioner *repartitioner, struct geometry_plan *plan)
-{
-    struct node *node = plan->node;
-    struct partitioned_node *state = find_node_state(repartitioner, node->name);
-    geometry_plan_drop_blocked(plan);
-    for (size_t g = 0; g < plan->geometries.count; g++)
-        for (size_t p = 0; p < plan->geometries.items[g].n_partitions; p++)
-            plan->geometries.items[g].partitions[p].used = false;
-    state->plan_id = max64(time(NULL), node_partitions(node)->plan_id + 1);
-    state->pending_until = now_ms() + PATIENCE_MS;
-    AUTO_FREE char *text = geometries_encode(&plan->geometries);
-    json_t *annotations = json_pack("{ss so}", NODE_PLAN_PARTITIONS, text, NODE_PLAN,
-                                    json_sprintf("%" PRId64, state->plan_id));
-    add_counts(annotations, plan);
-    log_info("node %s: plan %" PRId64 ": %.600s", node->name, state->plan_id, text);
-    node_expect_plan(node, &plan->geometries, state->plan_id);
-
-    struct plan_write *write = NEW(plan_write);
-    *write = (struct plan_write){repartitioner, xstrdup(node->name)};
-    AUTO_FREE char *path = xprintf("/api/v1/nodes/%s", node->name);
-    kube_write(&repartitioner->control->kube, "PATCH", path,
-               json_pack("{s{ss so}}", "metadata", "resourceVersion", state->version, "annotations",
-                         annotations),
-               on_written, write);
-}
 
 static bool needs_initialising(const struct partition_state *partitioning)
 {
@@ -110,11 +30,15 @@ static bool needs_initialising(const struct partition_state *partitioning)
 
 /* Starts a plan for the node, and returns true, if the node takes part in this batch. */
 static bool start_plan(struct repartitioner *repartitioner, const struct partitioned_node *state,
-                       bool has_waiting_pods, struct geometry_plan *ret)
+                       struct batch_needs needs, struct geometry_plan *ret)
 {
     struct node *node = ledger_node(&repartitioner->control->ledger, state->name);
     const struct partition_state *partitioning = node_partitions(node);
     int64_t now = now_ms();
+    bool has_waiting_pods = needs.partitions || (needs.shares && node_has_auto_cards(node));
+    bool is_taken = now >= state->unwritable_until && write_plan_by_hand(repartitioner, node);
+    if (is_taken && partitioning->fingerprint) /* a plan by hand waits for its cards */
+        return false;
     /* A plan whose write was lost is replaced, or the ledger would go on expecting it. */
     bool is_write_lost = !partitioning->fingerprint && now >= state->pending_until;
     bool needs_plan = needs_initialising(partitioning) || is_write_lost;
@@ -140,43 +64,65 @@ static bool start_plan(struct repartitioner *repartitioner, const struct partiti
     return true;
 }
 
+/*
+ * A pod must not preempt if a frozen node's next plan would serve it. So those nodes are planned
+ * once more as if they could change, only to take such pods, and nothing is written.
+ */
+static void plan_frozen(struct geometry_plan *plans, size_t n_plans, struct pod_info **waiting,
+                        size_t count)
+{
+    size_t n_frozen = 0;
+    for (size_t i = 0; i < n_plans; i++) {
+        struct geometry_plan plan = plans[i];
+        if (!plan.frozen)
+            continue;
+        plan.frozen = false;
+        plans[i] = plans[n_frozen];
+        plans[n_frozen++] = plan;
+    }
+    if (n_frozen)
+        partition_plan(plans, n_frozen, waiting, count);
+}
+
+/* Likewise, the pods on a node that cannot be written now count on its next changes. */
+static void plan_modes(struct repartitioner *repartitioner, struct geometry_plan *plans,
+                       size_t n_plans, struct pod_info **waiting, size_t count)
+{
+    AUTO(mode_plans) modes = mode_plans_start(plans, n_plans);
+    mode_plans_serve(&modes, &repartitioner->control->ledger, waiting, count, now_ms());
+    for (size_t i = 0; i < modes.count; i++)
+        if (modes.items[i].n_changes)
+            write_modes(repartitioner, modes.items[i].node_plan->node, &modes.items[i]);
+}
+
 static void serve_waiting(void *arg, struct pod_info **waiting, size_t count)
 {
     struct repartitioner *repartitioner = arg;
-    bool has_waiting_pods = false;
-    for (size_t i = 0; i < count; i++)
-        has_waiting_pods |= pod_has_partitions(waiting[i]->pod);
+    struct batch_needs needs = {0};
+    for (size_t i = 0; i < count; i++) {
+        needs.partitions |= pod_has_partitions(waiting[i]->pod);
+        needs.shares |= pod_has_shares(waiting[i]->pod);
+    }
     AUTO_FREE struct geometry_plan *plans = NULL;
     size_t n_plans = 0;
     for (const struct partitioned_node *each = repartitioner->nodes; each; each = each->hh.next) {
         struct geometry_plan plan;
-        if (start_plan(repartitioner, each, has_waiting_pods, &plan))
+        if (start_plan(repartitioner, each, needs, &plan))
             *APPEND(plans, n_plans) = plan;
     }
-    if (!n_plans)
-        return;
-    partition_plan(plans, n_plans, waiting, count);
-
-    size_t n_frozen = 0;
-    for (size_t i = 0; i < n_plans; i++) {
-        if (plans[i].frozen) {
-            plans[n_frozen++] = plans[i];
-            continue;
-        }
-        if (plans[i].changed)
+    if (n_plans)
+        partition_plan(plans, n_plans, waiting, count);
+    for (size_t i = 0; i < n_plans; i++)
+        if (!plans[i].frozen && plans[i].changed)
             write_plan(repartitioner, &plans[i]);
+    plan_frozen(plans, n_plans, waiting, count);
+    plan_modes(repartitioner, plans, n_plans, waiting, count);
+    for (size_t i = 0; i < n_plans; i++)
         geometry_plan_done(&plans[i]);
-    }
-    /*
-     * A pod must not preempt if a frozen node's next plan would serve it. So those nodes are
-     * planned once more as if they could change, only to take such pods, and nothing is written.
-     */
-    for (size_t i = 0; i < n_frozen; i++)
-        plans[i].frozen = false;
-    if (n_frozen)
-        partition_plan(plans, n_frozen, waiting, count);
-    for (size_t i = 0; i < n_frozen; i++)
-        geometry_plan_done(&plans[i]);
+    for (const struct partitioned_node *each = repartitioner->nodes; each; each = each->hh.next)
+        if (now_ms() >= each->unwritable_until)
+            write_modes(repartitioner, ledger_node(&repartitioner->control->ledger, each->name),
+                        NULL);
 }
 
 static void initialise(void *arg)
@@ -260,7 +206,7 @@ static void node_changed(void *arg, const char *name, const json_t *object)
     state->labels = json_incref(json_at(object, "metadata", "labels"));
     follow_plan(repartitioner, state, partitioning);
     /* If pods wait, this is late enough that their batch plans for the node first. */
-    if (needs_initialising(partitioning))
+    if (needs_initialising(partitioning) || node_needs_write(node))
         timer_set_by(repartitioner->initialise,
                      repartitioner->control->ledger.unbound ? FIRST_PAUSE_MS : 100);
 }
@@ -272,6 +218,8 @@ static void metrics(void *arg, struct buf *out)
                   (double)repartitioner->plans);
     metric_single(out, "kerf_plan_failures_total", "Plans that an agent could not apply.",
                   (double)repartitioner->failed_plans);
+    metric_single(out, "kerf_mode_changes_total", "Cards that were asked to change their mode.",
+                  (double)repartitioner->mode_changes);
 }
 
 static void *start(struct control *control, UNUSED struct error *err)
@@ -293,12 +241,21 @@ static void find_warnings(struct warnings *warnings, const char *kind, const jso
 {
     if (streq(kind, "Pod"))
         mps_pod_find_warnings(warnings, object);
-    const char *mode = json_text_at(object, "metadata", "labels", NODE_PARTITIONING);
-    if (streq(kind, "Node") && mode && *mode && !streq(mode, "mig") && !streq(mode, "mps"))
+    if (!streq(kind, "Node"))
+        return;
+    const char *label = json_text_at(object, "metadata", "labels", NODE_PARTITIONING);
+    const char *rules = json_text_at(object, "metadata", "annotations", NODE_MODE_RULES);
+    AUTO(mode_list) list = {0};
+    struct error err;
+    if (!mode_rule_from_label(label, &(struct mode_rule){0}))
         warning_add(&warnings->faults,
                     "label " NODE_PARTITIONING ": \"%.63s\" is not understood, so no card is cut; "
-                    "use mig or mps",
-                    mode);
+                    "use mig, mps or hybrid",
+                    label);
+    if (mode_list_decode(&list, rules, &err) < 0)
+        warning_add(&warnings->faults,
+                    "annotation " NODE_MODE_RULES ": %s; no card changes its mode meanwhile",
+                    err.text);
 }
 
 const struct control_hooks partition_control = {.start = start,

@@ -16,12 +16,25 @@ struct partitioned_node {
     int failures;                /* in a row */
     struct strings failed_cards; /* the UUIDs of the cards on which plans have failed lately */
     int64_t failed_cards_until;
+
+    uint64_t last_refused; /* a hash of the last plan by hand that was refused, and of the reason */
     UT_hash_handle hh;
 };
 
 struct repartitioner {
     struct control *control;
     struct partitioned_node *nodes;
-    struct timer *initialise; /* plans for new cards, even if no pod waits */
-    uint64_t plans, failed_plans;
+    struct timer *initialise; /* does what is due for the nodes, even if no pod waits */
+    uint64_t plans, failed_plans, mode_changes;
 };
+
+/* For a plan to be applied; after that its pods are served elsewhere. */
+enum { PATIENCE_MS = 30000 };
+
+static inline struct partitioned_node *find_node_state(const struct repartitioner *repartitioner,
+                                                       const char *name)
+{
+    struct partitioned_node *state;
+    HASH_FIND_STR(repartitioner->nodes, name, state);
+    return state;
+}

@@ -1,6 +1,6 @@
 #include "features/partition/inspect/status.h"
 
-#include "features/partition/model/state.h"
+#include "features/partition/plan/by_hand.h"
 
 static json_t *partition_report(struct report_scope scope, const struct geometry *card,
                                 const struct partition *partition)
@@ -56,6 +56,52 @@ static json_t *geometry_report(struct report_scope scope, const struct geometry 
     return report;
 }
 
+/* A card that is between two modes is in neither list, so it is added. */
+static json_t *need_card_report(json_t *cards, const struct card_mode *card)
+{
+    for_each_json (report, cards)
+        if (streq(json_text_at(report, "id"), card->uuid))
+            return (json_t *)report;
+    json_t *report =
+        json_pack("{ss si ss ss si si si si s[]}", "id", card->uuid, "index", card->index, "type",
+                  card->type, "mode", "none", "memoryMiB", card->memory, "bookedMiB", 0, "cores",
+                  100, "bookedCores", 0, "slices");
+    json_array_append_new(cards, report);
+    return report;
+}
+
+static void add_mode(json_t *report, const struct card_modes *modes, const struct card_mode *card)
+{
+    if (card->is_auto) {
+        json_t *names = json_array();
+        for (enum partition_mode mode = 0; mode < N_MODES; mode++)
+            if (card_mode_can_be(modes, card, mode))
+                json_array_append_new(names, json_string(mode_name(mode)));
+        json_object_set_new(report, "autoModes", names);
+    }
+    if (!card_mode_is_changing(card))
+        return;
+    json_object_set_new(report, "state", json_string("changing"));
+    json_object_set_new(report, "nextMode", json_string(mode_name(card->target)));
+    if (card->why && card->wanted == card->target)
+        json_object_set_new(report, "heldUpBy", json_string(card->why));
+    /* The agent closes a shared card by calling all its memory taken. */
+    if (json_at(report, "outsideMiB") &&
+        json_int_at(report, "outsideMiB") == json_int_at(report, "memoryMiB"))
+        json_object_set_new(report, "outsideMiB", json_integer(0));
+}
+
+static json_t *by_hand_report(const struct node *node)
+{
+    AUTO(geometry_plan) plan;
+    geometry_plan_start(&plan, (struct node *)node, false);
+    struct error why;
+    if (geometry_plan_by_hand(&plan, &why) != BY_HAND_REFUSED)
+        return json_string("by hand, not begun");
+    text_make_printable(why.text);
+    return json_sprintf("by hand refused: %s", why.text);
+}
+
 static void report_node(struct report_scope scope, json_t *report)
 {
     const struct partition_state *partitioning = node_partitions(scope.node);
@@ -64,7 +110,13 @@ static void report_node(struct report_scope scope, json_t *report)
     for (size_t i = 0; i < partitioning->geometries.count; i++)
         json_array_append_new(json_at(report, "cards"),
                               geometry_report(scope, &partitioning->geometries.items[i]));
-    if (partitioning->state == PLAN_PENDING)
+    for (size_t i = 0; i < partitioning->modes.count; i++) {
+        const struct card_mode *card = &partitioning->modes.items[i];
+        add_mode(need_card_report(json_at(report, "cards"), card), &partitioning->modes, card);
+    }
+    if (node_has_plan_by_hand(scope.node))
+        json_object_set_new(report, "plan", by_hand_report(scope.node));
+    else if (partitioning->state == PLAN_PENDING)
         json_object_set_new(report, "plan", json_string("being applied"));
     else if (partitioning->state == PLAN_FAILED)
         json_object_set_new(report, "plan", json_string("failed"));

@@ -198,8 +198,13 @@ static int64_t most_room(const struct node *node, const char *resource)
 static char *describe_shortage(const struct cycle *cycle, const struct request *request)
 {
     int64_t most = -1, needed = mps_memory(resource_profile(request->resource));
-    for (size_t i = 0; i < cycle->n_nodes; i++)
+    bool has_auto_cards = false;
+    for (size_t i = 0; i < cycle->n_nodes; i++) {
         most = max64(most, most_room(cycle->nodes[i], request->resource));
+        has_auto_cards |= node_has_auto_cards(cycle->nodes[i]);
+    }
+    if (most < 0 && has_auto_cards)
+        return xstrdup("no card that the pod may use can be cut to that in its present mode");
     if (most < 0)
         return xstrdup("no card that the pod may use can be cut to that");
     if (most >= max64(needed, 1))
@@ -232,9 +237,8 @@ static int64_t part_of_card(const struct node *node, const char *resource)
 {
     const char *profile = resource_profile(resource);
     int64_t most = 0;
-    for (size_t i = 0;
-         profile && node_partitions(node) && i < node_partitions(node)->geometries.count; i++) {
-        const struct geometry *card = &node_partitions(node)->geometries.items[i];
+    const struct geometry *card;
+    for (size_t i = 0; profile && (card = node_any_geometry(node, i)); i++) {
         const struct mig_profile *wanted = geometry_profile(card, profile);
         if (card->mps && mps_memory(profile) && mps_memory(profile) <= card->memory)
             most = max64(most, (int64_t)WHOLE_CARD * mps_memory(profile) / card->memory);

@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "base/hash.h"
+#include "features/partition/model/counts.h"
 #include "features/partition/model/names.h"
 #include "sched/fit.h"
 #include "vendor/nvidia/public/names.h"
@@ -15,6 +16,10 @@ static void partition_state_done(void *arg)
     geometries_done(&partitioning->plan);
     strings_done(&partitioning->spec_keys);
     strings_done(&partitioning->cordoned);
+    json_decref(partitioning->counts);
+    json_decref(partitioning->own_counts);
+    card_modes_done(&partitioning->modes);
+    free(partitioning->modes_asked);
 }
 
 static uint64_t fingerprint_of(const void *arg)
@@ -32,6 +37,45 @@ static const struct state_type partition_state_type = {
 struct partition_state *node_partitions(const struct node *node)
 {
     return states_find(&node->resources.states, &partition_state_type);
+}
+
+static const struct state_type auto_cards_mark = {0};
+
+static void node_put(struct ledger *ledger, struct node *node)
+{
+    if (node_has_auto_cards(node))
+        states_need(&ledger->states, &auto_cards_mark);
+}
+
+bool ledger_may_have_auto_cards(const struct ledger *ledger)
+{
+    return states_find(&ledger->states, &auto_cards_mark);
+}
+
+const struct geometry *node_any_geometry(const struct node *node, size_t index)
+{
+    const struct partition_state *partitioning = node_partitions(node);
+    if (!partitioning)
+        return NULL;
+    const struct geometries *lists[] = {&partitioning->geometries, &partitioning->modes.as_mig,
+                                        &partitioning->modes.as_mps};
+    for (size_t i = 0; i < LENGTH(lists); index -= lists[i++]->count)
+        if (index < lists[i]->count)
+            return &lists[i]->items[index];
+    return NULL;
+}
+
+bool card_is_allocated(const struct node *node, const char *uuid)
+{
+    for (const struct allocation *each = node->allocations; each; each = each->next) {
+        const struct device_allocations *devices = allocation_devices(each);
+        for (size_t i = 0; i < devices->count; i++) {
+            const char *id = devices->items[i].uuid;
+            if (text_starts(id, uuid) && (!id[strlen(uuid)] || id[strlen(uuid)] == '-'))
+                return true;
+        }
+    }
+    return false;
 }
 
 bool geometry_is_wanted(const struct geometry *card, const struct constraints *constraints)
@@ -136,12 +180,21 @@ static void read_plan_progress(struct partition_state *partitioning, json_t *ann
     const char *id = json_text_at(annotations, NODE_PLAN), *key;
     if (id)
         text_to_int(id, 0, INT64_MAX / 2, &partitioning->plan_id);
-    if (!id || !json_text_at(annotations, NODE_PLAN_PARTITIONS) ||
-        streq(id, json_text_at(annotations, NODE_PLAN_APPLIED)))
-        partitioning->state = PLAN_APPLIED;
-    else if (streq(id, json_text_at(annotations, NODE_PLAN_FAILED)))
+    bool is_by_hand = counts_are_by_hand(annotations);
+    if (is_by_hand || counts_lack_own(annotations))
+        partitioning->counts = counts_read(annotations);
+    if (is_by_hand)
+        partitioning->own_counts = counts_read_own(annotations);
+
+    bool is_open = id && !streq(id, json_text_at(annotations, NODE_PLAN_APPLIED));
+    bool has_failed = is_open && streq(id, json_text_at(annotations, NODE_PLAN_FAILED));
+    partitioning->has_new_id = is_open && !has_failed;
+    /* The agent answers no plan while it has no slices, and none that is still by hand. */
+    bool has_plan =
+        json_at(annotations, NODE_PLAN_PARTITIONS) && json_at(annotations, NODE_PARTITIONS);
+    if (has_plan && has_failed)
         partitioning->state = PLAN_FAILED;
-    else
+    else if (has_plan && is_open && !is_by_hand)
         partitioning->state = PLAN_PENDING;
     json_t *value;
     json_object_foreach (annotations, key, value)
@@ -149,30 +202,62 @@ static void read_plan_progress(struct partition_state *partitioning, json_t *ann
             strings_add(&partitioning->spec_keys, key);
 }
 
-static int read_node(struct node_resources *resources, const json_t *node, struct error *err)
+static uint64_t hash_annotations(json_t *annotations)
 {
-    json_t *annotations = json_at(node, "metadata", "annotations");
+    static const char *const keys[] = {NODE_PARTITIONS,   NODE_PLAN_PARTITIONS, NODE_PLAN,
+                                       NODE_PLAN_APPLIED, NODE_PLAN_FAILED,     NODE_MODES_ASKED,
+                                       NODE_MODE_STATUS,  NODE_PLAN_OWN_COUNTS};
+    uint64_t hash = 0;
+    for (size_t i = 0; i < LENGTH(keys); i++)
+        hash = hash_text(hash, json_text_at(annotations, keys[i]));
+    const char *key;
+    json_t *value;
+    json_object_foreach (annotations, key, value)
+        if (text_starts(key, NODE_PLAN_COUNTS))
+            hash = hash_text(hash_text(hash, key), json_string_value(value));
+    return hash;
+}
+
+/* Works out what each card is and is to be, and closes those that are changing. */
+static void follow_modes(struct node_resources *resources, struct partition_state *partitioning)
+{
+    AUTO(mode_list) asked = {0};
+    struct error ignored; /* the agent ignores it too, and the controller removes it */
+    mode_list_decode(&asked, partitioning->modes_asked, &ignored);
+    for (size_t i = 0; i < partitioning->modes.count; i++) {
+        struct card_mode *card = &partitioning->modes.items[i];
+        struct device *shared = devices_find(resources_cards(resources), card->uuid);
+        struct geometry *geometry = geometries_find(&partitioning->geometries, card->uuid);
+        const struct mode_entry *entry = mode_list_find(&asked, card->uuid, card->index);
+        card->is_published = shared || geometry;
+        if (geometry)
+            card->present = geometry->mps ? MODE_MPS : MODE_MIG;
+        card->is_asked = entry && !entry->rule.is_auto &&
+                         card_mode_can_be(&partitioning->modes, card, entry->rule.mode);
+        card->target = card->is_asked ? entry->rule.mode : card->wanted;
+        if (shared && card_mode_is_changing(card))
+            shared->cordoned = true;
+        if (geometry && card_mode_is_changing(card))
+            geometry->healthy = false;
+    }
+}
+
+static int read_geometries(struct node_resources *resources, struct partition_state *partitioning,
+                           const json_t *annotations, const struct strings *cordoned,
+                           struct error *err)
+{
     const char *present = json_text_at(annotations, NODE_PARTITIONS);
     const char *plan = json_text_at(annotations, NODE_PLAN_PARTITIONS);
     if (!present)
         return 0;
-    struct partition_state *partitioning = states_need(&resources->states, &partition_state_type);
     resources->has_devices_on_demand = true;
-    read_plan_progress(partitioning, annotations);
-    AUTO(strings) cordoned = {0};
-    node_read_cordons(node, &cordoned);
-    uint64_t hash = HASH_ALL(0, partitioning->plan_id, partitioning->state);
-    hash = hash_text(hash_text(hash, present), plan);
-    partitioning->fingerprint =
-        hash_strings(hash_strings(hash, &partitioning->spec_keys), &cordoned);
-
     if (geometries_decode(&partitioning->geometries, present, err) < 0)
         return error_wrap(err, NODE_PARTITIONS);
     for (size_t i = 0; i < partitioning->geometries.count; i++) {
         struct geometry *card = &partitioning->geometries.items[i];
-        if (card->healthy && strings_has(&cordoned, card->uuid))
+        if (card->healthy && strings_has(cordoned, card->uuid))
             strings_add(&partitioning->cordoned, card->uuid);
-        card->healthy &= !strings_has(&cordoned, card->uuid);
+        card->healthy &= !strings_has(cordoned, card->uuid);
         devices_add(&resources->parent_cards, (struct device){.uuid = card->uuid,
                                                               .memory = nominal_memory(card),
                                                               .healthy = card->healthy});
@@ -185,7 +270,29 @@ static int read_node(struct node_resources *resources, const json_t *node, struc
     return 0;
 }
 
-const struct ledger_hooks partition_ledger_hooks = {.read_node = read_node};
+static int read_node(struct node_resources *resources, const json_t *node, struct error *err)
+{
+    json_t *annotations = json_at(node, "metadata", "annotations");
+    const char *modes = json_text_at(annotations, NODE_MODE_STATUS);
+    const char *asked = json_text_at(annotations, NODE_MODES_ASKED);
+    if (!json_at(annotations, NODE_PARTITIONS) && !modes && !asked)
+        return 0;
+    struct partition_state *partitioning = states_need(&resources->states, &partition_state_type);
+    read_plan_progress(partitioning, annotations);
+    AUTO(strings) cordoned = {0};
+    node_read_cordons(node, &cordoned);
+    partitioning->fingerprint = hash_strings(hash_annotations(annotations), &cordoned) | 1;
+    set_string(&partitioning->modes_asked, asked);
+
+    int result = read_geometries(resources, partitioning, annotations, &cordoned, err);
+    if (modes && card_modes_decode(&partitioning->modes, modes, err) < 0)
+        return error_wrap(err, NODE_MODE_STATUS);
+    resources->has_devices_on_demand |= card_modes_have_auto(&partitioning->modes);
+    follow_modes(resources, partitioning);
+    return result;
+}
+
+const struct ledger_hooks partition_ledger_hooks = {.read_node = read_node, .node_put = node_put};
 
 /* A slice that the pending plan would destroy cannot be allocated. */
 static bool is_usable(const struct partition_state *partitioning, const struct geometry *card,
@@ -222,16 +329,8 @@ void partitions_add_devices(struct node_resources *resources, const struct devic
     }
 }
 
-void node_expect_plan(struct node *node, struct geometries *plan, int64_t id)
+static void update_usable(struct node *node, const struct partition_state *partitioning)
 {
-    struct partition_state *partitioning = node_partitions(node);
-    assert(partitioning);
-    geometries_done(&partitioning->plan);
-    partitioning->plan = *plan;
-    *plan = (struct geometries){0};
-    partitioning->plan_id = id;
-    partitioning->state = PLAN_PENDING;
-    partitioning->fingerprint = 0; /* whatever the watch shows next replaces this */
     for (size_t i = 0; i < partitioning->geometries.count; i++) {
         const struct geometry *card = &partitioning->geometries.items[i];
         for (size_t p = 0; p < card->n_partitions; p++) {
@@ -243,4 +342,30 @@ void node_expect_plan(struct node *node, struct geometries *plan, int64_t id)
             }
         }
     }
+}
+
+void node_expect_plan(struct node *node, struct geometries *plan, int64_t id)
+{
+    struct partition_state *partitioning = node_partitions(node);
+    assert(partitioning);
+    geometries_done(&partitioning->plan);
+    partitioning->plan = *plan;
+    *plan = (struct geometries){0};
+    partitioning->plan_id = id;
+    partitioning->state = PLAN_PENDING;
+    partitioning->fingerprint = 0; /* whatever the watch shows next replaces this */
+    update_usable(node, partitioning);
+}
+
+void node_expect_modes(struct ledger *ledger, struct node *node, const char *asked)
+{
+    struct partition_state *partitioning = node_partitions(node);
+    assert(partitioning);
+    set_string(&partitioning->modes_asked, asked);
+    partitioning->fingerprint = 0;
+    follow_modes(&node->resources, partitioning);
+    update_usable(node, partitioning);
+    /* The scores that are cached for the node are by a fingerprint of its cards. */
+    AUTO(snapshot) snapshot = snapshot_begin(ledger);
+    snapshot_refresh(&snapshot, node);
 }

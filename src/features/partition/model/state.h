@@ -5,11 +5,14 @@
  * that they are to have, with an ID, and the agent answers with that ID once the plan is applied or
  * has failed. Each slice is also a device of the kind MIG or MPS (kinds.h), so that pods are fitted
  * to slices as to any other device.
+ *
+ * A card takes no booking from the moment that control asks for another mode, or the agent wants
+ * one, until the agent has published it in that mode.
  */
 #pragma once
 
 #include "core/hooks.h"
-#include "vendor/nvidia/public/geometry.h"
+#include "features/partition/model/card_modes.h"
 
 /* What such a node has, and what it is to have. */
 struct partition_state {
@@ -18,11 +21,39 @@ struct partition_state {
     enum { PLAN_APPLIED, PLAN_PENDING, PLAN_FAILED } state;
     struct strings cordoned;  /* the cards that count as unhealthy for that reason alone */
     struct strings spec_keys; /* the keys of nos's annotations of the plan */
-    uint64_t fingerprint; /* of the annotations that it was read from; 0 if a plan is expected */
+
+    /* counts.h. Both are NULL unless the counts are by hand; `counts` is set too if they lack a
+     * copy. */
+    json_t *counts, *own_counts;
+    bool has_new_id; /* the plan's ID is neither applied nor failed */
+
+    struct card_modes modes;
+    char *modes_asked; /* control's annotation, or NULL */
+
+    uint64_t fingerprint; /* of the annotations that it was read from; 0 if a write is expected */
 };
 
-/* Returns NULL for a node that is not cut into slices. */
+/* Returns NULL for a node that has no slices, and no card that is changing its mode or may. */
 struct partition_state *node_partitions(const struct node *node);
+
+/* Whether control may change the mode of one of its cards. `node` may be NULL. */
+static inline bool node_has_auto_cards(const struct node *node)
+{
+    return node && node->resources.has_devices_on_demand && node_partitions(node) &&
+           card_modes_have_auto(&node_partitions(node)->modes);
+}
+
+/* False if no node has ever had such a card, which spares most clusters a look at each node. */
+bool ledger_may_have_auto_cards(const struct ledger *ledger);
+
+/*
+ * Geometry number `index` of those that the node's cards have, followed by those that its automatic
+ * cards could have. NULL after the last.
+ */
+const struct geometry *node_any_geometry(const struct node *node, size_t index);
+
+/* Whether a pod or a claim has booked, or is assumed on, the card or a slice of it. */
+bool card_is_allocated(const struct node *node, const char *uuid);
 
 /* Whether the pod asks for MIG or MPS slices. */
 static inline bool pod_has_partitions(const struct pod *pod)
@@ -74,6 +105,9 @@ int32_t partition_memory(const struct geometry *card, const struct partition *pa
  * destroys is allocated before the watch shows the plan.
  */
 void node_expect_plan(struct node *node, struct geometries *plan, int64_t id);
+
+/* Likewise for the changes of mode that are being asked for: `asked` is the annotation, or NULL. */
+void node_expect_modes(struct ledger *ledger, struct node *node, const char *asked);
 
 /* Adds a node's MPS slices, or its MIG slices, as devices of `kind`. */
 void partitions_add_devices(struct node_resources *resources, const struct device_kind *kind,

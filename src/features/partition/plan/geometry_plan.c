@@ -125,6 +125,13 @@ void geometry_plan_drop_blocked(struct geometry_plan *plan)
     }
 }
 
+static struct geometry *add_card(struct geometry_plan *plan, const struct geometry *card)
+{
+    size_t count = plan->geometries.count;
+    *APPEND(plan->cards, count) = card;
+    return geometries_add(&plan->geometries, (struct geometry){.uuid = card->uuid});
+}
+
 void geometry_plan_start(struct geometry_plan *plan, struct node *node, bool frozen)
 {
     const struct partition_state *partitioning = node_partitions(node);
@@ -133,8 +140,7 @@ void geometry_plan_start(struct geometry_plan *plan, struct node *node, bool fro
     for (size_t i = 0; i < partitioning->geometries.count; i++) {
         const struct geometry *card = &partitioning->geometries.items[i];
         const struct geometry *last_plan = geometries_find(&partitioning->plan, card->uuid);
-        struct geometry *planned =
-            geometries_add(&plan->geometries, (struct geometry){.uuid = card->uuid});
+        struct geometry *planned = add_card(plan, card);
         if (frozen && last_plan)
             geometry_copy_partitions(planned, last_plan);
         else
@@ -146,9 +152,30 @@ void geometry_plan_start(struct geometry_plan *plan, struct node *node, bool fro
     }
 }
 
+void geometry_plan_copy(struct geometry_plan *ret, const struct geometry_plan *plan)
+{
+    *ret = *plan;
+    ret->geometries = (struct geometries){0};
+    ret->cards = NULL;
+    for (size_t i = 0; i < plan->geometries.count; i++)
+        geometry_copy_partitions(add_card(ret, plan->cards[i]), &plan->geometries.items[i]);
+}
+
 void geometry_plan_done(struct geometry_plan *plan)
 {
     geometries_done(&plan->geometries);
+    free(MOVE(plan->cards));
+}
+
+void geometry_plan_replace_card(struct geometry_plan *plan, const char *uuid,
+                                const struct geometry *next)
+{
+    static const struct geometry unusable = {.uuid = (char *)""};
+    for (size_t i = 0; i < plan->geometries.count; i++)
+        if (streq(plan->cards[i]->uuid, uuid))
+            plan->cards[i] = &unusable;
+    if (next)
+        add_card(plan, next);
 }
 
 /* The smallest profile is the one of which the card can hold the most. */

@@ -7,10 +7,11 @@ struct geometry_plan {
     struct node *node;
 
     /*
-     * In the order of the node's own cards. A slice is marked `used` if it is in use, is
-     * allocated, or has been given to a waiting pod in this plan.
+     * In the order of `cards`, which begin with the node's own. A slice is marked `used` if it is
+     * in use, is allocated, or has been given to a waiting pod in this plan.
      */
     struct geometries geometries;
+    const struct geometry **cards;
     struct cpu_memory spare; /* of the node, less the pods that this plan serves */
     bool changed;            /* it is worth writing to the node */
 
@@ -24,7 +25,15 @@ struct geometry_plan {
 
 /* Starts from the slices of a partitioned node, or if `frozen` from its last plan. */
 void geometry_plan_start(struct geometry_plan *plan, struct node *node, bool frozen);
+void geometry_plan_copy(struct geometry_plan *ret, const struct geometry_plan *plan);
 void geometry_plan_done(struct geometry_plan *plan);
+
+/*
+ * For a what-if: the plan stops using the card as it is, and uses `next`, which may be NULL. Such a
+ * plan must not be written.
+ */
+void geometry_plan_replace_card(struct geometry_plan *plan, const char *uuid,
+                                const struct geometry *next);
 
 /*
  * Takes in the MIG cards that the node's last plan does not name. Such a card keeps the slices that
@@ -48,7 +57,7 @@ bool geometry_plan_adds_partitions(const struct geometry_plan *plan);
 static inline const struct geometry *geometry_plan_card(const struct geometry_plan *plan,
                                                         size_t index)
 {
-    return &node_partitions(plan->node)->geometries.items[index];
+    return plan->cards[index];
 }
 
 /* Copies of each slice what a plan has: its profile, its start, and whether it is used. */

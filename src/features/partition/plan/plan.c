@@ -289,16 +289,15 @@ static int profile_size(const struct geometry *card, const char *name)
 static bool solve_across_cards(const struct geometry_plan *plan, const struct pod_info *info,
                                const struct class_queue *queue, struct geometries *ret)
 {
-    const struct geometries *cards = &node_partitions(plan->node)->geometries;
-    for (size_t i = 0; i < cards->count; i++)
+    for (size_t i = 0; i < plan->geometries.count; i++)
         geometry_copy_partitions(geometries_add(ret, plan->geometries.items[i]),
                                  &plan->geometries.items[i]);
     int left[MAX_WANTED_PROFILES], n_left = queue->n_partitions;
     for (size_t w = 0; w < queue->n_wanted; w++)
         left[w] = queue->wanted[w].count;
     for (int size = MAX_POSITIONS; size >= 0; size--) {
-        for (size_t i = 0; i < cards->count; i++) {
-            const struct geometry *card = &cards->items[i];
+        for (size_t i = 0; i < plan->geometries.count; i++) {
+            const struct geometry *card = geometry_plan_card(plan, i);
             for (size_t w = 0; w < queue->n_wanted; w++) {
                 const char *profile = queue->wanted[w].profile;
                 if (profile_size(card, profile) != size || !may_use_card(info, plan, card))

@@ -1,6 +1,9 @@
 #include "features/partition/plan/plugin.h"
 
+#include "core/pod_group.h"
 #include "features/partition/model/kinds.h"
+#include "features/partition/plan/mode_plan.h"
+#include "features/partition/plan/mode_step.h"
 #include "features/partition/plan/once_made.h"
 #include "features/partition/plan/plan.h"
 #include "sched/node_faults.h"
@@ -34,9 +37,13 @@ static bool plan_alone(const struct cycle *cycle, struct trace *trace)
                   has_failed ? ", but that node's last plan failed: see its events" : "");
         return true;
     }
+    if (mode_step_helps(cycle, trace, STEP))
+        return true;
+    AUTO_FREE char *others = mode_step_why_not(cycle);
     if (n_tried)
-        trace_add(trace, STEP, false, "too little space is idle on the %zu node%s that can be cut",
-                  n_tried, n_tried == 1 ? "" : "s");
+        trace_add(trace, STEP, false,
+                  "too little space is idle on the %zu node%s that can be cut%s%s", n_tried,
+                  n_tried == 1 ? "" : "s", others ? "; " : "", text_or(others, ""));
     else
         trace_add(trace, STEP, false,
                   "none of its nodes has the label " NODE_PARTITIONING " and a serving agent");
@@ -68,16 +75,36 @@ static bool may_join_batch(const struct cycle *cycle)
     return false;
 }
 
+/* A share can only gain from a card that leaves MIG or MPS mode. */
+static bool helps_share(const struct cycle *cycle, struct trace *trace)
+{
+    bool joins_batch =
+        !cycle->info->no_provisioner && !cycle->pod->is_daemon && !cycle->pod->nominated;
+    if ((trace || joins_batch) && mode_step_helps(cycle, trace, STEP))
+        return true;
+    AUTO_FREE char *others = trace ? mode_step_why_not(cycle) : NULL;
+    trace_add(trace, STEP, false, "it asks for no MIG or MPS slice%s%s", others ? "; " : "",
+              text_or(others, ""));
+    return false;
+}
+
 static struct decision post_filter(const struct cycle *cycle, struct trace *trace)
 {
-    if (!pod_has_partitions(cycle->pod)) {
-        trace_add(trace, STEP, false, "it asks for no MIG or MPS slice");
-        return (struct decision){0};
-    }
-    bool may_help = trace ? plan_alone(cycle, trace) : may_join_batch(cycle);
+    bool may_help;
+    if (!pod_has_partitions(cycle->pod))
+        may_help = helps_share(cycle, trace);
+    else
+        may_help = trace ? plan_alone(cycle, trace) : may_join_batch(cycle);
     if (!may_help)
         return (struct decision){0};
     return (struct decision){.type = DECISION_PROVISION};
+}
+
+/* If a gang's members all counted on the one idle card, none would preempt for the rest. */
+static bool goes_before_evictions(const struct cycle *cycle)
+{
+    return pod_has_shares(cycle->pod) && !pod_awaits_group(cycle->info) &&
+           ledger_may_have_auto_cards(cycle->ledger);
 }
 
 static void plan_batch(struct ledger *ledger, struct pod_info **waiting, size_t count, int64_t now)
@@ -93,6 +120,8 @@ static void plan_batch(struct ledger *ledger, struct pod_info **waiting, size_t 
         plan->now = now;
     }
     partition_plan(plans, n_plans, waiting, count);
+    AUTO(mode_plans) modes = mode_plans_start(plans, n_plans);
+    mode_plans_serve(&modes, ledger, waiting, count, now);
     for (size_t i = 0; i < n_plans; i++)
         geometry_plan_done(&plans[i]);
 }
@@ -116,6 +145,8 @@ const struct sched_plugin partition_plugin = {
     .step = STEP,
     .is_discreet = true,
     .cost = COST_RECONFIGURATION,
+    .goes_before_evictions = goes_before_evictions,
+    .could_ever_serve = modes_could_serve,
     .plan_batch = plan_batch,
     .explain = explain,
     .fit_once_made = partitions_fit_once_made,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "control/virtual_control.h"
+#include "core/feed.h"
 #include "features/partition/controller/controller.h"
 #include "features/partition/model/kinds.h"
 #include "features/partition/partitioned_cards.h"
@@ -23,6 +24,19 @@ static inline const char *written(const char *key)
     return json_text_at(node_writes, key);
 }
 
+/* Applies those writes to a Node's annotations. */
+static inline void add_written(json_t *annotations)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach (node_writes, key, value) {
+        if (json_is_null(value))
+            json_object_del(annotations, key);
+        else
+            json_object_set(annotations, key, value);
+    }
+}
+
 static inline struct ledger *new_partitioned_world(void)
 {
     struct ledger *ledger = new_world();
@@ -36,11 +50,9 @@ static inline struct ledger *new_partitioned_world(void)
 /* As the watch would. */
 static inline struct node *show_node(const char *name, const json_t *object)
 {
-    AUTO(node_resources) resources = {0};
     struct error err;
-    if (node_resources_read(&resources, object, test_settings(), &err) < 0)
+    if (ledger_read_node(&world->control.ledger, name, object, test_settings(), &err) < 0)
         fail_msg("%s", err.text);
-    ledger_put_node(&world->control.ledger, name, &resources);
     partition_control.node_changed(PARTITION_STATE, name, object);
     return ledger_node(&world->control.ledger, name);
 }

@@ -36,11 +36,11 @@ static void assert_victims(const struct pod_info *info, const char *expected)
     assert_string_equal(buf_text(&names), expected);
 }
 
-static struct node *put_cards(const struct mig_profile *model, const char *const *layouts)
+static struct node *put_cards(const struct mig_profile *model, const char *const *contents)
 {
     AUTO(geometries) cards = {0};
-    for (; *layouts; layouts++)
-        add_card(&cards, "a", model, *layouts);
+    for (; *contents; contents++)
+        add_card(&cards, "a", model, *contents);
     return put_world_node("a", &cards);
 }
 
@@ -116,8 +116,8 @@ TEST(the_room_is_held_from_the_first_eviction_until_the_pod_has_its_slice)
     };
     for (size_t i = 0; i < LENGTH(cases); i++) {
         struct ledger *ledger = new_partitioned_world();
-        const char *layouts[] = {cases[i].full, cases[i].other, NULL};
-        put_users(put_cards(cases[i].model, layouts), "");
+        const char *contents[] = {cases[i].full, cases[i].other, NULL};
+        put_users(put_cards(cases[i].model, contents), "");
         assert_true(fits_now(cases[i].small));
         const struct pod_info *info = schedule("a,", cases[i].large);
         pass_seconds(3);
@@ -133,14 +133,14 @@ TEST(the_room_is_held_from_the_first_eviction_until_the_pod_has_its_slice)
 
         ledger_remove_pod(ledger, "c0s1");
         call_filter();
-        layouts[0] = cases[i].emptied;
-        put_cards(cases[i].model, layouts);
+        contents[0] = cases[i].emptied;
+        put_cards(cases[i].model, contents);
         assert_false(fits_now(cases[i].small));
         pass_seconds(1);
         assert_planned(0, cases[i].made);
 
-        layouts[0] = cases[i].made;
-        put_cards(cases[i].model, layouts);
+        contents[0] = cases[i].made;
+        put_cards(cases[i].model, contents);
         pass_seconds(1);
         assert_int_equal(json_array_size(json_at(world->answer, "NodeNames")), 1);
         assert_int_equal(world->evictions, 2);
