@@ -1,5 +1,7 @@
 """Cards come from FTI's and NEC's simulated servers, which take no call twice for the same."""
 
+# Fixtures are imported from test_fabric.py, and then named as arguments.
+# ruff: noqa: F811
 import itertools
 import json
 import os
@@ -13,7 +15,7 @@ from e2e.api import wait_for
 from e2e.fabric import API, Control, Request
 from e2e.fabric_providers import OnceKilledControl, providing
 from e2e.pods import container, pod
-from e2e.test_fabric import generation_of, is_there, node, user  # noqa: F401
+from e2e.test_fabric import generation_of, is_there, node, scope, user  # noqa: F401
 
 THOROUGH = os.environ.get("KERF_THOROUGH")
 thorough = pytest.mark.skipif(not THOROUGH, reason="slow; set KERF_THOROUGH")
@@ -34,7 +36,7 @@ def moves(manager):
 @pytest.mark.parametrize("provider, trouble, path", LIVES if THOROUGH else SAMPLE)
 @pytest.mark.usefixtures("node")
 def test_a_request_gets_its_own_card_and_gives_it_back(
-    cluster, ns, tmp_path, provider, trouble, path
+    cluster, ns, scope, tmp_path, provider, trouble, path
 ):
     """The node also has a card of that model which an administrator has attached."""
     kills = trouble == "kills"
@@ -67,7 +69,7 @@ def test_a_request_gets_its_own_card_and_gives_it_back(
             manager.faults.attaches, manager.faults.detaches = map(list, FAILED_STATES[provider])
             if provider == "FM":
                 manager.faults.late = [504]
-        request = Request(cluster, ns.name, "gpu", A30, 1)
+        request = Request(cluster, scope, "gpu", A30, 1)
         wait_for(lambda: request.status().get("state") == "Online", "a card", timeout=240)
         [card] = [c for c in manager.hardware.cards if c.node and c is not theirs]
         fabric_id = device_id(card) if provider == "NEC" else id_of(card.uuid)
@@ -83,13 +85,15 @@ def test_a_request_gets_its_own_card_and_gives_it_back(
 
 
 @pytest.mark.usefixtures("node")
-def test_credentials_reach_no_log_event_or_status_and_tokens_are_renewed(cluster, ns, tmp_path):
+def test_credentials_reach_no_log_event_or_status_and_tokens_are_renewed(
+    cluster, ns, scope, tmp_path
+):
     with providing(cluster, tmp_path, "FM by providerID", "a30") as manager:
         manager.echoes, manager.token_seconds = True, 3600
         true = dict(manager.credentials)
         manager.credentials["password"] = "another"
         with Control(cluster, tmp_path, *manager.flags, "--log-level=debug") as control:
-            request = Request(cluster, ns.name, "gpu", A30, 1)
+            request = Request(cluster, scope, "gpu", A30, 1)
             said = [request.wait_said(r"logging in .*invalid_grant: wrong credentials: \*\*\* \*")]
             manager.faults.statuses = [403] * 100
             manager.credentials = true
@@ -119,13 +123,13 @@ def test_credentials_reach_no_log_event_or_status_and_tokens_are_renewed(cluster
 @pytest.mark.parametrize("provider", ["CM", "FM by providerID", "NEC"])
 @pytest.mark.usefixtures("node")
 def test_a_call_that_hangs_past_a_restart_and_a_deletion_strands_no_card(
-    cluster, ns, tmp_path, provider
+    cluster, ns, scope, tmp_path, provider
 ):
     with (
         providing(cluster, tmp_path, provider, "a30:2") as manager,
         Control(cluster, tmp_path, *manager.flags) as control,
     ):
-        request = Request(cluster, ns.name, "gpu", A30, 1)
+        request = Request(cluster, scope, "gpu", A30, 1)
 
         def hangs(call):
             if call.is_change and control.kill_once_for("the call"):
@@ -142,13 +146,13 @@ def test_a_call_that_hangs_past_a_restart_and_a_deletion_strands_no_card(
 
 @thorough
 @pytest.mark.usefixtures("node")
-def test_an_apply_that_is_suspended_is_waited_for_past_every_deadline(cluster, ns, tmp_path):
+def test_an_apply_that_is_suspended_is_waited_for_past_every_deadline(cluster, ns, scope, tmp_path):
     with (
         providing(cluster, tmp_path, "NEC", "a30:2") as manager,
         Control(cluster, tmp_path, *manager.flags, "--fabric-timeout=10"),
     ):
         manager.faults.attaches = ["SUSPENDED"]
-        request = Request(cluster, ns.name, "gpu", A30, 1)
+        request = Request(cluster, scope, "gpu", A30, 1)
         request.wait_said("layout-apply .* is SUSPENDED .overdue")
         manager.finish(manager.applies[0])
         request.wait_online(1)

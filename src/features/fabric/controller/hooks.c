@@ -15,7 +15,7 @@ static struct fabric_options client_options;
 const struct flag fabric_control_flags[] = {
     {"fabric-provider", "NAME", "redfish, sunfish, fti_cdi or nec [$CDI_PROVIDER_TYPE]",
      &client_options.provider, NULL},
-    {"fabric-endpoint", "URL", "[$SUNFISH_ENDPOINT, $FTI_CDI_ENDPOINT, $NEC_CDIM_IP]",
+    {"fabric-endpoint", "URL", "or $FTI_CDI_ENDPOINT, or $NEC_CDIM_IP [$SUNFISH_ENDPOINT]",
      &client_options.endpoint, NULL},
     {"fabric-secret-dir", "DIR", "Redfish's or FTI's credentials, and ca.crt",
      &client_options.secret_dir, NULL},

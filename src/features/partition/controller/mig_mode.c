@@ -46,8 +46,8 @@ static int translate_container(const struct repartitioner *repartitioner,
     if (!profile)
         return error_set(err,
                          "container %.63s: " POD_MODE
-                         " is mig, and no card on its nodes that are labelled " NODE_PARTITIONING
-                         "=mig has an allowed profile with %d%s of memory and %d%% of compute",
+                         " is mig, and no card on its nodes that is or can be in MIG mode has an "
+                         "allowed profile with %d%s of memory and %d%% of compute",
                          walk->name, request.memory ? request.memory : request.percent,
                          request.memory ? " MiB" : "%", request.cores);
     json_t *resources = json_at(walk->container, "resources");

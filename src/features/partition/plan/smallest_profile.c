@@ -20,11 +20,8 @@ static bool has_model(const struct mig_models *models, const char *type)
 static void add_models(struct mig_models *models, const struct node *node,
                        const struct constraints *constraints)
 {
-    const struct partition_state *partitioning = node_partitions(node);
-    if (!partitioning)
-        return;
-    for (size_t i = 0; i < partitioning->geometries.count && models->count < MAX_MODELS; i++) {
-        const struct geometry *card = &partitioning->geometries.items[i];
+    const struct geometry *card;
+    for (size_t i = 0; models->count < MAX_MODELS && (card = node_any_geometry(node, i)); i++) {
         if (card->n_profiles && !has_model(models, card->type) &&
             geometry_is_wanted(card, constraints))
             models->cards[models->count++] = card;
