@@ -127,7 +127,7 @@ autoscale:
   #   cpu: 3500m, memory: 14Gi}]
   nodeGroups: []
 
-# Intel's seven device kinds.
+# Intel's eight device kinds.
 intel:
   enabled: true
   # Where the plugins run, and their provisioning ConfigMaps are. Default: kerf's namespace.
