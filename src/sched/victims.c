@@ -165,13 +165,24 @@ static void add_alone(struct victim_set *set, struct pod_info *info, int surplus
 }
 
 /* Makes one candidate of the bound members of this pod's group. False if one of them must stay. */
+/*
+ * One that another pod has chosen counts too, until it is told to go: that pod may yet find other
+ * room, and the rest of the group would then stay behind.
+ */
+static bool must_go_along(const struct cycle *cycle, const struct pod_info *member)
+{
+    bool is_own_groups_victim = member->n_wanting && member->wanted_by == cycle->info->group;
+    return member->pod->node && !member->pod->leaving && !member->evicted &&
+           !member->allocations->is_removed && !is_own_groups_victim;
+}
+
 static bool add_group(struct victim_set *set, struct pod_info *info)
 {
     const struct pod_group *group = info->group;
     struct candidate_victim candidate = new_candidate(set, NO_ALLOWANCE);
     bool may_go = add_pod(set, &candidate, info);
     for (size_t i = 0; may_go && i < group->n_members; i++)
-        if (group->members[i] != info && member_is_staying(group->members[i]))
+        if (group->members[i] != info && must_go_along(set->cycle, group->members[i]))
             may_go = add_pod(set, &candidate, group->members[i]);
     set->steps += (int64_t)candidate.count / 8;
     return end_candidate(set, &candidate, may_go);
@@ -190,6 +201,12 @@ static int64_t count_members_on(const struct node *node, const struct pod_group 
     return count;
 }
 
+/* It would stay behind alone if its Binding landed after the others had been evicted. */
+static bool is_being_bound(const struct pod_info *member)
+{
+    return !member->pod->node && member->allocations && !member->victims.count;
+}
+
 static void add_member(struct victim_set *set, struct pod_info *info)
 {
     struct victim_rank rank;
@@ -197,7 +214,8 @@ static void add_member(struct victim_set *set, struct pod_info *info)
         return;
     bool is_in_doubt = info->group->is_starting;
     for (size_t i = 0; i < info->group->n_members && !is_in_doubt; i++)
-        is_in_doubt = is_undecided(set->cycle, info->group->members[i]);
+        is_in_doubt = is_undecided(set->cycle, info->group->members[i]) ||
+                      is_being_bound(info->group->members[i]);
     set->is_unsettled |= is_in_doubt;
     if (is_in_doubt)
         return;
@@ -210,11 +228,14 @@ static void add_member(struct victim_set *set, struct pod_info *info)
         set->spares_groups |= may_break && !set->takes_groups;
         set->is_unsettled |= may_break;
     }
-    if (!set->allowances[at].is_whole && set->allowances[at].left > 0)
+    if (set->allowances[at].is_whole)
+        return;
+    if (pod_goes_anyway(info) && set->allowances[at].left >= 0) /* its group has spared it */
+        add_alone(set, info, NO_ALLOWANCE);
+    else if (set->allowances[at].left > 0)
         add_alone(set, info, at);
 }
 
-/* The least harmful first, and then the largest. */
 static int compare_candidates(const void *left, const void *right)
 {
     const struct candidate_victim *a = left, *b = right;
@@ -249,7 +270,7 @@ void victims_find(struct victim_set *set)
         if (!info->pod->node || !has_devices(set, info->pod) || each->is_removed)
             continue;
         set->is_unsettled |= is_undecided(set->cycle, info);
-        if (info->group && !pod_goes_anyway(info))
+        if (info->group && must_go_along(set->cycle, info))
             add_member(set, info);
         else
             add_alone(set, info, NO_ALLOWANCE);

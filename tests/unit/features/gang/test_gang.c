@@ -328,6 +328,59 @@ TEST(a_gang_evicts_no_slice_before_a_recut_has_been_considered)
     assert_int_equal(ledger_pod(&ledger, "l0")->n_preemptors, 0);
 }
 
+static struct pod_info *put_urgent(struct ledger *ledger, const char *name)
+{
+    return ledger_put_pod(ledger, test_pod(name, "", "'priority':9," WHOLE));
+}
+
+static enum decision_type schedule_on(struct ledger *ledger, struct pod_info *info,
+                                      struct node *node)
+{
+    AUTO(snapshot) snapshot = snapshot_begin(ledger);
+    struct cycle cycle = cycle_begin(ledger, info, 0);
+    cycle.nodes = &node;
+    cycle.n_nodes = 1;
+    AUTO(decision) decision = sched_run(&snapshot, &cycle, NULL);
+    snapshot_commit(&snapshot, FOREVER);
+    return decision.type;
+}
+
+TEST(each_pod_that_needs_a_member_gone_takes_the_whole_gang)
+{
+    AUTO(ledger) ledger = {0};
+    struct node *left = test_node(&ledger, "left", CARD("a"));
+    struct node *right = test_node(&ledger, "right", CARD("b"));
+    put_group(&ledger, "scheduling.x-k8s.io/v1alpha1", "'spec':{'minMember':2}");
+#define BOOKED(card) \
+    IN_TRAIN ",'annotations':{'hami.io/vgpu-devices-allocated':'GPU-" card ",NVIDIA,16000,0:;'}"
+    struct pod_info *member = put_member(&ledger, "m0", BOOKED("a"), "'nodeName':'left'," WHOLE);
+    gang_refresh(gang_of(put_member(&ledger, "m1", BOOKED("b"), "'nodeName':'right'," WHOLE)));
+    struct pod_info *second = put_urgent(&ledger, "second");
+    assert_int_equal(schedule_on(&ledger, put_urgent(&ledger, "first"), left), DECISION_PREEMPT);
+    assert_int_equal(schedule_on(&ledger, second, right), DECISION_PREEMPT);
+    assert_int_equal(second->victims.count, 2);
+    ledger_remove_pod(&ledger, "first");
+    assert_int_equal(member->n_preemptors, 1);
+}
+
+TEST(a_gang_is_no_victim_while_a_spare_member_is_being_bound)
+{
+    AUTO(ledger) ledger = {0};
+    struct node *left = test_node(&ledger, "left", CARD("a") CARD("b"));
+    struct node *right = test_node(&ledger, "right", CARD("c"));
+    put_group(&ledger, "scheduling.x-k8s.io/v1alpha1", "'spec':{'minMember':2}");
+    put_member(&ledger, "m0", BOOKED("a"), "'nodeName':'left'," WHOLE);
+    put_member(&ledger, "m1", BOOKED("b"), "'nodeName':'left'," WHOLE);
+    struct pod_info *spare = put_member(&ledger, "m2", IN_TRAIN, WHOLE);
+    assert_int_equal(schedule_on(&ledger, spare, right), DECISION_PLACE);
+    gang_refresh(gang_of(spare));
+    struct pod_info *urgent = put_urgent(&ledger, "urgent");
+    assert_int_equal(schedule_on(&ledger, urgent, left), DECISION_UNSCHEDULABLE);
+
+    gang_refresh(gang_of(put_member(&ledger, "m2", BOOKED("c"), "'nodeName':'right'," WHOLE)));
+    assert_int_equal(schedule_on(&ledger, urgent, left), DECISION_PREEMPT);
+}
+
 TEST(room_is_held_on_several_nodes_for_one_gang_that_can_fit)
 {
     AUTO(ledger) ledger = {0};
@@ -370,5 +423,7 @@ RUN_TESTS(T(each_spelling_gives_a_minimum_and_a_timeout),
           T(a_gang_evicts_no_slice_before_a_recut_has_been_considered),
           T(a_pod_that_was_told_to_stop_has_not_succeeded),
           T(two_gangs_that_lost_members_do_not_each_take_back_a_part),
+          T(each_pod_that_needs_a_member_gone_takes_the_whole_gang),
+          T(a_gang_is_no_victim_while_a_spare_member_is_being_bound),
           T(slices_are_cut_only_for_a_whole_gang),
           T(room_is_held_on_several_nodes_for_one_gang_that_can_fit))
