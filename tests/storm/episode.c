@@ -38,7 +38,8 @@ const char *const deed_names[N_DEEDS] = {
     [DID_DETACH] = "cards detached",
     [DID_CHANGE_LEADER] = "changes of leader",
     [DID_PROBE] = "probes bound",
-    [DID_EXCUSE_GANG] = "partial gangs excused",
+    [DID_EXCUSE_NODE] = "partial gangs excused: a member's node failed",
+    [DID_EXCUSE_EVICTION] = "partial gangs excused: a member's eviction met a fault",
 };
 
 /* Waits that are minutes by default are cut, so that an episode sees many of them end. */

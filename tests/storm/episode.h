@@ -41,7 +41,8 @@ enum deed {
     DID_DETACH,
     DID_CHANGE_LEADER,
     DID_PROBE,
-    DID_EXCUSE_GANG,
+    DID_EXCUSE_NODE,
+    DID_EXCUSE_EVICTION,
     N_DEEDS,
 };
 

@@ -1,6 +1,7 @@
 #include "faults.h"
 
 #include "base/text.h"
+#include "checks/checks.h"
 #include "clock.h"
 #include "episode.h"
 #include "models/models.h"
@@ -350,6 +351,7 @@ void faults_meet_request(struct exchange *exchange)
         trace("FAULT: %s: %s's %s %s", trap->type->name, exchange->replica->name, exchange->method,
               exchange->url);
         count(trap->type);
+        checks_note_fault(exchange);
         (is_read ? trap->type->at_read : trap->type->at_write)(exchange);
         return;
     }

@@ -1,5 +1,6 @@
 /* The storm: control's own code under faults, on a simulated clock. See docs/storm.md. */
 #include <inttypes.h>
+#include <sched.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -12,14 +13,25 @@
 
 enum { FAULTS_PER_EPISODE = 100 };
 
+/* An episode's processes take turns, and waking one on another processor costs a third more. */
+static void stay_on_processor(void)
+{
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    sched_setaffinity(0, sizeof one, &one);
+}
+
 static void run_episode(void)
 {
     struct totals *totals = episode.totals;
     totals->has_ended = false;
     fflush(stdout);
     pid_t pid = fork();
-    if (!pid)
+    if (!pid) {
+        stay_on_processor();
         episode_run();
+    }
     if (pid > 0 && waitpid(pid, NULL, 0) > 0 && totals->has_ended)
         return;
     printf("SEED=%" PRId64 " EPISODE=%" PRId64 ": the storm itself has crashed\n", episode.seed,

@@ -52,8 +52,8 @@ bool labels_match(const json_t *wanted, const json_t *labels);
 /* The present time, to the second. */
 json_t *api_time(void);
 
-/* The conditions of `pod`, with this one put in. The caller owns the result. */
-json_t *conditions_with(const json_t *pod, const char *type, bool holds, const char *message);
+/* The conditions of `pod`, with this one put last. The caller owns the result. */
+json_t *conditions_with(const json_t *pod, const char *type, bool holds);
 bool pod_has_condition(const json_t *pod, const char *type);
 bool pod_has_ended(const json_t *pod);
 

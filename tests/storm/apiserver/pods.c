@@ -14,12 +14,11 @@ bool pod_has_condition(const json_t *pod, const char *type)
     return false;
 }
 
-json_t *conditions_with(const json_t *pod, const char *type, bool holds, const char *message)
+json_t *conditions_with(const json_t *pod, const char *type, bool holds)
 {
     json_t *list = json_array();
-    json_t *next = json_pack("{ss ss so ss* ss*}", "type", type, "status", holds ? "True" : "False",
-                             "lastTransitionTime", api_time(), "message", message, "reason",
-                             message ? "Unschedulable" : NULL);
+    json_t *next = json_pack("{ss ss so}", "type", type, "status", holds ? "True" : "False",
+                             "lastTransitionTime", api_time());
     for_each_json (old, json_at(pod, "status", "conditions")) {
         if (!streq(json_text_at(old, "type"), type))
             json_array_append(list, old);
@@ -66,7 +65,7 @@ struct api_reply serve_binding(const struct api_url *url, const json_t *pod, con
     json_object_update(object_edit_part(json_at(next, "metadata"), "annotations"),
                        json_at(binding, "metadata", "annotations"));
     json_object_set_new(object_edit_part(next, "status"), "conditions",
-                        conditions_with(pod, "PodScheduled", true, NULL));
+                        conditions_with(pod, "PodScheduled", true));
     rules_drop_empty(next);
     store_put(url->resource, url->key, next);
     return created();
@@ -123,7 +122,7 @@ struct api_reply serve_eviction(const struct api_url *url, const json_t *pod, co
     if (!pod_has_condition(pod, "DisruptionTarget")) {
         json_t *next = object_edit(pod);
         json_object_set_new(object_edit_part(next, "status"), "conditions",
-                            conditions_with(pod, "DisruptionTarget", true, NULL));
+                            conditions_with(pod, "DisruptionTarget", true));
         store_put(url->resource, url->key, next);
         pod = next;
     }

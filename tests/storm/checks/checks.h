@@ -20,6 +20,9 @@ void checks_start(void);
 void checks_note_sent(const struct exchange *exchange);
 void checks_begin_request(const struct exchange *exchange);
 
+/* A fault has struck the request. */
+void checks_note_fault(const struct exchange *exchange);
+
 void evictions_note_teams(void);
 void check_eviction(struct pod_facts *victim, const struct exchange *exchange);
 

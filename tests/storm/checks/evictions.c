@@ -35,13 +35,26 @@ static bool was_above_guarantee(const char *namespace, int64_t since)
     return true;
 }
 
-void checks_note_sent(const struct exchange *exchange)
+/* NULL unless the request is an eviction or a deletion. */
+static struct pod_facts *victim_of(const struct exchange *exchange)
 {
     const json_t *options = exchange->body;
     if (text_ends(exchange->url, "/eviction"))
         options = json_at(options, "deleteOptions");
     const char *uid = json_text_at(options, "preconditions", "uid");
-    struct pod_facts *victim = uid ? facts_by_uid(uid) : NULL;
+    return uid ? facts_by_uid(uid) : NULL;
+}
+
+void checks_note_fault(const struct exchange *exchange)
+{
+    struct pod_facts *victim = victim_of(exchange);
+    if (victim)
+        victim->eviction_met_fault = true;
+}
+
+void checks_note_sent(const struct exchange *exchange)
+{
+    struct pod_facts *victim = victim_of(exchange);
     if (!victim)
         return;
     bool is_repeat =

@@ -59,6 +59,7 @@ struct pod_facts {
 
     struct stored_booking booking; /* in its annotation */
     bool is_running, is_leaving, has_ended, is_gone, was_evicted;
+    bool eviction_met_fault;
     int64_t created_at, bound_at, waited_until, lived_until; /* the last two NO_TIME at first */
     int64_t eviction_asked_at, eviction_known_as_of;
 

@@ -31,6 +31,7 @@ static void delete_pods(bool all)
         if (!pod->is_gone && (all || !pod->node || streq(pod->namespace, PROBES)))
             api_write("DELETE", NULL, POD_URL, pod->namespace, pod->name);
     settle(find_unfinished);
+    clock_pass(2 * episode.watch_lag_ms);
     for (struct pod_facts *pod = newest_pod; pod; pod = pod->older)
         pod->was_evicted = false;
 }

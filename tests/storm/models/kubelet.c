@@ -10,8 +10,7 @@ static void set_status(const struct pod_facts *pod, json_t *status)
 {
     bool is_ready = streq(json_text_at(status, "phase"), "Running");
     trace("%s is %s", pod->name, json_text_at(status, "phase"));
-    json_object_set_new(status, "conditions",
-                        conditions_with(pod->object, "Ready", is_ready, NULL));
+    json_object_set_new(status, "conditions", conditions_with(pod->object, "Ready", is_ready));
     api_write("PATCH", json_pack("{so}", "status", status), POD_URL "/status", pod->namespace,
               pod->name);
 }

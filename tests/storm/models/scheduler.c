@@ -39,6 +39,7 @@ static struct {
     int64_t lag_ms, longest_bind_delay_ms;
     bool waits_out_backoff; /* as before 1.33 */
     bool retries_at_binds;
+    int lost_status_percent; /* it only logs a write that fails, and no version fences a Binding */
     int n_upset_binds;
 } manner;
 
@@ -141,13 +142,17 @@ static void fail(struct cached_pod *pod, bool is_error, const char *message)
     pod->queued_at = now_ms();
     pod->due = now_ms() + min64(first << min64(pod->attempts++, 5), longest);
     const struct pod_facts *facts = pod->facts;
-    if (facts->is_gone || facts->node ||
+    bool is_lost = episode.faults_left && chance(manner.lost_status_percent);
+    if (is_lost || facts->is_gone || facts->node ||
         !network_reaches_server(pod->scheduling->scheduler->replica))
         return;
+    json_t *conditions = conditions_with(facts->object, "PodScheduled", false);
+    json_object_update_new(json_array_get(conditions, json_array_size(conditions) - 1),
+                           json_pack("{ss ss}", "reason",
+                                     is_error ? "SchedulerError" : "Unschedulable", "message",
+                                     message));
     api_write("PATCH",
-              json_pack("{s{so sn}}", "status", "conditions",
-                        conditions_with(facts->object, "PodScheduled", false, message),
-                        "nominatedNodeName"),
+              json_pack("{s{so sn}}", "status", "conditions", conditions, "nominatedNodeName"),
               POD_URL "/status", facts->namespace, facts->name);
 }
 
@@ -295,6 +300,7 @@ void scheduling_prepare(void)
     manner.longest_bind_delay_ms = ONE_OF(delays);
     manner.waits_out_backoff = chance(40);
     manner.retries_at_binds = chance(30);
+    manner.lost_status_percent = chance(50) ? 0 : 90;
     store_observe(note_change);
 }
 

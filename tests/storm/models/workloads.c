@@ -95,26 +95,28 @@ static void end(struct workload *workload)
     manifests_delete_workload(workload);
 }
 
-/* A partial gang stays until the calm, unless the node of a member that is left has failed it. */
+/* A partial gang stays until the calm, unless it has one of the excuses of docs/storm.md. */
 static void keep_gang(struct workload *gang)
 {
     int n_bound = 0;
-    bool has_lost_member = false, has_lost_node = false;
+    bool has_lost_member = false, has_lost_node = false, has_lost_eviction = false;
     for (int i = 0; i < gang->n_replicas; i++) {
         const struct pod_facts *pod = gang->slots[i].pod;
         if (!pod)
             continue;
         n_bound += facts_is_settled(pod);
         has_lost_member |= (pod->is_leaving || pod->has_ended) && !pod->was_evicted;
+        has_lost_eviction |= pod->eviction_met_fault;
         if (facts_waits(pod) && pod->last_bind_node)
             has_lost_node |= now_ms() < model_node_named(pod->last_bind_node)->troubled_until +
                                             TROUBLE_LINGERS_MS;
     }
     bool is_partial = n_bound && n_bound < gang->minimum;
     gang->n_partial_ticks = is_partial ? gang->n_partial_ticks + 1 : 0;
-    bool is_excused = has_lost_node && gang->n_partial_ticks * TICK_MS > 10000;
+    bool is_excused =
+        (has_lost_node || has_lost_eviction) && gang->n_partial_ticks * TICK_MS > 10000;
     if (is_excused)
-        did(DID_EXCUSE_GANG);
+        did(has_lost_eviction ? DID_EXCUSE_EVICTION : DID_EXCUSE_NODE);
     if (has_lost_member || is_excused ||
         (!is_partial && mood == CHURNING && now_ms() >= gang->ends_at))
         end(gang);

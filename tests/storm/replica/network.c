@@ -181,6 +181,12 @@ static void exchange_free(struct exchange *exchange)
     free(exchange);
 }
 
+static void refuse(struct exchange *exchange)
+{
+    checks_note_fault(exchange);
+    send_failure(exchange, "Connection refused");
+}
+
 static void arrive_at_server(void *arg)
 {
     struct exchange *exchange = arg;
@@ -188,7 +194,7 @@ static void arrive_at_server(void *arg)
     if (exchange->watch)
         keep_watch(exchange);
     else if (now_ms() < server_down_until && !is_for_fabric(exchange))
-        send_failure(exchange, "Connection refused");
+        refuse(exchange);
     else if (api_is_watch(exchange->url) && !exchange->is_never_served)
         open_watch(exchange);
     else
