@@ -23,8 +23,9 @@ struct api_reply {
 
 void api_reply_done(struct api_reply *reply);
 
-/* Anything but a watch. `url` starts with its path. `content_type` matters only to a PATCH. */
-struct api_reply api_call(const char *method, const char *url, const char *content_type,
+/* Anything but a watch. `text` is a URL from its path on. `content_type` matters only to a PATCH.
+ */
+struct api_reply api_call(const char *method, const char *text, const char *content_type,
                           const json_t *body);
 
 /* For the models: takes `body`, merges if it is a PATCH, and returns the status. */
@@ -42,7 +43,7 @@ bool api_is_watch(const char *url);
 typedef void api_event_fn(void *arg, const char *line, bool is_last);
 
 /* NULL if the kind is absent. The events since the URL's version come before it returns. */
-struct api_watch *api_watch_open(const char *url, api_event_fn *take, void *arg);
+struct api_watch *api_watch_open(const char *text, api_event_fn *take, void *arg);
 void api_watch_bookmark(const struct api_watch *watch);
 void api_watch_close(struct api_watch *watch);
 

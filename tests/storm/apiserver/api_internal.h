@@ -10,7 +10,7 @@ struct api_url {
     json_t *query;
 };
 
-struct api_url api_url_read(const char *url);
+struct api_url api_url_read(const char *text);
 void api_url_done(struct api_url *url);
 
 /* By its namespace and its selectors of fields and labels. `object` may be NULL. */

@@ -117,7 +117,7 @@ struct node_facts {
 typedef bool pod_test_fn(const struct pod_facts *pod, const void *arg);
 
 /* With what is booked there. `is_left_out` may be NULL. */
-struct node_facts node_facts_read(const json_t *node, pod_test_fn *is_left_out, const void *arg);
+struct node_facts node_facts_read(const json_t *object, pod_test_fn *is_left_out, const void *arg);
 struct card_facts *node_facts_card(struct node_facts *node, const char *uuid);
 void card_facts_book(struct card_facts *card, int memory, int cores);
 

@@ -202,13 +202,14 @@ static void on_filter(void *arg, const json_t *answer)
     timer_set_by(pod->scheduling->timer, 0);
     if (pod->is_gone || pod->stage == PLACED)
         return;
-    AUTO_FREE char *reasons = NULL;
+    const json_t *failed = json_at(answer, "FailedNodes");
+    AUTO_FREE char *reasons = failed ? json_write(failed) : NULL;
     if (error_of(answer))
         fail(pod, true, error_of(answer));
     else if (json_array_size(json_at(answer, "NodeNames")))
         assume(pod, json_at(answer, "NodeNames"));
     else
-        fail(pod, false, reasons = json_write(json_at(answer, "FailedNodes")));
+        fail(pod, false, reasons);
 }
 
 static json_t *feasible_nodes(const struct cached_pod *pod)

@@ -32,7 +32,7 @@ struct evhttp_request {
     int id;
     char *body;
     bool is_abandoned;
-    struct evhttp_request *prev, *next;
+    struct evhttp_request *next;
 };
 
 static int storm_socket, n_calls;
@@ -138,7 +138,7 @@ void http_reply(struct evhttp_request *request, int status, const char *text)
 {
     wire_add(&out, (struct wire_message){ANSWER, request->id, status, .length = strlen(text),
                                          .text = text});
-    DL_DELETE(unanswered, request);
+    LL_DELETE(unanswered, request);
     free(request->body);
     free(request);
 }
@@ -173,7 +173,7 @@ static void take_call(const struct wire_message *message)
     struct evhttp_request *request = NEW(evhttp_request);
     request->id = message->id;
     request->body = xstrdup(message->text + strlen(message->text) + 1);
-    DL_APPEND(unanswered, request);
+    LL_PREPEND(unanswered, request);
     for (const struct http_server *server = servers; server; server = server->next) {
         for (const struct http_route *route = server->config.routes; route->path; route++) {
             if (streq(route->path, message->text)) {
@@ -203,7 +203,7 @@ static void take(const struct wire_message *message, loop_fn *on_signal, void *a
         take_call(message);
         break;
     case CALL_DROPPED:
-        DL_SEARCH_SCALAR(unanswered, request, id, message->id);
+        LL_SEARCH_SCALAR(unanswered, request, id, message->id);
         if (request)
             request->is_abandoned = true;
         break;
