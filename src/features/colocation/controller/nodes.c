@@ -40,6 +40,7 @@ static void warn(struct colocation_controller *controller, const struct colocati
                  const char *reason, const char *text)
 {
     bool is_configured = node->strategy->enable || node->strategy->ratios.normalize ||
+                         node->facts.ratios.is_amplified ||
                          json_object_size(controller->config[CONFIG_NORMALIZATION].top);
     if (is_configured && control_is_leading(controller->control))
         event_raise(&controller->control->kube,
@@ -80,6 +81,10 @@ void colocation_node_put(struct colocation_controller *controller, const char *n
         colocation_node_configure(controller, node, object);
     if (object && koord_node_facts_read(object, &node->facts, &err) < 0)
         warn(controller, node, "MalformedAnnotation", err.text);
+    if (object && node->facts.is_amplified_twice)
+        warn(controller, node, "AmplificationFailed",
+             "the node is amplified twice, since its raw-allocatable is above its capacity; switch "
+             "off Koordinator's feature gate NodeMutatingWebhook");
     queue_writes_or_free(controller, node);
 }
 

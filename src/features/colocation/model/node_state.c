@@ -172,6 +172,8 @@ int koord_node_facts_read(const json_t *node, struct koord_node_facts *ret, stru
     struct cpu_memory missing =
         cpu_memory_less(node_ratios_amplify(&ret->ratios, ret->raw), cpu_memory_read(allocatable));
     ret->lacks_amplification = ret->ratios.is_amplified && (missing.cpu || missing.memory);
+    ret->is_amplified_twice = (ret->capacity.cpu && ret->raw.cpu > ret->capacity.cpu) ||
+                              (ret->capacity.memory && ret->raw.memory > ret->capacity.memory);
     for (size_t i = 0; i < N_KOORD_RESOURCES; i++) {
         int64_t amount = koord_amount_at(allocatable, koord_resource_names[i]);
         if (amount != koord_amount_at(capacity, koord_resource_names[i]))

@@ -49,6 +49,7 @@ struct koord_node_facts {
     struct cpu_memory raw;         /* the allocatable amounts, as kubelet reports them */
     struct node_ratios ratios;
     bool lacks_amplification; /* the Node does not offer what `ratios` say */
+    bool is_amplified_twice;  /* another webhook has taken amplified amounts for kubelet's */
     int64_t published[N_KOORD_RESOURCES];
     uint64_t labels[N_GPU_LABELS]; /* hashes of the values */
 };

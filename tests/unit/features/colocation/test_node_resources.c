@@ -209,6 +209,25 @@ TEST(a_node_that_koordinator_or_a_user_has_edited_is_not_amplified_twice)
     expect_allocatable(node, 120000, 1101);
 }
 
+TEST(a_second_webhook_that_multiplies_is_noticed)
+{
+    AUTO(world) world = {0};
+    AUTO_JSON *node = plain_node();
+    set_config(&world, CONFIG_AMPLIFICATION,
+               "{'enable':true,'resourceAmplificationRatio':{'cpu':2}}");
+    assert_true(reconcile(&world, node, true, 0));
+    assert_false(reconcile(&world, node, true, 0));
+    assert_false(world.facts.is_amplified_twice);
+
+    /* Koordinator's is called after kerf's, and takes any new amount for kubelet's. */
+    write_status(node,
+                 test_json("{'metadata':{'annotations':{'" NODE_RAW_ALLOCATABLE
+                           "':'{\\'cpu\\':\\'80\\'}'}},'status':{'allocatable':{'cpu':'160'}}}"),
+                 false);
+    reconcile(&world, node, true, 0);
+    assert_true(world.facts.is_amplified_twice);
+}
+
 TEST(in_any_order_of_writes_a_node_offers_kubelets_amount_times_one_configured_ratio)
 {
     for (uint64_t round = 1; round <= 100; round++) {
@@ -428,6 +447,7 @@ RUN_TESTS(T(the_ratio_follows_the_cpu_the_layers_and_the_label),
           T(example_4_batch_cpu_is_multiplied_and_nothing_is_amplified_unasked),
           T(amplification_follows_kubelet_and_is_undone),
           T(a_node_that_koordinator_or_a_user_has_edited_is_not_amplified_twice),
+          T(a_second_webhook_that_multiplies_is_noticed),
           T(in_any_order_of_writes_a_node_offers_kubelets_amount_times_one_configured_ratio),
           T(a_pod_counts_on_its_own_zones_or_evenly),
           T(zones_are_written_when_due_and_keep_what_others_wrote),
