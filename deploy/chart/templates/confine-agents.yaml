@@ -62,7 +62,8 @@ spec:
     - expression: >-
         !variables.isNode ||
         (object.spec == oldObject.spec && object.metadata.?labels == oldObject.metadata.?labels &&
-         ['kerf.io/fabric', 'kerf.io/held-room', 'kerf.io/release-cards', 'kerf.io/spec-slices'].all(key,
+         ['kerf.io/fabric', 'kerf.io/held-room', 'kerf.io/release-cards', 'kerf.io/spec-slices',
+          'kerf.io/spec-counts', 'kerf.io/spec-modes', 'kerf.io/card-modes'].all(key,
            object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key]))
       message: kerf's agent may change neither its node's labels and taints nor control's annotations
       reason: Forbidden
