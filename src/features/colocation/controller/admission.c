@@ -155,8 +155,17 @@ static unsigned roll_percent(UNUSED void *arg)
     return arc4random_uniform(100);
 }
 
+static bool knows_of_scheduler(const struct colocation_controller *controller)
+{
+    return controller->control->has_listed || (informer_is_synced(controller->koord_deployments) &&
+                                               informer_is_synced(controller->koord_leases));
+}
+
+/* A replica that is starting is called too, and must not take the pods of a running scheduler. */
 static bool is_installed(const struct colocation_controller *controller)
 {
+    if (!knows_of_scheduler(controller))
+        return true;
     return koord_scheduler_is_installed(informer_store(controller->koord_deployments),
                                         informer_store(controller->koord_leases), time(NULL));
 }
@@ -217,8 +226,12 @@ static int admit_gpus(const struct colocation_controller *controller,
 bool colocation_awaits_objects(const void *state, const struct admission_request *admission)
 {
     const struct colocation_controller *controller = state;
-    return streq(admission->kind, "Pod") && controller->quotas &&
-           watches_unlisted(&controller->control->kube);
+    if (!streq(admission->kind, "Pod"))
+        return false;
+    if (streq(json_text_at(admission->object, "spec", "schedulerName"), KOORD_SCHEDULER) &&
+        !knows_of_scheduler(controller))
+        return true;
+    return controller->quotas && watches_unlisted(&controller->control->kube);
 }
 
 int colocation_mutate(void *state, struct admission_request *admission, struct error *err)
