@@ -93,6 +93,8 @@ static struct eviction_node describe_node(const struct qos_manager *manager,
                                  .cpu_capacity = config->capacity.cpu,
                                  .memory_used = machine->memory[MEMORY_WITHOUT_CACHE],
                                  .memory_total = machine->memory_total};
+    int64_t watched_since = manager->system_peak.since;
+    node.is_cold = !watched_since || config->unix_time - watched_since < manager->cold_start;
     memcpy(node.published, config->published, sizeof node.published);
     if (qos_policy_protects(&config->qos_policy))
         node.policies = eviction_policies_on(&config->qos_policy.evictions) & ~manager->forbidden;

@@ -96,7 +96,8 @@ int64_t eviction_excess_requests(const struct eviction_node *node, enum koord_re
 {
     const struct eviction_thresholds *thresholds = &node->policy->evictions;
     enum native_resource native = native_of(resource);
-    if (node->published[resource] < 0)
+    bool is_mid = resource == MID_CPU || resource == MID_MEMORY;
+    if (node->published[resource] < 0 || (is_mid && node->is_cold))
         return 0;
     if (node->published[resource] == 0)
         return requested;

@@ -46,7 +46,8 @@ struct eviction_node {
     int64_t cpu_capacity;
     int64_t memory_used, memory_total;
     int64_t published[MID_MEMORY + 1]; /* by enum koord_resource; negative if it is not offered */
-    bool knows_cpu;                    /* the next two are valid */
+    bool is_cold;   /* no peak counts yet, so the mid resources say nothing of what is spare */
+    bool knows_cpu; /* the next two are valid */
     struct cpu_pressure mean, latest;
 };
 

@@ -181,6 +181,9 @@ TEST(allocation_takes_only_pods_that_ask_for_what_is_short)
     expect_victims(&node, pods, LENGTH(pods), "bc");
     node.published[BATCH_MEMORY] = 99 * GI; /* e counts, though it may not be evicted */
     expect_victims(&node, pods, LENGTH(pods), "bcd");
+    node.is_cold = true; /* as on the day after koordlet has gone */
+    node.published[MID_CPU] = 0;
+    expect_victims(&node, pods, LENGTH(pods), "bd");
 }
 
 TEST(one_policys_victims_count_for_the_next)
