@@ -40,6 +40,8 @@ def read_log(path):
 class Cluster:
     """A context manager. Each of `cards` makes a node, named node1, node2 and so on."""
 
+    takes_upstream_crds = True  # if KERF_UPSTREAM_CRDS offers them
+
     def __init__(self, cards, binary, values):
         self.node_cards, self.binary, self.base_values = cards, binary, values
         self.nodes = [f"node{n + 1}" for n in range(len(cards))]
@@ -69,7 +71,7 @@ class Cluster:
                 self.api = Api(self.dir)
                 self.watch = PodWatch(self.api, self.observe)
                 self.watch.thread.start()
-                for folder in upstream_crd_folders():
+                for folder in upstream_crd_folders() if self.takes_upstream_crds else []:
                     self.script("exec", "kubectl", "apply", "--server-side", "--filename", folder)
                 self.configure()
         except BaseException:

@@ -53,6 +53,8 @@ def upstreams_crd(kind):
 
 
 class ControlPlane(Cluster):
+    takes_upstream_crds = False  # Each test puts its own in the way.
+
     def __init__(self):
         super().__init__([], ROOT / "build/asan/kerf", {})
         self.guarded = {}

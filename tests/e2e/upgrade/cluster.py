@@ -34,6 +34,8 @@ def known_part(values, defaults):
 
 
 class UpgradedCluster(Cluster):
+    takes_upstream_crds = False  # The release's own CRDs are among what must be upgraded.
+
     def __init__(self, release):
         super().__init__(CARDS, ROOT / "build/asan/kerf", VALUES)
         self.release, self.is_upgraded = release, False
