@@ -125,6 +125,9 @@ class Request:
     def status(self):
         return self.api.get(self.path).get("status", {})
 
+    def cards_in(self, status):
+        return status["cards"] if self.namespace else status["resources"].values()
+
     def wait(self, test, what):
         try:
             return wait_for(lambda: test(status := self.status()) and status, what, period=0.05)
@@ -147,9 +150,7 @@ class Request:
                 counts = status["scalarResource"]["size"], len(status.get("resources", {}))
             return status.get("state") in ("Online", "Running") and counts == (size, size)
 
-        status = self.wait(online, f"{size} cards")
-        cards = status["cards"] if self.namespace else status["resources"].values()
-        return [card.get("device_id") for card in cards]
+        return [card.get("device_id") for card in self.cards_in(self.wait(online, f"{size} cards"))]
 
     def wait_gone(self):
         def gone():

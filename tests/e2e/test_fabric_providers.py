@@ -70,10 +70,12 @@ def test_a_request_gets_its_own_card_and_gives_it_back(
             if provider == "FM":
                 manager.faults.late = [504]
         request = Request(cluster, scope, "gpu", A30, 1)
-        wait_for(lambda: request.status().get("state") == "Online", "a card", timeout=240)
+        wait_for(
+            lambda: request.status().get("state") in ("Online", "Running"), "a card", timeout=240
+        )
         [card] = [c for c in manager.hardware.cards if c.node and c is not theirs]
         fabric_id = device_id(card) if provider == "NEC" else id_of(card.uuid)
-        [shown] = request.status()["cards"]
+        [shown] = request.cards_in(request.status())
         assert (shown["device_id"], shown["cdi_device_id"]) == (card.uuid, fabric_id)
         cluster.api.delete(request.path)
         wait_for(lambda: not cluster.api.accepts("GET", request.path), "its end", timeout=240)
