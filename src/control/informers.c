@@ -151,6 +151,8 @@ static void lease_changed(void *arg, const char *key, json_t *object)
 
 void informers_relist_bookings(struct control *control)
 {
+    /* A slice is booked by name, and only its Node says which others it overlaps. */
+    watch_relist(informer_watch(control->nodes));
     watch_relist(informer_watch(control->pods));
     for (size_t i = 0; i < control->n_sources; i++)
         if (control->sources[i].source->has_bookings)

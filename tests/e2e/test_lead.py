@@ -139,6 +139,19 @@ def test_a_leader_that_was_frozen_binds_nothing_until_it_sees_a_fresh_renewal(ns
         assert binding.result() is None
 
 
+def test_a_new_leader_trusts_no_watch_of_what_bookings_stand_on(ns, proxy, start):
+    def listed():
+        return {path.partition("?")[0] for _, path, _ in proxy.answers if "watch=true" not in path}
+
+    give_lease(ns, "a")
+    start("b")
+    wait_for(lambda: sum("/api/v1/nodes?" in a[1] for a in proxy.answers) > 1, "a watch of nodes")
+    wait_for(lambda: sum("/api/v1/pods?" in a[1] for a in proxy.answers) > 1, "a watch of pods")
+    proxy.answers.clear()
+    give_lease(ns, "b")
+    wait_for(lambda: {"/api/v1/nodes", "/api/v1/pods"} <= listed(), "fresh lists", timeout=20)
+
+
 def test_a_binding_that_arrives_after_a_change_of_leader_fails(ns, proxy, start):
     give_lease(ns, "a")
     old, new = start("a"), start("b")
