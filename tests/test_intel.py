@@ -30,7 +30,7 @@ def test_the_crds_have_every_field_and_column():
         "iaa": "sharedDevNum provisioningConfig",
         "npu": "sharedDevNum",
         "qat": "dpdkDriver kernelVfDrivers maxNumDevices preferredAllocationPolicy"
-        " provisioningConfig",
+        " provisioningConfig exactServiceNames",
         "sgx": "enclaveLimit provisionLimit dcapInfraResources",
     }.items():
         crd = objects[f"CustomResourceDefinition/{kind}deviceplugins.deviceplugin.intel.com"]

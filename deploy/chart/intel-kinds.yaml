@@ -40,9 +40,9 @@ QatDevicePlugin:
     dpdkDriver: {"type":"string","enum":["igb_uio","vfio-pci"],"description":"the driver that virtual functions are moved to; vfio-pci if not set"}
     kernelVfDrivers: {"type":"array","items":{"type":"string","enum":["dh895xccvf","c6xxvf","c3xxxvf","d15xxvf","4xxxvf","420xxvf","c4xxxvf","6xxxvf"]},"description":"which generations of device to offer; c6xxvf,4xxxvf if not set"}
     maxNumDevices: {"type":"integer","minimum":1,"description":"the most virtual functions to offer on a node; 32 if not set"}
-    exactServiceNames: {"type":"boolean","description":"with kerf's image, name resources as Intel does from 0.34 on"}
     preferredAllocationPolicy: {"type":"string","enum":["balanced","packed"],"description":"how a container's functions are spread over cards"}
     provisioningConfig: {"type":"string","description":"a ConfigMap for the init image to read"}
+    exactServiceNames: {"type":"boolean","description":"name the services dcc, dc;sym and dc;asym as Intel does from 0.34 on"}
 SgxDevicePlugin:
   about: "SGX enclaves and their memory"
   fields:

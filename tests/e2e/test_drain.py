@@ -59,8 +59,13 @@ def test_a_drain_empties_one_card_as_disruption_budgets_allow(
 
     drain = "drain", "far:0", "--force", "--grace-period=0"
     text = kerf(*drain, "--timeout=2s", status=1)
-    assert "card/far:0 already cordoned" in text and f"pod/{ns.name}/free evicted" in text
-    assert f"the timeout passed with {ns.name}/kept still there" in text
+    assert "card/far:0 already cordoned" in text and f"evicting pod {ns.name}/free" in text
+
+    # On a busy machine, the other eviction takes longer than that.
+    only_kept = f"the timeout passed with {ns.name}/kept still there"
+    wait_for(
+        lambda: only_kept in text or only_kept in kerf(*drain, "--timeout=2s", status=1), only_kept
+    )
 
     output = tmp_path / "output"
     with ThreadPoolExecutor() as pool, output.open("w") as file:

@@ -126,7 +126,8 @@ def test_pods_for_other_makers_devices_are_left_alone(applier):
     pods = [d for file in files for d in with_probe(from_file(file)) if d["kind"] == "Pod"]
     assert len(pods) >= len(files) - 2 > 40
     for pod in pods:
-        pod["metadata"].pop("namespace", None)
+        # Some have a name that no API server takes.
+        pod["metadata"] = pod["metadata"] | {"name": "other", "namespace": applier.default}
         pod["spec"].pop("runtimeClassName", None)  # Each maker's own, which this cluster lacks.
         admitted = applier.namespace(applier.default).dry_run(pod)
         assert admitted["spec"]["schedulerName"] == "default-scheduler"
