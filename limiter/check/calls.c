@@ -162,4 +162,6 @@ void run_calls(char **args)
         ask_mig(card);
         previous = card;
     }
+    card_index = -1;
+    ASK(nvmlShutdown, );
 }

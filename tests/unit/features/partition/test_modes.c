@@ -416,7 +416,7 @@ TEST(no_pod_ever_has_a_card_that_is_changing_or_in_another_mode)
                 publish();
             }
             try_waiting(ledger);
-            pass_seconds(what % 2);
+            pass_seconds((int)(what % 2));
             for (int i = 0; i < N_CARDS; i++) {
                 const struct played_card *card = &played.cards[i];
                 assert_true(card->mode == (int)card->wanted || !card_is_allocated(node, uuids[i]));
