@@ -126,7 +126,9 @@ def test_pods_for_other_makers_devices_are_left_alone(applier):
     pods = [d for file in files for d in with_probe(from_file(file)) if d["kind"] == "Pod"]
     assert len(pods) >= len(files) - 2 > 40
     for pod in pods:
-        # Some have a name that no API server takes.
+        # Some have names that no API server takes.
+        for one in pod["spec"]["containers"]:
+            one["name"] = one["name"].lower()
         pod["metadata"] = pod["metadata"] | {"name": "other", "namespace": applier.default}
         pod["spec"].pop("runtimeClassName", None)  # Each maker's own, which this cluster lacks.
         admitted = applier.namespace(applier.default).dry_run(pod)
