@@ -3,6 +3,7 @@
 
 #include "core/names.h"
 #include "features/fabric/plan/attach.h"
+#include "merge_patch.h"
 #include "provider_models.h"
 #include "vendor/nvidia/public/names.h"
 #include "vendor/nvidia/public/stored_forms.h"
@@ -39,20 +40,6 @@ static void read_node(struct world *world)
     fabric_node_done(&world->fabric_node);
     fabric_node_read(&world->fabric_node, world->node, test_settings(), "");
     assert_null(world->fabric_node.fault);
-}
-
-static void merge(json_t *object, json_t *patch)
-{
-    const char *key;
-    json_t *value;
-    json_object_foreach (patch, key, value) {
-        if (json_is_null(value))
-            json_object_del(object, key);
-        else if (json_is_object(value))
-            merge(json_object_get(object, key), value);
-        else
-            json_object_set(object, key, value);
-    }
 }
 
 static void patch_node(struct world *world, json_t *patch)

@@ -3,6 +3,7 @@
 
 #include "core/names.h"
 #include "features/fabric/plan/attach.h"
+#include "merge_patch.h"
 #include "support.h"
 #include "vendor/nvidia/public/names.h"
 #include "vendor/nvidia/public/stored_forms.h"
@@ -47,20 +48,6 @@ static inline int number_of(const char *name)
 static inline bool mishap(struct world *world, unsigned one_in)
 {
     return !world->calm && test_random(&world->seed, one_in) == 0;
-}
-
-static inline void merge(json_t *object, json_t *patch)
-{
-    const char *key;
-    json_t *value;
-    json_object_foreach (patch, key, value) {
-        if (json_is_null(value))
-            json_object_del(object, key);
-        else if (json_is_object(value))
-            merge(json_object_get(object, key), value);
-        else
-            json_object_set(object, key, value);
-    }
 }
 
 static inline void patch_node(struct world *world, json_t *patch)
