@@ -8,10 +8,6 @@
 enum {
     LEVELS = 2,         /* pod, container */
     MISSING_MS = 15000, /* a pod's status can lag behind the end of its cgroup */
-    EVICT_PAUSE_MS = 4000,
-    EVICT_ECHO_MS = 10000, /* a pod that is not leaving by then was kept by its disruption budget */
-    EVICT_GRACE_MS = 30000, /* for which a leaving pod counts as memory that will be freed */
-    EVICT_AGAIN_MS = 60000,
 };
 
 static bool has_limits(const struct qos_pod *pod)
@@ -279,7 +275,7 @@ void qos_enforce_memory(struct qos_manager *manager, const struct machine_usage 
     manager->short_of_memory = qos_policy_protects(&config->qos_policy) && to_free;
     if (!manager->short_of_memory || config->now < manager->evict_at)
         return;
-    manager->evict_at = config->now + EVICT_PAUSE_MS;
+    manager->evict_at = config->now + MEMORY_PAUSE_MS;
     AUTO_FREE struct qos_candidate *candidates = NULL;
     size_t count = 0;
     for (struct qos_pod *pod = manager->pods; pod; pod = pod->hh.next) {

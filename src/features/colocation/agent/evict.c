@@ -1,15 +1,6 @@
 /* Measures what the policies of plan/eviction.h need, and adds their victims to the manager's. */
 #include "features/colocation/agent/qos_manager.h"
 
-/* After an eviction, the time in which the node's figures come to show it. */
-enum { MEMORY_PAUSE_MS = 4000, CPU_PAUSE_MS = 20000 };
-
-enum {
-    ECHO_MS = 10000,  /* a pod that is not leaving by then was kept by its disruption budget */
-    GRACE_MS = 30000, /* for which what a leaving pod holds counts as freed */
-    AGAIN_MS = 60000,
-};
-
 #define MEMORY_POLICIES (POLICY_BIT(MEMORY_ALLOCATABLE_EVICT) | POLICY_BIT(MEMORY_EVICT))
 #define CPU_USAGE_POLICIES (POLICY_BIT(BE_CPU_EVICT) | POLICY_BIT(CPU_EVICT))
 #define CPU_POLICIES (CPU_USAGE_POLICIES | POLICY_BIT(CPU_ALLOCATABLE_EVICT))
@@ -21,9 +12,9 @@ static enum eviction_stage stage_of(struct qos_pod *pod, int64_t now)
         *evicted_at = now;
     if (!*evicted_at)
         return EVICTION_POSSIBLE;
-    if (now - *evicted_at < (pod->leaving ? GRACE_MS : ECHO_MS))
+    if (now - *evicted_at < (pod->leaving ? EVICT_GRACE_MS : EVICT_ECHO_MS))
         return EVICTION_UNDER_WAY;
-    if (pod->leaving || now - *evicted_at < AGAIN_MS)
+    if (pod->leaving || now - *evicted_at < EVICT_AGAIN_MS)
         return EVICTION_STALLED;
     return EVICTION_POSSIBLE;
 }

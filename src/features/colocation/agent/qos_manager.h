@@ -22,6 +22,15 @@
 #include "features/colocation/model/history.h"
 #include "features/colocation/plan/eviction.h"
 
+/* After an eviction, the time in which the node's figures come to show it. */
+enum { MEMORY_PAUSE_MS = 4000, CPU_PAUSE_MS = 20000 };
+
+enum {
+    EVICT_ECHO_MS = 10000, /* a pod that is not leaving by then was kept by its disruption budget */
+    EVICT_GRACE_MS = 30000, /* for which what a leaving pod holds counts as freed */
+    EVICT_AGAIN_MS = 60000,
+};
+
 /* The last reading of a count of CPU time, from which the next reading makes a rate. */
 struct cpu_rate {
     int64_t time; /* nanoseconds */
